@@ -188,6 +188,25 @@ def test_dask_gives_what_the_pool_gives_even_as_workers_die(folder, expected, st
     assert fleet.captures + len(fleet.problems) == 24
 
 
+def test_the_client_waits_for_dask_and_outlives_its_scheduler(folder, start, monkeypatch):
+    import distributed
+
+    scheduler = start("127.0.0.1")
+    start("127.0.0.2", scheduler.address)
+    real, returned = distributed.wait, []
+    monkeypatch.setattr(distributed, "wait", lambda *arguments: returned.append(real(*arguments)))
+
+    def kill(progress):
+        if progress[0] == 1:
+            scheduler.kill()
+            scheduler.wait()
+            monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 1.0)
+
+    fleet = gathering.survey_fleet([str(folder)], scheduler=scheduler.address, on_progress=kill)
+    assert returned
+    assert fleet.captures + len(fleet.problems) == 24
+
+
 @pytest.mark.parametrize(
     ("path", "options", "words"),
     [
@@ -198,8 +217,8 @@ def test_dask_gives_what_the_pool_gives_even_as_workers_die(folder, expected, st
         (".", {"rail_prefix": 200}, "--rail-prefix takes"),
         (".", {"decode_as": "nonsense"}, "nonsense"),
         (".", {"cache": os.devnull}, "cannot keep summaries there"),
-        (".", {"scheduler": "unused"}, r"^--scheduler needs the dask extra: pip install 'ibscope\[dask\]'$"),
-        ("memory://job", {}, r"^a URL needs the fsspec extra: pip install 'ibscope\[fsspec\]'$"),
+        (".", {"scheduler": "unused"}, r"^--scheduler needs distributed: pip install distributed$"),
+        ("memory://job", {}, r"^a URL needs fsspec: pip install 'fsspec\[http\]'$"),
     ],
 )
 def test_bad_usage_and_missing_extras_get_one_line(home, monkeypatch, path, options, words):

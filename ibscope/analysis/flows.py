@@ -74,7 +74,11 @@ class Marking:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Flow:
-    """A connection's two directions; `a` sent first. Repeats count once in `messages` and `payload_bytes`."""
+    """A connection's two directions; `a` sent first. Repeats count once in `messages` and `payload_bytes`.
+
+    `hidden_bytes` are those of iWARP FPDUs whose headers the snapshot cut off. They count as payload, and
+    their messages are not counted.
+    """
 
     id: int
     carrier: str
@@ -93,6 +97,7 @@ class Flow:
     from_a: Marking | None
     from_b: Marking | None
     protocol: str | None = None
+    hidden_bytes: int = 0
 
     @property
     def throughput_bps(self) -> int | None:
@@ -150,6 +155,8 @@ class FlowTable:
         streams = self.tracker.streams.iwarp()
         totals[:7, self.of_stream[streams]] = self.tracker.streams.totals(streams).T
         totals[7, self.of_stream[streams]] = [self.tracker.iwarp.repeats(each) for each in streams.tolist()]
+        hidden = np.zeros(self.count + 1, np.int64)
+        hidden[self.of_stream[streams]] = self.tracker.streams.hidden(streams)
         ids = np.flatnonzero(totals[0])
         firsts = np.maximum(self._origins[ids], 0)
         latencies = self._latencies()
@@ -168,6 +175,7 @@ class FlowTable:
                 from_a=from_a,
                 from_b=from_b,
                 protocol=protocols.get(identity["id"]),
+                hidden_bytes=int(hidden[identity["id"]]),
             )
             for identity, (
                 packets,

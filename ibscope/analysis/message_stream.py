@@ -1,6 +1,6 @@
 """Every flow's messages in one sweep, each given up once it is settled, so that memory stays bounded."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,13 @@ from ibscope.analysis.diagnosis.damage import bad_crcs
 from ibscope.analysis.flows import addresses
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.messages import Dialogue, Message, Packet, datagram
-from ibscope.analysis.session.rdmap import RdmapDialogue, segments
+from ibscope.analysis.session.rdmap import RdmapDialogue, Segment, segments
 from ibscope.analysis.tracker import Tracker
 from ibscope.decode import slots as slot
 from ibscope.decode import text
 from ibscope.decode.batch import Batch
 from ibscope.decode.layouts import OPCODE_TABLE
+from ibscope.decode.mpa import HIDDEN_UNIT
 from ibscope.wire import numbers as n
 
 
@@ -27,9 +28,14 @@ class Sent(NamedTuple):
     message: Message
 
 
-def messages_in(batches: Iterable[Batch]) -> Iterator[list[Sent]]:
-    """The batches have the `flow` field. A message comes when it is answered, or can wait no longer."""
-    sweep = _Sweep()
+def messages_in(
+    batches: Iterable[Batch], choose: Callable[[Batch], Any] | None = None
+) -> Iterator[list[Sent]]:
+    """The batches have the `flow` field. A message comes when it is answered, or can wait no longer.
+
+    `choose` masks frames. Then only the messages come that one of those carries, be it as a repeat.
+    """
+    sweep = _Sweep(choose)
     for batch in batches:
         sweep.observe(batch)
         yield sweep.take()
@@ -37,12 +43,50 @@ def messages_in(batches: Iterable[Batch]) -> Iterator[list[Sent]]:
     yield sweep.take()
 
 
-class _Sweep:
+class _Stream:
+    """The messages of one iWARP connection."""
+
     def __init__(self) -> None:
+        self._dialogue = RdmapDialogue()
+        self._ended: list[Message] = []
+        self._unsure: set[bool] = set()  # the ends whose next message may have begun unseen
+        self._partial: set[int] = set()  # the ids of such messages
+
+    def add(self, segment: Segment, from_b: bool, frame: int, time: int) -> None:
+        found = self._dialogue.found
+        known = len(found)
+        self._dialogue.add(segment, from_b, frame, time)
+        if from_b in self._unsure and len(found) > known:
+            self._unsure.remove(from_b)
+            self._partial.add(id(found[-1]))
+
+    def hide(self, size: int, from_b: bool, frame: int, time: int) -> None:
+        """Any message may end or begin in bytes whose headers were cut off, so none is followed across."""
+        self._dialogue, left = RdmapDialogue(), self._dialogue.found
+        self._unsure |= {from_b, *(each.from_b != each.is_fetch for each in left if not each.is_whole)}
+        self._ended += [*left, Message(from_b, "Unknown", frame, time, size, is_whole=False)]
+
+    def held(self) -> list[Message]:
+        return self._ended + self._dialogue.found
+
+    def take(self, is_last: bool) -> list[Message]:
+        taken, self._ended = self.held() if is_last else self._ended + self._dialogue.take(), []
+        for each in taken:
+            each.is_whole &= id(each) not in self._partial
+            self._partial.discard(id(each))
+        return taken
+
+
+class _Sweep:
+    def __init__(self, choose: Callable[[Batch], Any] | None) -> None:
+        self._choose = choose
+        self._is_chosen = bytearray(1)  # by frame
+        self._chosen_repeats: dict[int, set[int]] = {}  # PSNs, by the requester's direction
+        self._chosen_iwarp: set[int] = set()  # the ids of messages
         self._tracker = Tracker(self._on_block)
         self._flows: dict[int, int] = {}  # by direction
         self._dialogues: dict[int, Dialogue] = {}  # by the requester's direction
-        self._streams: dict[tuple[int, int], RdmapDialogue] = {}  # by TCP stream and flow
+        self._streams: dict[tuple[int, int], _Stream] = {}  # by TCP stream and flow
         self._ready: list[Sent] = []
 
     def take(self) -> list[Sent]:
@@ -51,6 +95,8 @@ class _Sweep:
 
     def observe(self, batch: Batch) -> None:
         flows = batch.hindsight["flow"]
+        if self._choose:
+            self._is_chosen += self._choose(batch).astype(np.uint8).tobytes()
         serials, rows = np.unique(self._tracker.track(batch, damage=bad_crcs(batch)), return_index=True)
         self._flows.update(zip(serials.tolist(), flows[rows].tolist(), strict=True))
         if batch.has_tcp:
@@ -60,8 +106,8 @@ class _Sweep:
         self._tracker.finish()
         for serial, dialogue in self._dialogues.items():
             self._give(serial, dialogue.messages())
-        for key, stream in self._streams.items():
-            self._give_iwarp(*key, stream.found)
+        for key in self._streams:
+            self._give_iwarp(*key, is_last=True)
 
     def _on_block(self, steps: Any, _: Any) -> None:
         kept = (sign.VERBS[steps["opcode"]] != n.VERB_UNKNOWN) & (sign.VERBS[steps["opcode"]] != n.VERB_CNP)
@@ -75,6 +121,8 @@ class _Sweep:
         ):
             if not serial:
                 continue
+            if self._choose and packet.signs & sign.REPEAT and self._is_chosen[packet.frame]:
+                self._chosen_repeats.setdefault(serial, set()).add(packet.psn_on_wire)
             found = done.setdefault(serial, [])
             if is_alone:
                 found.append(datagram(False, packet))
@@ -95,7 +143,25 @@ class _Sweep:
                 for serial, dialogue in self._dialogues.items():
                     self._give(serial, dialogue.take(all_but=spared))
 
+    def _has_chosen_frame(self, message: Message) -> bool:
+        frames = (message.frame, *(part.frame for part in message.parts))
+        return any(self._is_chosen[frame] for frame in frames)
+
+    def _has_chosen_repeat(self, serial: int, message: Message) -> bool:
+        if not (repeats := self._chosen_repeats.get(serial)):
+            return False
+        first = message.sequence or 0
+        own = repeats.intersection((first + at) % state.TURN for at in range(len(message.parts) or 1))
+        repeats -= own
+        return bool(own)
+
     def _give(self, serial: int, messages: Iterable[Message]) -> None:
+        if self._choose:
+            messages = (
+                each
+                for each in messages
+                if self._has_chosen_repeat(serial, each) or self._has_chosen_frame(each)
+            )
         if messages := list(messages):
             direction = self._tracker.table.directions[serial : serial + 1]
             [source], [destination] = addresses(direction, "source"), addresses(direction, "destination")
@@ -103,18 +169,30 @@ class _Sweep:
 
     def _follow_iwarp(self, batch: Batch, flows: list[int]) -> None:
         streams, notes = batch.facts[:, [slot.TCP_STREAM, slot.TCP_NOTE]].T.tolist()
-        frames, times, touched = batch.numbers.tolist(), batch.times.tolist(), {}
-        for segment in segments(batch):
-            row = segment.row
+        frames, times = batch.numbers.tolist(), batch.times.tolist()
+        touched: dict[tuple[int, int], None] = {}
+        found: list[tuple[int, Segment | None]] = [(each.row, each) for each in segments(batch)]
+        found += [(row, None) for row, note in enumerate(notes) if note >= HIDDEN_UNIT]
+        for row, segment in sorted(found, key=lambda each: each[0]):
             key = streams[row], flows[row]
             if key not in self._streams:
-                self._streams[key] = RdmapDialogue()
-            touched[key] = self._streams[key]
-            touched[key].add(segment, bool(notes[row] & slot.FROM_SECOND), frames[row], times[row])
-        for key, stream in touched.items():
-            self._give_iwarp(*key, stream.take())
+                self._streams[key] = _Stream()
+            touched[key] = None
+            where = bool(notes[row] & slot.FROM_SECOND), frames[row], times[row]
+            if segment:
+                self._streams[key].add(segment, *where)
+            else:
+                self._streams[key].hide(notes[row] // HIDDEN_UNIT, *where)
+        for key in touched:
+            self._give_iwarp(*key)
 
-    def _give_iwarp(self, number: int, flow: int, messages: list[Message]) -> None:
+    def _give_iwarp(self, number: int, flow: int, is_last: bool = False) -> None:
+        followed, chosen = self._streams[number, flow], self._chosen_iwarp
+        if self._choose:  # an unfinished message forgets its frames at each take
+            chosen.update(id(each) for each in followed.held() if self._has_chosen_frame(each))
+        taken = followed.take(is_last)
+        messages = [each for each in taken if not self._choose or id(each) in chosen]
+        chosen.difference_update(map(id, taken))
         stream = self._tracker.streams.stream(number)
         ends = text.address(stream.source), text.address(stream.destination)
         self._ready += [Sent(flow, ends[each.from_b], ends[not each.from_b], each) for each in messages]

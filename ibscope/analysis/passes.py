@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ibscope.analysis.threads import ahead
 from ibscope.capture.reader import CHUNK_BYTES, Reader
-from ibscope.capture.source import Location, can_reopen, display_name
+from ibscope.capture.source import Location, can_reopen, display_name, pinned
 from ibscope.capture.spool import spooled
 from ibscope.decode.batch import Batch
 from ibscope.decode.decoder import Decoder
@@ -69,9 +69,11 @@ class Passes:
         with ExitStack() as cleanup:
             is_kept = self._consumed and twice
             spool = cleanup.enter_context(closing(spooled(self._location))) if is_kept else None
-            yield lambda count=None: self._read(spool.rewound() if spool else self._location, count)
+            location = pinned(self._location) if twice else self._location
+            yield lambda count=None: self._read(spool.rewound() if spool else location, count)
 
-    def _all(self, hindsight: frozenset[str], count: int | None = None) -> Iterator[Batch]:
+    def unfiltered(self, hindsight: frozenset[str], count: int | None = None) -> Iterator[Batch]:
+        """The first `count` frames or all, able to give the named fields that take a pass of their own."""
         with self._reading(bool(hindsight)) as read:
             if hindsight:
                 from ibscope.analysis.hindsight import with_hindsight
@@ -85,7 +87,7 @@ class Passes:
     ) -> Iterator[Batch]:
         """The matching frames among the first `count`, able to give `fields`. A batch may be empty."""
         hindsight = frozenset().union(*(each.hindsight for each in (*fields, filter) if each))
-        for batch in self._all(hindsight, count):
+        for batch in self.unfiltered(hindsight, count):
             yield filter.apply(batch) if filter else batch
 
     def flows(self, filter: "Filter | None" = None) -> "list[Flow]":
@@ -94,7 +96,7 @@ class Passes:
         from ibscope.analysis.tracker import Tracker
 
         tracker = Tracker()
-        for batch in self._all(filter.hindsight if filter else frozenset()):
+        for batch in self.unfiltered(filter.hindsight if filter else frozenset()):
             tracker.track(batch, filter.mask(batch) if filter else None)
         tracker.finish()
         return FlowTable(tracker).flows()

@@ -196,6 +196,10 @@ class Segments:
         gaps.add((hole.frame for hole in holes), len(holes))
         return gaps, min(hole.stop - hole.start for hole in holes), holes[-1].time
 
+    def open_gaps(self) -> int:
+        """How many gaps await a retransmission that has not begun."""
+        return len([hole for hole in self.holes if hole.start != self.resent_to])
+
     def largest_seen(self) -> int:
         return self.largest
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ibscope.analysis.tables import resized
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import addresses
+from ibscope.decode.mpa import HIDDEN_UNIT
 from ibscope.wire import iwarp
 
 if not cython.compiled:
@@ -17,7 +18,18 @@ if not cython.compiled:
     from ibscope.capture import slots as record
     from ibscope.decode import kinds as kind
     from ibscope.decode import slots as slot
-    from ibscope.native import Bytes, Ints, Longs, be16, bytes_of, i64, ints_of, longs_of
+    from ibscope.native import (
+        Bytes,
+        Ints,
+        Longs,
+        be16,
+        be32,
+        bytes_of,
+        i64,
+        ints_of,
+        longs_of,
+        serial_distance,
+    )
     from ibscope.wire import numbers as n
 
 # The columns of the totals. Messages take one for each verb from SEND to atomic.
@@ -28,7 +40,15 @@ _MESSAGES = cython.declare(i64, 3)
 _IS_IWARP = cython.declare(i64, 7)
 _FIRST = cython.declare(i64, 8)
 _LAST = cython.declare(i64, 9)
-_WIDTH = cython.declare(i64, 10)
+_HIDDEN = cython.declare(i64, 10)
+_SIDES = cython.declare(i64, 11)
+_WIDTH = cython.declare(i64, 19)
+# From _SIDES on, each end has the columns of a Sending.
+_SENT_PACKETS = cython.declare(i64, 0)
+_SENT_PAYLOAD = cython.declare(i64, 1)
+_START = cython.declare(i64, 2)
+_PROGRESS = cython.declare(i64, 3)
+_SIDE_WIDTH = cython.declare(i64, 4)
 _FIRST_FRAME = struct.Struct("q17p17p4s")
 _VERBS = bytes(iwarp.MESSAGES[each].verb if each in iwarp.MESSAGES else n.VERB_UNKNOWN for each in range(16))
 
@@ -39,6 +59,15 @@ class Stream(NamedTuple):
     destination: bytes
     source_port: int
     destination_port: int
+
+
+class Sending(NamedTuple):
+    """What one end sent. Its place is its sequence plus its ACK number, which moves if either end sends."""
+
+    packets: int
+    payload: int
+    start: int  # its first place
+    progress: int  # how many places it covered
 
 
 class StreamTable:
@@ -52,6 +81,8 @@ class StreamTable:
         records: Longs = longs_of(batch.records.table)
         is_counted: Bytes = bytes_of(selected.view(np.uint8))
         totals: Longs = longs_of(self._totals)
+        data: Bytes = bytes_of(batch.data)
+        unit: i64 = HIDDEN_UNIT
         count: i64 = self.count
         row: i64
         for row in range(len(batch)):
@@ -70,6 +101,12 @@ class StreamTable:
                     totals[entry + _FIRST] = totals[entry + _LAST]
                 totals[entry + _PACKETS] += 1
                 totals[entry + _BYTES] += inner_length(records, facts, row)
+                side: i64 = _side(data, facts, fact)
+                hidden: i64 = (facts[fact + slot.TCP_NOTE] & -unit) // unit
+                totals[entry + _HIDDEN] += hidden
+                totals[entry + _PAYLOAD] += hidden
+                totals[side + _SENT_PAYLOAD] += hidden
+                _follow(totals, side, data, facts[fact + slot.TCP], facts[fact + slot.TCP_LENGTH])
         if kind.FPDU in batch.kinds:
             _count_messages(batch, is_counted, totals)
 
@@ -92,11 +129,50 @@ class StreamTable:
 
     def totals(self, streams: NDArray[np.intp]) -> NDArray[np.int64]:
         """A row for each: packets, bytes, payload bytes, and SEND, WRITE, READ and atomic messages."""
-        return self._totals[streams, :_IS_IWARP]
+        return np.maximum(self._totals[streams, :_IS_IWARP], 0)
+
+    def hidden(self, streams: NDArray[np.intp]) -> NDArray[np.int64]:
+        """For each, the bytes of FPDUs whose headers a snapshot cut off. They all count as payload."""
+        return self._totals[streams, _HIDDEN].clip(0)
+
+    def sendings(self, number: int) -> tuple[Sending, Sending]:
+        """Those of the stream's source and of its destination."""
+        lower, higher = map(Sending._make, self._totals[number, _SIDES:].reshape(2, -1).tolist())
+        stream = self.stream(number)
+        is_higher = (stream.source_port, stream.source) > (stream.destination_port, stream.destination)
+        return (higher, lower) if is_higher else (lower, higher)
 
     def times(self, streams: NDArray[np.intp]) -> NDArray[np.int64]:
         """A row for each: when its first and last counted packets came."""
         return self._totals[streams, _FIRST : _LAST + 1]
+
+
+@cython.cfunc
+def _side(data: Bytes, facts: Ints, fact: i64) -> i64:
+    """Where the totals of a segment's sender start. The end with the lower port, or address, is first."""
+    tcp: i64 = facts[fact + slot.TCP]
+    source: i64 = facts[fact + slot.SOURCE]
+    size: i64 = facts[fact + slot.ADDRESS]
+    lead: i64 = be16(data, tcp)
+    lead -= be16(data, tcp + 2)
+    at: i64 = source
+    while not lead and at < source + size:
+        lead = data[at]
+        lead -= data[at + size]
+        at += 1
+    return facts[fact + slot.TCP_STREAM] * _WIDTH + _SIDES + (_SIDE_WIDTH if lead > 0 else 0)
+
+
+@cython.cfunc
+def _follow(totals: Longs, side: i64, data: Bytes, tcp: i64, length: i64) -> None:
+    totals[side + _SENT_PACKETS] += 1
+    if data[tcp + 13] & n.TCP_ACK:
+        place: i64 = be32(data, tcp + 4)
+        place += be32(data, tcp + 8)
+        if not totals[side + _PROGRESS]:
+            totals[side + _START] = place
+        reached: i64 = totals[side + _START] + totals[side + _PROGRESS]
+        totals[side + _PROGRESS] += max(serial_distance(place + max(length, 1), reached, 32), 0)
 
 
 @cython.cfunc
@@ -119,4 +195,6 @@ def _count_messages(batch: Batch, is_counted: Bytes, totals: Longs) -> None:
                 totals[entry + _MESSAGES + verb - n.VERB_SEND] += 1
             if verb in (n.VERB_SEND, n.VERB_WRITE, n.VERB_READ_RESPONSE):
                 size: i64 = n.DDP_TAGGED_SIZE if header == kind.DDP_TAGGED else n.DDP_UNTAGGED_SIZE
-                totals[entry + _PAYLOAD] += max(be16(data, at - 2) - size, 0)
+                payload: i64 = max(be16(data, at - 2) - size, 0)
+                totals[entry + _PAYLOAD] += payload
+                totals[_side(data, facts, row * slot.FACT_WIDTH) + _SENT_PAYLOAD] += payload

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from ibscope.capture import slots as slot
 from ibscope.capture.reader import CHUNK_BYTES, Reader, Records
-from ibscope.capture.source import Location, can_reopen, display_name
+from ibscope.capture.source import Location, can_reopen, display_name, pinned
 from ibscope.capture.spool import Spool, spooled
 from ibscope.errors import DamagedCaptureError
 
 
 class File:
-    """A capture that can be read many times, even if it came through a pipe."""
+    """A capture that can be read many times, alike each time, even if it grows or came through a pipe."""
 
     def __init__(self, location: Location) -> None:
         self.name = display_name(location)
         self.is_plain = can_reopen(location)
-        self._location: Location | Spool = location if self.is_plain else spooled(location)
+        self._location: Location | Spool = pinned(location) if self.is_plain else spooled(location)
 
     @property
     def location(self) -> Location:

@@ -12,6 +12,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, BinaryIO, Protocol, TypeAlias
 
+from ibscope.capture.pinned import Pinned
 from ibscope.errors import CaptureError
 
 Location: TypeAlias = str | os.PathLike[str] | BinaryIO
@@ -54,12 +55,20 @@ def can_reopen(location: Location) -> bool:
     return os.path.isfile(location) or os.path.isdir(location) or not os.path.exists(location)
 
 
+def pinned(location: Location) -> Location:
+    """For several passes over a file, which then all end at the same byte."""
+    is_path = isinstance(location, str | os.PathLike) and not isinstance(location, Pinned)
+    return Pinned(location) if is_path and can_reopen(location) else location  # type: ignore[arg-type]
+
+
 def open_binary(location: Location, cleanup: contextlib.ExitStack) -> BinaryIO:
     if isinstance(location, io.TextIOBase):
         raise CaptureError(f"{display_name(location)}: is open as text; open it with mode 'rb'")
     if not isinstance(location, str | os.PathLike):
         return location
     try:
+        if isinstance(location, Pinned):
+            return cleanup.enter_context(location.open())
         if location != "-":
             return cleanup.enter_context(open(location, "rb", buffering=0))
         if os.isatty(0):
@@ -71,7 +80,7 @@ def open_binary(location: Location, cleanup: contextlib.ExitStack) -> BinaryIO:
         raise CaptureError(f"{display_name(location)}: {error.strerror}") from None
 
 
-class _Rewound(io.RawIOBase):
+class Rewound(io.RawIOBase):
     """A stream with the bytes that were read to identify it put back."""
 
     def __init__(self, head: bytes, read: Callable[[memoryview], int]) -> None:
@@ -121,7 +130,7 @@ class Source:
         except OSError as error:
             self.close()
             raise CaptureError(f"{self.name}: {error.strerror or error}") from None
-        stream = _Rewound(bytes(head[:count]), self._read)
+        stream = Rewound(bytes(head[:count]), self._read)
         self._read = stream.readinto
         self.compression = next((name for magic, name in _MAGICS.items() if head.startswith(magic)), None)
         if self.compression:

@@ -33,6 +33,10 @@ _BODIES = {
 _SIZES = HEADER_SIZES.tolist()
 _LONGEST_HEAD = 128 << 10  # two of the largest FPDUs
 _MOST_CANDIDATES = 64
+_MOST_HIDDEN = 1 << 22
+# Above its flags, a frame's TCP_NOTE counts the bytes of FPDUs whose headers the snapshot cut off.
+# The count is negative where a late segment brings the header of bytes that were counted before.
+HIDDEN_UNIT = 256
 
 
 @cython.final
@@ -118,6 +122,13 @@ class Output:
         start: i64 = len(self.chunk) + len(self.arena)
         self.arena += data
         return start
+
+    @cython.cfunc
+    def hide(self, count: i64) -> Flag:
+        fact: i64 = self.row * slot.FACT_WIDTH + slot.TCP_NOTE
+        count = max(min(self.facts[fact] // HIDDEN_UNIT + count, _MOST_HIDDEN), -_MOST_HIDDEN)
+        self.facts[fact] = count * HIDDEN_UNIT
+        return True
 
     @cython.cfunc
     def problem(self, problem: i64) -> Flag:
@@ -254,12 +265,13 @@ class Framer:
     # What came before the first PDU found here, kept for the run before a hole in case that fills.
     head: bytearray
     first_found: i64
+    hidden_head: i64  # how much of what came before it was counted as hidden
 
     def __init__(self, session: Session, start: i64, opens_stream: Flag, before: Framer | None) -> None:
         self.session = session
         self.start = self.end = self.searched = self.segment_start = start
         self.buffer, self.head, self.candidates = bytearray(), bytearray(), []
-        self.suspect = False
+        self.suspect, self.hidden_head = False, 0
         self.mode, self.next, self.first_found = slot.HUNTING, slot.UNKNOWN, slot.UNKNOWN
         if opens_stream:
             self.mode, self.next, self.first_found = slot.OPENING, start, start
@@ -324,6 +336,11 @@ class Framer:
     def join(self, later: Framer, output: Output) -> Framer:
         """The hole between this run and `later` has filled. Returns the framer for both."""
         found: Flag = 0 <= later.first_found <= later.end
+        if self.mode == slot.FRAMED and self.next > self.end:
+            output.hide(-min(later.hidden_head, self.next - self.end))
+        if self.first_found < 0:
+            self.hidden_head += later.hidden_head
+        later.hidden_head = self.hidden_head
         self.feed(later.head[: later.first_found - later.start] if found else later.head, 0, output)
         if not found and self.end == later.end:
             return self
@@ -526,6 +543,11 @@ class Framer:
                 self._emit(self.next, self._announced_size(), self.session.markers, output)
         elif not self._take_snapped(self.next, missing, output):
             self._take_snapped(self.segment_start, missing, output)
+        hidden: i64 = self.end + missing - (self.next if self.mode == slot.FRAMED else self.segment_start)
+        if hidden > 0 and self.session.is_mpa:
+            output.hide(hidden)
+            if self.first_found < 0:
+                self.hidden_head += hidden
         return self._jump(self.end + missing)
 
     @cython.cfunc

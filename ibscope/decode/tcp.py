@@ -176,7 +176,7 @@ class Reassembler:
             if not self._account(direction):
                 facts[fact + slot.PROBLEM] = slot.REASSEMBLY_FULL
         if session.is_mpa:
-            facts[fact + slot.TCP_NOTE] = note | slot.IS_MPA | direction.side
+            facts[fact + slot.TCP_NOTE] |= note | slot.IS_MPA | direction.side
         elif captured:
             output.plain_data(row, start, captured, length)
         return True

@@ -102,7 +102,7 @@ def _table(columns: Mapping[str, _Column], rows: Iterable[Any]) -> Table:
     return Table({name: column.type for name, column in columns.items()}, chunks())
 
 
-def messages(passes: Passes) -> Table:
+def messages(passes: Passes, filter: "Filter | None" = None) -> Table:
     from ibscope.analysis.message_stream import messages_in
 
     def time(row: Any) -> Any:
@@ -123,7 +123,8 @@ def messages(passes: Passes) -> Table:
         "refusal": _Column("text", lambda row: row.message.refusal or None),
         "time": _Column("time", time),
     }
-    found = messages_in(passes.batches(None, [registry.field("flow")]))
+    hindsight = frozenset({"flow"}).union(filter.hindsight if filter else ())
+    found = messages_in(passes.unfiltered(hindsight), filter.mask if filter else None)
     return _table(columns, (row for rows in found for row in rows))
 
 
@@ -144,7 +145,7 @@ def flows(passes: Passes, filter: "Filter | None") -> Table:
     for end in "ab":
         marks = (f"from_{end}.{name}" for name in ("dscp", "pcp", "source_port", "ect", "ce", "cnps"))
         columns |= _attributes("int", " ".join(marks))
-    return _table(columns, passes.flows(filter))
+    return _table(columns | _attributes("int", "hidden_bytes"), passes.flows(filter))
 
 
 def findings(passes: Passes, link_speed: int | None) -> Table:

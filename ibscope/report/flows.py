@@ -52,6 +52,7 @@ def _flow_object(flow: Flow) -> dict[str, Any]:
         "packets": flow.packets,
         "bytes": flow.bytes,
         "payload_bytes": flow.payload_bytes,
+        **({"hidden_bytes": flow.hidden_bytes} if flow.carrier == "iwarp" else {}),
         "messages": _counts(flow),
         "duration_ns": flow.duration_ns,
         "throughput_bps": flow.throughput_bps,
@@ -65,6 +66,10 @@ def _flow_object(flow: Flow) -> dict[str, Any]:
 
 
 def as_row(flow: Flow) -> tuple[str, ...]:
+    bound = "≤" if flow.hidden_bytes else ""
+    messages = ", ".join(f"{count:,} {verb}" for verb, count in _counts(flow).items() if count)
+    if flow.hidden_bytes:
+        messages = f"at least {messages}" if messages else "unknown"
     return (
         str(flow.id),
         flow.carrier,
@@ -73,14 +78,16 @@ def as_row(flow: Flow) -> tuple[str, ...]:
         str(flow.b),
         flow.paired_by or "-",
         f"{flow.packets:,}",
-        units.size(flow.payload_bytes),
-        "-" if flow.goodput_bps is None else units.rate(flow.goodput_bps),
+        bound + units.size(flow.payload_bytes),
+        "-" if flow.goodput_bps is None else bound + units.rate(flow.goodput_bps),
         *(map(units.duration, (latency.p50, latency.p99)) if (latency := flow.latency_ns) else "--"),
         f"{flow.repeats:,}",
         f"{flow.naks:,}",
-        ", ".join(f"{count:,} {verb}" for verb, count in _counts(flow).items() if count) or "-",
+        messages or "-",
     )
 
 
 def as_table(flows: Sequence[Flow]) -> Iterator[str]:
-    return aligned([HEADINGS, *map(as_row, flows)], right=(0, *range(6, 13)))
+    yield from aligned([HEADINGS, *map(as_row, flows)], right=(0, *range(6, 13)))
+    if any(flow.hidden_bytes for flow in flows):
+        yield "≤: the snapshot cut off iWARP headers, which count as payload. Capture with -s 0.\n"

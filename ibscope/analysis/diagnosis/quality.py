@@ -14,11 +14,16 @@ from ibscope.analysis.tallies import Tally, combined
 from ibscope.decode import kinds
 from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
-from ibscope.units import several
+from ibscope.units import several, size
 
 DROP_ADVICE = (
-    "Nothing is wrong with the network here. For a complete capture, shorten the snapshot (-s 128), filter"
-    " tighter, or give the mirror port more bandwidth."
+    "Nothing is wrong with the network here. On a mirror port, shorten the snapshot, filter tighter, or give"
+    " the port more bandwidth. On an adapter's own sniffer a shorter snapshot does not help: use ibdump, and"
+    " enlarge its ring (ibdump -b)."
+)
+_SNAPSHOT_ADVICE = (
+    "Storage protocols need about 512 bytes (-s 512). CRCs, payloads and merged iWARP segments need"
+    " whole packets (-s 0)."
 )
 _UNDECODED = {
     kinds.UET: "Ultra Ethernet",
@@ -62,6 +67,7 @@ class Quality:
     def findings(self) -> Iterator[Finding]:
         yield from self._sampled() if self.is_sampled else self._drops()
         yield from self._copies()
+        yield from self._hidden_fpdus()
         for serial in sorted(self.one_way):
             yield self._one_way(serial)
 
@@ -161,6 +167,22 @@ class Quality:
                 confidence=CERTAIN if count > 1 else LIKELY,
             )
 
+    def _hidden_fpdus(self) -> Iterator[Finding]:
+        """This is merged into the note that counts the cut packets, so it counts none itself."""
+        table = self._case.tracker.streams
+        hidden = table.hidden(table.iwarp())
+        if hidden.any():
+            yield finding(
+                "capture-truncated",
+                NOTE,
+                None,
+                Tally(),
+                f"In {several(int(np.count_nonzero(hidden)), 'flow')}, {size(int(hidden.sum()))} of iWARP"
+                " lost their headers, as happens when GRO or TSO merges segments. Those messages are neither"
+                " counted nor checked.",
+                _SNAPSHOT_ADVICE,
+            )
+
     def _one_way(self, serial: int) -> Finding:
         case = self._case
         repeats = int(case.tracks["repeats"][serial])
@@ -184,9 +206,8 @@ def truncated(tally: Tally) -> Finding:
         None,
         tally,
         f"The capture cut {several(tally.count, 'RDMA packet')} short, first at {tally.first} bytes. Their"
-        " CRCs are unchecked; their headers were still analysed.",
-        "That is enough for the transport. Storage protocols need about 512 bytes (-s 512), and CRCs and"
-        " payloads whole packets (-s 0).",
+        " CRCs are unchecked; the headers that fit were analysed.",
+        _SNAPSHOT_ADVICE,
     )
 
 

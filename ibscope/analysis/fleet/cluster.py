@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,7 +19,7 @@ _AHEAD = 4  # files for each thread
 
 class Cluster:
     def __init__(self, address: str, on_loss: Callable[[str], None]) -> None:
-        self._dask = extra("distributed", "dask", "--scheduler")
+        self._dask = extra("distributed", "--scheduler")
         self._on_loss = on_loss
         if not address.strip():  # Dask would start a cluster of its own
             raise IbscopeError("--scheduler needs an address, such as tcp://head:8786")
@@ -85,7 +86,8 @@ class Cluster:
                     running[self._client.submit(work, capture, workers=pinned, pure=False)] = capture
                 except Exception as error:
                     yield capture, Outcome(failure=f"the scheduler was lost: {_line(error)}")
-            with contextlib.suppress(Exception):  # each future tells its own story
+            # A future that failed or was cancelled tells its own story below.
+            with self._client.as_current(), contextlib.suppress(TimeoutError, CancelledError):
                 self._dask.wait(list(running), _LOOK_SECONDS, "FIRST_COMPLETED")
             for future in [each for each in running if each.done()]:
                 try:

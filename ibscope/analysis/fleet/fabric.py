@@ -2,11 +2,12 @@
 
 import ipaddress
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from ibscope.analysis.diagnosis.findings import ERROR
+from ibscope.analysis.fleet.overlap import Overlap
 from ibscope.analysis.fleet.summary import Direction, Fault, Summary, Turns
 from ibscope.analysis.slots import TURN
 
@@ -43,6 +44,7 @@ class Path:
     directed: frozenset[str] = frozenset()  # the kinds that are known to have hit this way, not the way back
     errors: frozenset[str] = frozenset()
     is_judged: bool = False  # some capture of it could have shown loss
+    is_iwarp: bool = False
     lean: int = 0
     timed: int = 0
     latency_ns: int = 0  # the median, where it was longest: nearest the sender
@@ -91,32 +93,6 @@ def named(address: str) -> str:
     return f"LID {address}" if address.isdigit() else address
 
 
-def _once(amounts: Iterable[tuple[int, Direction]]) -> int:
-    """The sum of what captures counted on one direction, each for the share of its PSNs that is new.
-
-    Two ends of a connection so count once and rotated files add up, whatever their clocks say.
-    """
-    (total, largest), *others = sorted(amounts, key=lambda each: each[0], reverse=True)
-    covered = _spans(largest) if others else []
-    for amount, direction in others:
-        new = spans = _spans(direction)
-        for low, high in covered:
-            new = [
-                (a, b)
-                for start, stop in new
-                for a, b in ((start, min(stop, low)), (max(start, high), stop))
-                if a < b
-            ]
-        covered += new
-        total += amount * sum(b - a for a, b in new) // sum(b - a for a, b in spans)
-    return total
-
-
-def _spans(direction: Direction) -> list[tuple[int, int]]:
-    stop = direction.first_psn + min(max(direction.psns, 1), TURN)
-    return [(direction.first_psn, min(stop, TURN))] + [(0, stop - TURN)] * (stop > TURN)
-
-
 def _by_capture(sightings: list[tuple[str, Direction]]) -> dict[str, Direction]:
     """A QP number that is used again has several directions in one capture."""
     merged: dict[str, Direction] = {}
@@ -124,7 +100,7 @@ def _by_capture(sightings: list[tuple[str, Direction]]) -> dict[str, Direction]:
         if known := merged.get(name):
             each = each._replace(
                 first_psn=0,
-                psns=TURN,
+                psns=each.turn,
                 packets=known.packets + each.packets,
                 payload=known.payload + each.payload,
             )
@@ -134,15 +110,18 @@ def _by_capture(sightings: list[tuple[str, Direction]]) -> dict[str, Direction]:
 
 def _path(sightings: Mapping[int, list[tuple[str, Direction]]], faults: list[tuple[str, Fault]]) -> Path:
     path = Path()
+    overlaps: dict[int, Overlap] = {}
     for qp, seen in sightings.items():
-        views = _by_capture(seen).values()
+        views = _by_capture(seen)
+        overlap = overlaps[qp] = Overlap(views)
         channel = path.channels[qp] = Channel(
             seen[0][1].source_port,
-            _once((each.packets, each) for each in views),
-            _once((each.payload, each) for each in views),
+            overlap.once({name: each.packets for name, each in views.items()}),
+            overlap.once({name: each.payload for name, each in views.items()}),
             any(each.asks for _, each in seen),
             any(each.is_answered for _, each in seen),
         )
+        path.is_iwarp |= seen[0][1].turn != TURN
         path.packets += channel.packets
         path.payload += channel.payload
         latency, timed = max(
@@ -151,28 +130,27 @@ def _path(sightings: Mapping[int, list[tuple[str, Direction]]], faults: list[tup
         path.latency_ns = (path.latency_ns * path.timed + latency * timed) // max(path.timed + timed, 1)
         path.timed += timed
     if faults:
-        _count_faults(path, sightings, faults)
+        _count_faults(path, overlaps, faults)
     path.answered = _answered(path, [fault for _, fault in faults if fault.severity == ERROR])
     return path
 
 
-def _count_faults(
-    path: Path, sightings: Mapping[int, list[tuple[str, Direction]]], faults: list[tuple[str, Fault]]
-) -> None:
+def _count_faults(path: Path, overlaps: Mapping[int, Overlap], faults: list[tuple[str, Fault]]) -> None:
     by_channel: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
     by_kind: dict[str, Counter[str]] = defaultdict(Counter)
     for name, fault in faults:
         kind = KINDS.get(fault.code, fault.code)
         by_kind[kind][name] += fault.events
-        if fault.qp is not None and fault.qp in sightings:
+        if fault.qp is not None and fault.qp in overlaps:
             by_channel[kind, fault.qp][name] += fault.events
         path.lean += fault.lean
         path.directed |= {kind} if fault.is_directed else set()
         path.errors |= {kind} if fault.severity == ERROR else set()
     placed: Counter[str] = Counter()
     for (kind, qp), counts in by_channel.items():
-        views = _by_capture(sightings[qp])
-        events = _once((count, views.get(name, sightings[qp][0][1])) for name, count in counts.items())
+        if kind == LOSS:  # neither file alone shows a loss whose repair falls in the next
+            counts.update(overlaps[qp].gaps_at_seams)
+        events = overlaps[qp].once(counts)
         path.channels[qp].faults[kind] = events
         placed[kind] += events
     # What one capture could not place on a QP may be what another did place.

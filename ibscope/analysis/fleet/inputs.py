@@ -14,6 +14,7 @@ from ibscope.errors import CaptureError, IbscopeError
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*(://|::)", re.IGNORECASE)
 _NOT_CAPTURES = (".csv", ".html", ".json", ".log", ".md", ".parquet", ".toml", ".tsv")
+_REQUIREMENTS = {"distributed": "distributed", "fsspec": "'fsspec[http]'"}
 _STAMPS = ("mtime", "updated", "LastModified", "last_modified", "ETag", "etag", "Last-Modified", "created")
 
 
@@ -31,11 +32,11 @@ class Outcome(NamedTuple):
     failure: str | None = None
 
 
-def extra(module: str, name: str, purpose: str) -> Any:
+def extra(module: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise IbscopeError(f"{purpose} needs the {name} extra: pip install 'ibscope[{name}]'") from None
+        raise IbscopeError(f"{purpose} needs {module}: pip install {_REQUIREMENTS[module]}") from None
 
 
 def find(paths: Sequence[str]) -> list[Input]:
@@ -78,7 +79,7 @@ def _file(path: str) -> Input:
 
 
 def _remote(url: str) -> list[Input]:
-    fsspec = extra("fsspec", "fsspec", "a URL")
+    fsspec = extra("fsspec", "a URL")
     try:
         system, path = fsspec.core.url_to_fs(url)
     except (ImportError, ValueError) as error:  # an unknown protocol, or one that needs another package
@@ -137,7 +138,7 @@ def opened(capture: Input) -> Iterator[Location]:
         return
     with contextlib.ExitStack() as cleanup:
         try:
-            system, path = extra("fsspec", "fsspec", "a URL").core.url_to_fs(capture.location)
+            system, path = extra("fsspec", "a URL").core.url_to_fs(capture.location)
             stream = cleanup.enter_context(system.open(path, "rb"))
         except Exception as error:
             raise CaptureError(_reason(error)) from None

@@ -29,13 +29,18 @@ _EVENTS = {
     "rnr-stall": (state.RNR,),
     "credit-stall": (state.CREDIT_STALL,),
     "bad-icrc": (state.BAD_ICRC,),
+    "congestion": (state.MARKED, state.NOTIFIED),
+    "ecn-without-cnp": (state.MARKED,),
+    "cnp-ignored": (state.NOT_SLOWED,),
     **dict.fromkeys(("nak-invalid-request", "nak-remote-access", "nak-remote-operation"), (state.REFUSED,)),
     **dict.fromkeys(
         ("never-answered", "stopped-answering", "mtu-black-hole", "pkey-mismatch", "roce-version-mismatch"),
         (state.STUCK,),
     ),
 }
+_TCP_TURN = 1 << 32
 _NAKS = (state.LOSS, state.RNR, state.REFUSED)
+_AT_SENDER = (state.BAD_ICRC, state.NOT_SLOWED)
 _WITH_SIDES = (state.LOSS, state.READ_LOSS, state.SILENT_REWIND, state.TIMEOUT)
 
 
@@ -102,7 +107,8 @@ class _Reading:
         for serial, flow in zip(used.tolist(), flows.of_direction[used].tolist(), strict=True):
             self._serials[flow].append(serial)
         self._streams = dict(self._iwarp())
-        self.directions = [*self._connected(used), *self._streams.values()]
+        sent = (each for both in self._streams.values() for each in both if each.packets)
+        self.directions = [*self._connected(used), *sent]
         self.directions = [each for each in self.directions if not _is_group(each.receiver)]
         pairs = {frozenset(each[:2]) for each in self.directions}
         shared = frozenset.intersection(*pairs) if pairs else frozenset()
@@ -128,30 +134,54 @@ class _Reading:
             tracks["payload"],
             (rows["requests"] != 0) | (rows["source_qp"] >= 0),
             is_answered & (rows["requests"] != 0),
+            tracks["first_time"],
+            tracks["end_time"],
         )
-        for serial, qp, port, *rest in zip(*(column.tolist() for column in columns), strict=True):
+        for serial, qp, port, *rest, first, last in zip(
+            *(column.tolist() for column in columns), strict=True
+        ):
             timed, (_, median, _) = latencies.get(serial, (0, [0, 0, 0]))
-            yield Direction._make((*self._ends[serial], qp, None if port < 0 else port, *rest, timed, median))
+            named = *self._ends[serial], qp, None if port < 0 else port
+            yield Direction._make((*named, *rest, timed, median, first, last, state.TURN, 0))
 
-    def _iwarp(self) -> Iterator[tuple[int, Direction]]:
-        """A TCP connection counts as one direction, from the end with the higher port."""
+    def _iwarp(self) -> Iterator[tuple[int, list[Direction]]]:
+        """Each flow's two directions. That from the higher port, which is usually the client's, is first."""
         table = self._flows.tracker.streams
         streams = table.iwarp()
         if not len(streams):
             return
         identities = self._flows.identities(self._flows.of_stream[streams])
-        for flow, totals in zip(identities, table.totals(streams).tolist(), strict=True):
-            server, client = sorted((flow[end].port, flow[end].address) for end in "ab")
-            ports = client[0] << 16 | server[0]
-            yield (
-                flow["id"],
-                Direction(client[1], server[1], ports, None, 0, state.TURN, totals[0], 0, True, True, 0, 0),
+        for number, flow, times in zip(
+            streams.tolist(), identities, table.times(streams).tolist(), strict=True
+        ):
+            ends = [(flow[end].port, flow[end].address) for end in "ab"]
+            client, server = sorted(
+                zip(ends, table.sendings(number), self._open_gaps(number), strict=True), reverse=True
             )
+            both: list[Direction] = []
+            for ((port, sender), sent, gaps), ((peer_port, receiver), *_) in (
+                (client, server),
+                (server, client),
+            ):
+                asks = not both or sent.payload > 0
+                named = sender, receiver, port << 16 | peer_port, None
+                counts = sent.start % _TCP_TURN, sent.progress, sent.packets, max(sent.payload, 0)
+                both.append(Direction._make((*named, *counts, asks, asks, 0, 0, *times, _TCP_TURN, gaps)))
+            yield flow["id"], both
+
+    def _open_gaps(self, stream: int) -> list[int]:
+        tracker = self._flows.tracker.iwarp
+        if any(stream in tracker.tallies.of(kind) for kind in (state.DROPPED, state.LATE, state.LATE_NAK)):
+            return [0, 0]
+        return [side.segments.open_gaps() for side in tracker.sides[stream]]
 
     def faults(self, finding: Finding) -> Iterator[Fault]:
         fault = partial(Fault, finding.code, finding.severity, summary=finding.summary)
         serials = self._serials.get(finding.flow or 0)
-        if stream := self._streams.get(finding.flow or 0):
+        if both := self._streams.get(finding.flow or 0):
+            # It is data that TCP loses and reorders.
+            is_of_data = finding.code in ("tcp-loss", "reordering")
+            stream = max(both, key=lambda each: each.payload) if is_of_data else both[0]
             events = 1 if _EVENTS.get(finding.code) == (state.STUCK,) else finding.count  # not each retry
             yield fault(stream.sender, stream.receiver, stream.qp, False, 0, events)
         elif not serials or any(map(_is_group, self._ends[serials[0]])):
@@ -186,12 +216,13 @@ class _Reading:
                     ends, owner = self._ends[serial], serial
                     if (
                         is_stray
+                        or kind == state.NOTIFIED  # a CNP travels against the data
                         or cause == state.READ_LOSS
                         or (kind, detail) == (state.LATE_NAK, state.OF_RESPONSES)
                     ):
                         ends, owner = ends[::-1], 0 if is_stray else rows["peer"][serial]
                     side = detail & state.SIDE
-                    is_before = kind == state.BAD_ICRC or (kind in _WITH_SIDES and side == state.BEFORE)
+                    is_before = kind in _AT_SENDER or (kind in _WITH_SIDES and side == state.BEFORE)
                     is_directed = kind != state.TIMEOUT or is_before
                     lean = -1 if is_before or (kind == state.TIMEOUT and side == state.ACK_LOST) else 1
                     if events := 1 if kind == state.STUCK else min(tally.count, left):

@@ -18,7 +18,9 @@ def rings(fabric: Fabric) -> Iterator[Ring]:
         first = cycle.index(min(cycle, key=place))
         hosts = cycle[first:] + cycle[:first]
         verdicts = _holds(fabric, hosts), _latencies(fabric, hosts)
-        nobody = None, _break(fabric, hosts) or " ".join(words for _, words in verdicts)
+        is_iwarp = all(fabric.paths[hop].is_iwarp for hop in _hops(hosts))
+        untimed = "Its hosts and hops are not timed on iWARP." * is_iwarp
+        nobody = None, _break(fabric, hosts) or untimed or " ".join(words for _, words in verdicts)
         straggler, summary = next((each for each in verdicts if each[0]), nobody)
         yield Ring(hosts=hosts, straggler=straggler, summary=summary)
 

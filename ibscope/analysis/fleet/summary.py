@@ -4,9 +4,10 @@ import json
 from typing import Any, NamedTuple
 
 from ibscope.analysis.flows import addresses
+from ibscope.analysis.slots import TURN
 from ibscope.errors import CaptureError
 
-VERSION = 2  # raise it when a field or its meaning changes
+VERSION = 3  # raise it when a field or its meaning changes
 
 
 class Direction(NamedTuple):
@@ -24,6 +25,10 @@ class Direction(NamedTuple):
     is_answered: bool
     timed: int  # messages with a latency
     latency_ns: int  # their median
+    first_time: int = 0  # by its capture's clock
+    last_time: int = 0
+    turn: int = TURN  # where its PSNs wrap; on iWARP they are the places of a Sending
+    open_gaps: int = 0  # in TCP's data at the capture's end, if only loss can explain them
 
 
 class Fault(NamedTuple):

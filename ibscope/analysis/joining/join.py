@@ -137,10 +137,9 @@ class Join:
         totals = {field.name: getattr(alone[0], field.name) for field in fields(Diagnosis)}
         if len(alone) == 1:
             return totals
-        for name in ("packets", "rdma_packets", "ipoib_packets"):
+        for name in ("packets", "rdma_packets", "ipoib_packets", "ect", "ce", "cnps"):
             totals[name] = sum(getattr(each, name) for each in alone)
-        for name in ("duration_ns", "ect", "ce", "cnps"):
-            totals[name] = max(getattr(each, name) for each in alone)
+        totals["duration_ns"] = max(each.duration_ns for each in alone)
         if totals["log_flows"] is not None:
             named = (
                 ids[each.log_flows].tolist() for each, ids in zip(alone, self.paths.flow_ids, strict=True)

@@ -63,7 +63,9 @@ class Verdicts:
         found = [*losses, *self._remarks(), *self._drops(losses), *self._reorderings(), *self._marks()]
         found += self._losses_elsewhere(losses)
         for (code, flow), group in self._alone.items():
-            if code.startswith("capture-") or not flow:  # each is about its own point
+            if code == "capture-truncated":
+                found.append(_at_all_points(group))
+            elif code.startswith("capture-") or not flow:  # each is about its own point
                 found += group
             else:
                 worst = _from_one_point(min(group, key=rank))
@@ -330,6 +332,17 @@ def _with_other_half(finding: Finding, other: str) -> Finding:
         summary=f"{finding.summary} But {other} has the other direction, and the two could not be merged.",
         advice="If they are one tap's files, shift one (editcap -t) and merge them (mergecap).",
     )
+
+
+def _at_all_points(group: list[Finding]) -> Finding:
+    """One note for the points whose snapshots cut packets. The point that has most to say speaks."""
+    first, *others = sorted(group, key=lambda each: -each.summary.count(". "))
+    if not others:
+        return first
+    summary = (
+        f"At {first.point}: {first.summary} Packets are also cut at {several(len(others), 'other point')}."
+    )
+    return replace(first, summary=summary, count=sum(each.count for each in group))
 
 
 def _from_one_point(finding: Finding) -> Finding:
