@@ -133,7 +133,7 @@ class StreamTable:
 
     def hidden(self, streams: NDArray[np.intp]) -> NDArray[np.int64]:
         """For each, the bytes of FPDUs whose headers a snapshot cut off. They all count as payload."""
-        return self._totals[streams, _HIDDEN].clip(0)
+        return np.asarray(self._totals[streams, _HIDDEN].clip(0))
 
     def sendings(self, number: int) -> tuple[Sending, Sending]:
         """Those of the stream's source and of its destination."""
