@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -62,3 +63,13 @@ def home(tmp_path, monkeypatch):
 def lab():
     with contextlib.ExitStack() as cleanup:
         yield Lab(cleanup)
+
+
+@pytest.fixture
+def new_york():
+    """A local zone that is not UTC and has summer time, for this process and the programs that it runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
+        time.tzset()
+        yield
+    time.tzset()

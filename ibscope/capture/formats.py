@@ -19,7 +19,7 @@ OPTION_NAME = 2
 OPTION_RESOLUTION = 9
 OPTION_TIME_OFFSET = 14
 
-_PCAP_MAGICS = {
+PCAP_MAGICS = {
     struct.pack(order + "I", magic): (order, tick_ns)
     for order in "<>"
     for magic, tick_ns in ((PCAP_MICROSECONDS, 1000), (PCAP_NANOSECONDS, 1))
@@ -70,7 +70,7 @@ class Pcap(Format):
         if not self.interfaces:
             if len(chunk) < 24:
                 return
-            self.byte_order, tick_ns = _PCAP_MAGICS[bytes(chunk[:4])]
+            self.byte_order, tick_ns = PCAP_MAGICS[bytes(chunk[:4])]
             snaplen, link = struct.unpack_from(self.byte_order + "II", chunk, 16)
             # The upper bits of the link type only announce an FCS.
             self.interfaces = (Interface(link & 0xFFFF, snaplen, 1_000_000_000 // tick_ns),)
@@ -146,9 +146,15 @@ def options(block: bytes, byte_order: str) -> Iterator[tuple[int, bytes]]:
 
 
 def by_magic(head: bytes) -> Format | None:
-    if head[:4] in _PCAP_MAGICS:
+    if head[:4] in PCAP_MAGICS:
         return Pcap()
     return Pcapng() if head[:4] == slot.BLOCK_SECTION.to_bytes(4) else None
+
+
+def starts_another_file(state: Format, rest: bytes) -> bool:
+    """Whether a file's header follows, as after `cat`. Only pcapng may be continued so, by more pcapng."""
+    following = by_magic(rest)
+    return following is not None and (state.is_pcap or following.is_pcap)
 
 
 def looks_like_erf(head: bytes) -> bool:

@@ -5,6 +5,7 @@ from ibscope.capture import slots as slot
 _VLAN_TAGS = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
 _IP_VERSIONS = {b"\x08\x00": 4, b"\x86\xdd": 6, b"\x89\x15": 6}  # a GRH has IPv6's layout
 _FIXED_LENGTHS = {b"\x08\x06": 28, b"\x88\x08": 4, b"\x88\xcc": 4}
+_NEXT_HEADERS = (6, 17, 27, 58)  # TCP, UDP, a BTH and ICMPv6
 _COOKED_HARDWARE = (b"\x00\x01", b"\x00\x20", b"\x03\x04")
 
 
@@ -45,6 +46,27 @@ def _best(head: bytes, size: int) -> tuple[int, int]:
     exact = [(link, length) for link, length in claims if 0 <= size - length <= 4]
     loose = [(link, length) for link, length in claims if link != slot.LINK_INFINIBAND or size < length]
     return (exact or loose or [(slot.LINK_ETHERNET, 0)])[0]
+
+
+def _is_cut_ip(packet: bytes) -> bool:
+    """Whether an IP header is borne out by more than its version, though its length is not the packet's."""
+    if packet[0] >> 4 == 6:
+        is_assigned = len(packet) >= 48 and (packet[8] >> 5 == 1 or packet[8] in (0, 0xFC, 0xFD, 0xFE))
+        return is_assigned and packet[6] in _NEXT_HEADERS
+    size = 4 * (packet[0] & 15)
+    has_checksum = len(packet) >= size and int.from_bytes(packet[:size]) % 0xFFFF == 0
+    udp_length = int.from_bytes(packet[size + 4 : size + 6])
+    return has_checksum or (packet[9] == 17 and udp_length == _ip_length(packet, 4) - size)
+
+
+def is_evidently_packet(packet: bytes) -> bool:
+    """Whether the headers agree too well for the bytes to be a hash, a number or some other file."""
+    link, length = _best(packet[:64], len(packet))
+    if not length or 0 <= len(packet) - length <= 4:
+        return bool(length)
+    if link == slot.LINK_INFINIBAND:  # It goes on with a GRH, or with a BTH whose reserved bits are zero.
+        return packet[8] >> 4 == 6 if packet[1] & 1 else packet[9] & 15 == 0 and packet[16] & 0x7F == 0
+    return link != slot.LINK_RAW or _is_cut_ip(packet)
 
 
 def guess_link(packet: bytes) -> int:

@@ -1,18 +1,26 @@
 """Hex dumps, as tcpdump, Wireshark, xxd, hexdump, od and simulators print them, turned into pcapng."""
 
-import codecs
+import base64
+import io
+import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from itertools import chain
 from typing import NamedTuple
 
 from ibscope import limits
-from ibscope.capture import blocks
-from ibscope.capture.guess_link import claimed_length, guess_link
-from ibscope.capture.source import Readable, SourceFailure
+from ibscope.capture import blocks, formats
+from ibscope.capture import slots as slot
+from ibscope.capture.dump_times import Clock, Stamp, are_gaps
+from ibscope.capture.guess_link import claimed_length, guess_link, is_evidently_packet
+from ibscope.capture.source import Readable, Rewound, SourceFailure
 from ibscope.errors import CaptureError
 
 _SHORTEST_PACKET = 14
+_SHORTEST_ETHERNET = 60
+_STAMPS_TO_JUDGE = 1000  # The times of this many packets show whether they are gaps.
+_MOST_PARTS = 32  # tcpdump may dump this many parts of a packet before the whole.
 _WIDEST_ROW = 256  # that xxd gives a text column
 _PATIENCE_LINES = 100_000  # of text without a packet, before the file is called something else
 
@@ -27,36 +35,30 @@ _COMMENT = re.compile(r"/\*.*|//.*|#.*")
 _LABELLED = re.compile(
     rf"(?<=[\s:=])(?:0x|\d*'h)?((?:[0-9a-f]{{2}}[ :]?){{{_SHORTEST_PACKET + 10},}}+)", re.I
 )
-_CLOCK = re.compile(r"\s*(?:(\d{4}-\d\d-\d\d)[ T])?(\d\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?(?!\S)")
-_SECONDS = re.compile(r"\s*(?:\d+\s+)?(\d{1,10})\.(\d{3,9})(?!\S)")
+_LEADING = re.compile(rf"\s*((?:{_GROUP}(?:[ :]|$))++)", re.I)
+# A terminal's colour codes and window titles, and the byte-order marks of joined files.
+_INVISIBLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B|\ufeff")
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
+
+_FILE_MAGICS = (*formats.PCAP_MAGICS, slot.BLOCK_SECTION.to_bytes(4))
+# hexdump and od -x print little-endian words, which swaps each pair of bytes.
+_DUMPED_MAGICS = (*_FILE_MAGICS, *(bytes([b, a, d, c]) for a, b, c, d in _FILE_MAGICS))
+_GZIP_IN_BASE64 = "H4sI"
+_BASE64_STARTS = (*(base64.b64encode(magic)[:5].decode() for magic in _FILE_MAGICS), _GZIP_IN_BASE64)
 
 
 class Dumped(NamedTuple):
     packet: bytes
-    time_ns: int
+    stamp: Stamp
+    has_offsets: bool
 
 
-def text_encoding(head: bytes) -> str | None:
-    """None if the bytes are not text."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return None if re.search(rb"[\x00-\x07\x0e-\x1a\x1c-\x1f]", head) else "utf-8-sig"
+def _as_text(binary: io.BufferedReader | io.BytesIO, head: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(binary, json.detect_encoding(head), errors="replace")
 
 
-def _time_of(line: str) -> int | None:
-    """The time that opens tcpdump's or tshark's summary line."""
-    if clock := _CLOCK.match(line):
-        date, hours, minutes, seconds, fraction = clock.groups()
-        try:
-            midnight = int(datetime.fromisoformat(date).replace(tzinfo=UTC).timestamp()) if date else 0
-        except ValueError:
-            return None
-        whole = max(midnight, 0) + int(hours) * 3600 + int(minutes) * 60 + int(seconds)
-    elif elapsed := _SECONDS.match(line):
-        whole, fraction = int(elapsed[1]), elapsed[2]
-    else:
-        return None
-    return min(whole, 0xFFFFFFFF) * 1_000_000_000 + int((fraction or "").ljust(9, "0"))
+def is_text(head: bytes) -> bool:
+    return not _CONTROL.search(_as_text(io.BytesIO(head), head).read())
 
 
 def _row(text: str) -> bytes:
@@ -83,10 +85,21 @@ def _is_text_column(text: str, row: bytes) -> bool:
     return text.strip() == "".join(chr(byte) if 32 <= byte < 127 else "." for byte in row).strip()
 
 
+def _opening_bytes(line: str) -> bytes:
+    """The packet that a line starts with, before a remark or a slip of the keyboard; empty if none."""
+    run = _LEADING.match(line)
+    packet = bytes.fromhex(run[1].replace(":", "")) if run else b""
+    return packet if len(packet) >= _SHORTEST_PACKET + 10 and is_evidently_packet(packet) else b""
+
+
 def _closing_bytes(line: str) -> bytes:
     """A pattern that ended in $ would try again from every byte of a run that does not reach it."""
     runs = (run[1] for run in _LABELLED.finditer(line) if run.end() == len(line))
     return bytes.fromhex(next(runs, "").replace(":", ""))
+
+
+def _is_part(earlier: bytes, later: bytes) -> bool:
+    return earlier in later and not (earlier == later and is_evidently_packet(earlier))
 
 
 class _Parser:
@@ -94,26 +107,49 @@ class _Parser:
 
     def __init__(self) -> None:
         self.finished: list[Dumped] = []
+        self.saw_base64 = False
+        self._since_summary: list[Dumped] = []
         self._packet = bytearray()
-        self._has_offsets = False
+        self._has_offsets = self._is_tcpdump = False
         self._last_row = b""
         self._repeating = False
         self._skipping = False
-        self._time = self._next_time = 0
+        self._clock = Clock()
+        self._stamp = Stamp()
 
     def end_packet(self) -> None:
         if len(self._packet) >= _SHORTEST_PACKET and not self._skipping:
-            self.finished.append(Dumped(bytes(self._packet), self._time))
+            self._keep(Dumped(bytes(self._packet), self._stamp, self._has_offsets))
         self._skipping = self._skipping and not self._packet
         self._packet.clear()
-        self._has_offsets = self._repeating = False
+        self._has_offsets = self._is_tcpdump = self._repeating = False
+
+    def _keep(self, dumped: Dumped) -> None:
+        """tcpdump dumps the parts of a packet that it cannot decode before the whole; they are no packets."""
+        if not self._is_tcpdump:
+            self.release()
+            self.finished.append(dumped)
+            return
+        held = [each for each in self._since_summary if not _is_part(each.packet, dumped.packet)] + [dumped]
+        self.finished += held[:-_MOST_PARTS]
+        self._since_summary = held[-_MOST_PARTS:]
+
+    def release(self) -> None:
+        self.finished += self._since_summary
+        self._since_summary.clear()
 
     def _append(self, row: bytes) -> None:
         if not self._packet:
-            self._time = self._next_time
+            self._stamp = self._clock.stamp
         if len(self._packet) + len(row) > limits.PACKET_BYTES:
             raise SourceFailure(f"a dumped packet is longer than the limit of {limits.PACKET_BYTES:,} bytes")
+        is_start = len(self._packet) < 4
         self._packet += row
+        if is_start and not self._skipping and self._packet.startswith(_DUMPED_MAGICS):
+            raise SourceFailure(
+                "a whole capture file is dumped here, not its packets; "
+                "xxd -r turns xxd's output back into the file, and xxd -r -p plain hex"
+            )
 
     def line(self, line: str) -> None:
         if self._packet and line.strip() == "*":  # hexdump and od fold repeated rows
@@ -141,7 +177,7 @@ class _Parser:
             return False
         if offset == 0 and row:
             self.end_packet()
-            self._has_offsets = True
+            self._has_offsets, self._is_tcpdump = True, line.lstrip().startswith("0x0000:")
         elif not self._has_offsets:
             return False
         while self._repeating and self._last_row and len(self._packet) < offset:
@@ -174,75 +210,128 @@ class _Parser:
         if self._has_offsets and not line.strip():
             return
         self.end_packet()
-        if (time := _time_of(line)) is not None:
-            self._next_time = time
+        self.saw_base64 = self.saw_base64 or line.lstrip().startswith(_BASE64_STARTS)
+        if self._clock.read(line) or line[:1].strip():
+            self.release()
         if line.rstrip().endswith(" bytes):"):  # tshark -x also dumps what it reassembled
             self._skipping = not line.startswith("Frame (")
+        elif packet := _opening_bytes(line):
+            if len(packet) < claimed_length(packet):
+                raise SourceFailure(f"a packet's hex gives way to other text after {len(packet)} bytes")
+            self._append(packet)
+            self.end_packet()
         elif (packet := _closing_bytes(line[: 1 << 16].rstrip())) and claimed_length(packet):
             self._append(packet)
             self.end_packet()
 
 
-def parse(lines: Iterable[str]) -> Iterator[Dumped]:
+def _packets(lines: Iterable[str]) -> Iterator[Dumped]:
+    """The runs of hex that are packets. None is, until one has headers that leave no doubt."""
     parser = _Parser()
-    number = 0
-    found = False
+    links: set[int] = set()
+    waiting: list[Dumped] = []
+    number = waiting_bytes = 0
+
+    def accepted() -> Iterator[Dumped]:
+        nonlocal waiting_bytes
+        for dumped in parser.finished:
+            waiting.append(dumped)
+            waiting_bytes += len(dumped.packet)
+            if is_evidently_packet(dumped.packet):
+                links.add(guess_link(dumped.packet))
+                yield from (each for each in waiting[:-1] if _belongs(each, links))
+                yield dumped
+            elif links and _belongs(dumped, links):
+                yield dumped
+            if links:
+                waiting.clear()
+        parser.finished.clear()
+
     try:
         for number, line in enumerate(lines, 1):
             parser.line(line)
-            found = found or bool(parser.finished)
-            yield from parser.finished
-            parser.finished.clear()
-            if not found and number > _PATIENCE_LINES:
-                return
+            if parser.finished:
+                yield from accepted()
+            if not links and (number > _PATIENCE_LINES or waiting_bytes > limits.BLOCK_BYTES):
+                break
+        else:
+            parser.end_packet()
     except SourceFailure as failure:
-        yield from parser.finished
+        parser.release()
+        yield from accepted()
         raise SourceFailure(f"line {number}: {failure}") from None
-    parser.end_packet()
-    yield from parser.finished
+    parser.release()
+    yield from accepted()
+    if parser.saw_base64 and not links:
+        raise SourceFailure("it holds a file in base64; decode it with base64 -d")
 
 
-def _lines(head: bytes, source: Readable, encoding: str) -> Iterator[str]:
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    buffer = memoryview(bytearray(1 << 16))
-    unfinished = ""
-    while head:
-        *lines, unfinished = (unfinished + decoder.decode(head)).split("\n")
-        yield from (line.rstrip("\r") for line in lines)
-        if len(unfinished) > limits.HEX_LINE_BYTES:
+def _belongs(dumped: Dumped, links: set[int]) -> bool:
+    """Whether bytes with unknown or broken headers are a packet too, among packets of these link types."""
+    if dumped.has_offsets:
+        return True
+    if claimed_length(dumped.packet) and guess_link(dumped.packet) in links:
+        return True
+    return slot.LINK_ETHERNET in links and len(dumped.packet) >= _SHORTEST_ETHERNET
+
+
+def _timed(packets: Iterator[Dumped]) -> Iterator[tuple[bytes, int]]:
+    """Each packet with its time in nanoseconds."""
+    first: list[Dumped] = []
+    size = 0
+    failure = None
+    try:
+        for dumped in packets:
+            first.append(dumped)
+            size += len(dumped.packet)
+            if len(first) == _STAMPS_TO_JUDGE or size > limits.BLOCK_BYTES:
+                break
+    except SourceFailure as error:
+        failure = error
+    as_gaps = bool(first) and are_gaps([dumped.stamp for dumped in first])
+    yield from ((dumped.packet, dumped.stamp.time_ns(as_gaps)) for dumped in chain(first, packets))
+    if failure:
+        raise failure
+
+
+def _lines(head: bytes, source: Readable) -> Iterator[str]:
+    text = _as_text(io.BufferedReader(Rewound(head, source.fill)), head)
+    while line := text.readline(limits.HEX_LINE_BYTES + 1):
+        line = line.removesuffix("\n")
+        if len(line) > limits.HEX_LINE_BYTES:
             raise SourceFailure(f"a line is longer than the limit of {limits.HEX_LINE_BYTES:,} characters")
-        head = bytes(buffer[: source.fill(buffer)])
-    yield unfinished
+        # Normalizing makes plain spaces of the no-break spaces in text from a web page.
+        yield unicodedata.normalize("NFKC", _INVISIBLE.sub("", line))
 
 
 class HexAsPcapng:
     """Reads like a pcapng file that holds the dump's packets."""
 
-    def __init__(self, name: str, head: bytes, source: Readable, encoding: str) -> None:
-        self._packets = parse(_lines(head, source, encoding))
+    def __init__(self, name: str, head: bytes, source: Readable) -> None:
+        self._packets = _timed(_packets(_lines(head, source)))
         self._interfaces: dict[int, int] = {}
         self._ready = bytearray(blocks.section_block())
         self._failure: str | None = None
         if not self._convert_one():
-            reason = f" ({self._failure})" if self._failure else ""
             raise CaptureError(
-                f"{name}: is a text file with no hex dump of a packet in it, not a capture{reason}"
+                f"{name}: is a text file that cannot be read as packets: {self._failure}"
+                if self._failure
+                else f"{name}: is a text file with no hex dump of a packet in it, not a capture"
             )
 
     def _convert_one(self) -> bool:
         try:
-            dumped = next(self._packets, None)
-        except SourceFailure as failure:
-            self._failure, dumped = str(failure), None
-        if dumped is None:
+            packet, time_ns = next(self._packets)
+        except StopIteration:
             return False
-        link = guess_link(dumped.packet)
+        except SourceFailure as failure:
+            self._failure = str(failure)
+            return False
+        link = guess_link(packet)
         if link not in self._interfaces:
             self._interfaces[link] = len(self._interfaces)
             self._ready += blocks.interface_block(link)
-        self._ready += blocks.packet_block(
-            dumped.packet, len(dumped.packet), dumped.time_ns, self._interfaces[link]
-        )
+        self._ready += blocks.packet_block(packet, len(packet), time_ns, self._interfaces[link])
         return True
 
     def fill(self, buffer: memoryview) -> int:

@@ -1,5 +1,6 @@
 """Reads a capture once, front to back, as chunks of records."""
 
+import codecs
 import copy
 import os
 import shlex
@@ -147,12 +148,17 @@ class Reader:
 
         from ibscope.capture import hexdump
 
-        if encoding := hexdump.text_encoding(head):
-            self._input = hexdump.HexAsPcapng(self.name, head, self.source, encoding)
+        if hexdump.is_text(head):
+            self._input = hexdump.HexAsPcapng(self.name, head, self.source)
             self._unread, self._is_text = bytearray(), True
             return formats.Pcapng()
         if formats.looks_like_erf(head):
             return formats.Erf()
+        if head.startswith(codecs.BOM_UTF16_LE):
+            raise CaptureError(
+                f"{self.name}: is binary data that was re-encoded as UTF-16, as by PowerShell's >, which "
+                "alters bytes; write the capture with -w, and copy it with scp"
+            )
         raise CaptureError(
             f"{self.name}: not a pcap, pcapng, ERF or hex dump file (it starts with {head[:4].hex(' ')})"
         )
@@ -189,6 +195,8 @@ class Reader:
                 first_number=place.first_number + len(table),
                 previous_ns=int(times[-1]) if len(times) else place.previous_ns,
             )
+            if damage and formats.starts_another_file(self.format, bytes(self._unread[:4])):
+                damage = "a second capture file starts here, as after cat; join captures with mergecap"
             if damage:
                 raise self._damaged(place, damage)
 

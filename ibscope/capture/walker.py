@@ -52,6 +52,7 @@ class Walker:
         self.big_endian = big_endian
         captured: i64 = 0
         blank: Flag = False
+        joined: Flag = False
         with cython.nogil:
             while self.at + 16 <= self.size and self.count < slot.ROWS_PER_CHUNK:
                 at: i64 = self.at
@@ -61,12 +62,18 @@ class Walker:
                 length: i64 = self._u32(at + 12)
                 time: i64 = self._u32(at) * 1_000_000_000 + self._u32(at + 4) * tick_ns
                 blank = length == 0 and captured == 0 and time == 0
-                if blank or captured > limits.PACKET_BYTES or at + 16 + captured > self.size:
+                # Another file's header would pass for an empty record whose time is the magic number.
+                joined = captured == 0 and (
+                    be16(self.data, at) == 0xA1B2 or le16(self.data, at + 2) == 0xA1B2
+                )
+                if blank or joined or captured > limits.PACKET_BYTES or at + 16 + captured > self.size:
                     break
                 self._add(at + 16, captured, length, time, link, 0)
                 self.at = at + 16 + captured
         if blank:
             self.damage = "zeros stand where a record should be"
+        elif joined:
+            self.damage = "a file header stands where a record should be"
         elif captured > limits.PACKET_BYTES:
             self.damage = _too_long("record", captured, limits.PACKET_BYTES)
 
