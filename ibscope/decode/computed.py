@@ -1,6 +1,5 @@
 """The fields that are not bits of a header."""
 
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -95,16 +94,6 @@ def _comments(batch: Batch) -> list[tuple[int, str]]:
     table = batch.records.table
     rows = np.flatnonzero(table[:, record.OPTIONS_END] > table[:, record.OPTIONS]).tolist()
     return [(row, text.decode(errors="replace")) for row in rows for text in batch.records.comments(row)]
-
-
-def _dates(batch: Batch) -> list[tuple[int, str]]:
-    parts = (
-        (row, *divmod(each, 10**9)) for row, each in enumerate(batch.times.tolist()) if each != record.NO_TIME
-    )
-    return [
-        (row, time.strftime(f"%b %e, %Y %T.{fraction:09} %Z", time.localtime(whole)))
-        for row, whole, fraction in parts
-    ]
 
 
 def _interface_names(batch: Batch) -> list[tuple[int, str]]:
@@ -226,7 +215,7 @@ def _frame_fields() -> Iterator[Field]:
     yield Field("frame.len", "Length on the wire", bits=32, compute=_every(_record(record.LENGTH)))
     yield Field("frame.cap_len", "Captured length", bits=32, compute=_every(_record(record.CAPTURED)))
     yield Field("frame.time_epoch", "Seconds since 1970", "time", compute=_time(lambda batch: batch.times))
-    yield Field("frame.time", "Local date and time", "text", compute=_texts(_dates))
+    yield Field("frame.time", "Local date and time", "date", compute=_time(lambda batch: batch.times))
     since_first = _time(lambda batch: batch.times - batch.records.place.origin_ns)
     yield Field("frame.time_relative", "Seconds since the first frame", "time", compute=since_first)
     yield Field("frame.time_delta", "Seconds since the previous frame", "time", compute=_time(_delta))

@@ -19,6 +19,7 @@ DTYPES: dict[str, Any] = {
     "ipv4": np.uint64,
     "mac": np.uint64,
     "time": np.int64,  # nanoseconds
+    "date": np.int64,  # nanoseconds since 1970, printed as a local date and time
     "ipv6": "S16",
     "bytes": object,
     "text": object,

@@ -1,6 +1,7 @@
 """Field values as text, the way tshark prints them, and as plain Python values."""
 
 import socket
+import time
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
@@ -15,7 +16,7 @@ from ibscope.decode.field import DTYPES, Field, objects
 from ibscope.decode.strings import Strings, numerals, strings_of
 from ibscope.terminal import printable
 
-TYPES_AS_TEXT = ("ipv4", "ipv6", "mac", "status")
+TYPES_AS_TEXT = ("ipv4", "ipv6", "mac", "status", "date")
 _PRINTABLE = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
 
 
@@ -42,11 +43,17 @@ def seconds(nanoseconds: int) -> str:
     return f"{'-' * (nanoseconds < 0)}{whole}.{fraction:09}"
 
 
+def date(nanoseconds: int) -> str:
+    whole, fraction = divmod(nanoseconds, 1_000_000_000)
+    return time.strftime(f"%b %e, %Y %T.{fraction:09} %Z", time.localtime(whole))
+
+
 _FORMATTERS: dict[str, Callable[[Any], str]] = {
     "ipv4": ipv4,
     "ipv6": ipv6,
     "mac": mac,
     "time": seconds,
+    "date": date,
     "bytes": bytes.hex,
     "text": printable,
 }

@@ -1,8 +1,6 @@
 """A filter's tree to a function from a batch to the frames that match."""
 
 import operator
-import re
-import warnings
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -39,6 +37,8 @@ _RELATIONS = {
     for spelling in spellings.split()
 }
 _MIRRORED = {"gt": "lt", "lt": "gt", "ge": "le", "le": "ge"}
+# Fields can be compared with each other if their types are the same but for these.
+_FAMILIES = {"bool": "uint", "status": "uint", "protocol": "bytes"}
 _CONNECTIVES = {"either": operator.or_, "exclusive": operator.xor, "both": operator.and_}
 
 
@@ -95,9 +95,11 @@ class Filter:
                 raise fail(right, f"{comparison} takes a string or bytes")
             field = field if field.type == "text" else operands.as_bytes(field, left)
             return _quantified(field, _search(field, comparison, right), every)
+        field = operands.comparable(field)
         other = operands.resolve(right, field)
         if isinstance(other, Field):
-            if DTYPES[other.type] != DTYPES[field.type] or (other.type == "text") != (field.type == "text"):
+            other = operands.comparable(other)
+            if _FAMILIES.get(other.type, other.type) != _FAMILIES.get(field.type, field.type):
                 raise fail(right, f"{field.name} and {other.name} hold different kinds of value")
             return _between_fields(field, getattr(operator, comparison), self._uses(other), every)
         return _quantified(field, _against(comparison, literals.intervals(field, other)), every)
@@ -105,7 +107,7 @@ class Filter:
     def _membership(
         self, quantifier: Token | None, left: Node, negated: Token | None, *members: Tree[Any]
     ) -> _Test:
-        field = self._uses(operands.require_field(left))
+        field = operands.comparable(self._uses(operands.require_field(left)))
         intervals: list[Interval] = []
         for member in members:
             first, last = (literals.intervals(field, end) if end else [] for end in member.children)  # type: ignore[arg-type]
@@ -184,10 +186,22 @@ def _search(field: Field, comparison: str, token: Token) -> _Check:
     if comparison == "contains":
         needle = literals.quoted_bytes(token).decode(errors="replace") if is_text else literals.octets(token)
         return _each(lambda value: needle in value)
+    return _each(_regular_expression(token, is_text).search)
+
+
+def _regular_expression(token: Token, is_text: bool) -> Any:
+    """RE2 never backtracks, so a search takes time in proportion to what is searched."""
+    import re2
+
+    options = re2.Options()
+    options.case_sensitive = options.log_errors = False
+    options.never_capture = True
+    options.encoding = re2.Options.Encoding.UTF8 if is_text else re2.Options.Encoding.LATIN1
     pattern = literals.quoted_bytes(token, for_regex=True)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            source: Any = pattern.decode(errors="replace") if is_text else pattern
-            return _each(re.compile(source, re.IGNORECASE).search)
-    except (re.error, RecursionError, OverflowError, ValueError) as error:
-        raise fail(token, f"the regular expression is wrong: {error}") from None
+        return re2.compile(pattern.decode(errors="replace") if is_text else pattern, options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")[:80]
+        if reason.startswith(("invalid perl", "invalid escape", "invalid repetition size", "bad repetition")):
+            reason += "; RE2's syntax has no look-around, backreference, possessive repeat or count over 1000"
+        raise fail(token, f"the regular expression is wrong: {reason}") from None

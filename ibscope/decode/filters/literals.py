@@ -9,6 +9,7 @@ from typing import Any
 from lark import Token
 
 from ibscope.decode.field import Field
+from ibscope.decode.filters import dates
 from ibscope.decode.filters.syntax import fail
 
 # The lowest and highest value that a literal stands for: a subnet is many.
@@ -17,6 +18,7 @@ Interval = tuple[Any, Any]
 _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{1,2}|[0-3][0-7]{2}|[0-7]{1,2}|.)", re.S)
 _ESCAPED = dict(zip(b"abfnrtv\\\"'", b"\a\b\f\n\r\t\v\\\"'", strict=True))
 _NUMBER = re.compile(r"0x[0-9a-f]{1,32}|0b[01]{1,128}|0[0-7]{0,40}|[1-9][0-9]{0,39}", re.I)
+IP_GROUP = "ipoib.group"
 _TRUTH = {"true": 1, "false": 0}
 
 
@@ -100,9 +102,19 @@ def _suggest(field: Field, text: str) -> str:
     return f'did you mean "{names[close[0]]}"?' if close else f"`ibscope fields {field.name}` lists its names"
 
 
+def _without_scope(group: str) -> str:
+    """A multicast GID drops an IPv6 group's flags and scope, so all of them count as link scope."""
+    return re.sub(r"(?i)^ff[0-9a-fx]{2}:", "ff02:", group)
+
+
+def group_address(group: str) -> bytes:
+    return ipaddress.IPv6Address(_without_scope(group) if ":" in group else f"::ffff:{group}").packed
+
+
 def _network(field: Field, token: Token) -> Interval:
+    text = _without_scope(_text(token)) if field.name == IP_GROUP else _text(token)
     try:
-        network = ipaddress.ip_network(_text(token), strict=False)
+        network = ipaddress.ip_network(text, strict=False)
     except ValueError:
         example = "192.0.2.1 or 192.0.2.0/24" if field.type == "ipv4" else "fe80::1 or fe80::/64"
         raise fail(token, f"{token[:60]} is not an address; {field.name} takes one like {example}") from None
@@ -125,13 +137,27 @@ def octets(token: Token) -> bytes:
     return bytes.fromhex("".join(group.zfill(2) for group in groups))
 
 
+def _nanoseconds(field: Field, token: Token) -> int:
+    text = _text(token)
+    if field.type == "time":
+        if not re.fullmatch(r"-?\d{1,10}(\.\d*)?(e-\d)?", text, re.ASCII):
+            raise fail(token, f"{field.name} takes seconds, such as 0.001")
+        return int(Decimal(text).scaleb(9))
+    try:
+        return dates.nanoseconds(text)
+    except (ValueError, OverflowError):
+        raise fail(
+            token,
+            f'{field.name} takes a date and time, such as "2024-05-31 14:30:00.25"; '
+            "it is local unless UTC or an offset such as +02:00 follows",
+        ) from None
+
+
 def _single(field: Field, token: Token) -> Any:
     if field.type == "text":
         return _text(token)
-    if field.type == "time":
-        if not re.fullmatch(r"-?\d{1,10}(\.\d*)?(e-\d)?", token, re.ASCII):
-            raise fail(token, f"{field.name} takes seconds, such as 0.001")
-        return max(1 - (1 << 63), min(int(Decimal(token).scaleb(9)), (1 << 63) - 1))
+    if field.type in ("time", "date"):
+        return max(1 - (1 << 63), min(_nanoseconds(field, token), (1 << 63) - 1))
     if field.type != "mac":
         return octets(token)
     address = octets(Token.new_borrow_pos("WORD", _text(token), token))

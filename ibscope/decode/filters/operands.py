@@ -72,7 +72,21 @@ def as_bytes(field: Field, node: Node) -> Field:
         return _mapped(field, lambda value: value.ljust(16, b"\0"), type="bytes")
     if field.type == "text":
         return _mapped(field, str.encode, type="bytes")
+    if field.type in ("time", "date"):
+        raise fail(node, f"{field.name} is a time, not bytes or text; compare it with <, > or ==")
     raise fail(node, f"{field.name} is a number, not bytes or text; compare it, or mask it with &")
+
+
+def comparable(field: Field) -> Field:
+    """An IP group is text only because its scope is shown as xx, so it is compared as an address."""
+    if field.name != literals.IP_GROUP or field.type != "text":
+        return field
+
+    def compute(batch: Batch) -> Column:
+        rows, groups = field.column(batch)
+        return Column(rows, np.array(list(map(literals.group_address, groups.tolist())), "S16"))
+
+    return _derived(field, compute, type="ipv6")
 
 
 def resolve(node: Node, other: Field | None = None) -> Field | Token:
