@@ -3,11 +3,22 @@
 import contextlib
 import io
 
+import pytest
 from scapy.utils import RawPcapReader
 
 import ibscope
 from ibscope.cli.commands.rewrite import rewrite
-from support import tshark_fields
+from support import PUBLIC, ROOT, tshark_fields
+
+
+def _captures(folder):
+    paths = [path for path in sorted(folder.glob("*.pcap*")) if path.stem != "capture-damaged"]
+    absent = pytest.param(None, marks=pytest.mark.skip(reason=f"there are no captures in {folder}"))
+    return [pytest.param(path, id=path.name) for path in paths] or [absent]
+
+
+UNDAMAGED = _captures(ROOT / "pcaps")
+FIELD = _captures(PUBLIC.parents[1] / "cases/field")
 
 _VALIDATE = [word for name in ("ip", "udp", "tcp") for word in ("-o", f"{name}.check_checksum:TRUE")]
 STATUSES = [f"{name}.checksum.status" for name in ("ip", "udp", "tcp", "icmp", "icmpv6", "gre")]

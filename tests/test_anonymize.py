@@ -5,6 +5,7 @@ import re
 import struct
 from random import Random
 
+import numpy as np
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, IPOption_RR
 
@@ -14,20 +15,37 @@ from craft import conversation, ether, pcap, route, segment, transport
 from ibscope import layers as ib
 from ibscope.analysis.passes import Passes
 from ibscope.capture.writer import open_writer
+from ibscope.cli.commands.generate import generate
+from ibscope.decode import kinds
+from ibscope.decode.upper.catalog import number_of, protocols
+from ibscope.decode.upper.storage import Storage
 from ibscope.traffic.rewrite import streams
+from ibscope.traffic.rewrite.allowed import PAYLOAD_KINDS
 from ibscope.traffic.rewrite.plan import Plan
 from ibscope.traffic.rewrite.pseudonyms import Pseudonyms
 from ibscope.traffic.rewrite.rewriter import Rewriter
 from ibscope.traffic.rewrite.roles import Role
-from rewriting import crc_statuses, rewritten, story, validated, values
-from support import every_public, public, tool, tshark_fields, tshark_names
+from rewriting import FIELD, UNDAMAGED, crc_statuses, rewritten, story, validated, values
+from support import ROOT, every_public, tool, tshark_fields, tshark_names
 from test_iwarp_reassembly import Stream
 
 _KEYED = "--anonymize --key test"
 _SECRET_WORDS = ("guid", "gid", "r_key", "q_key", "qkey", "mkey", "m_key", "sm_key", "stag", ".va", "private")
-_TEXTS = ("data.data", "lldp.tlv.system.name", "lldp.port.desc", "iwarp_ddp.tagged_offset", "arp.src.hw")
+_TEXTS = (
+    *("nvme.fabrics.cmd.connect.data.subnqn", "nvme.fabrics.cmd.connect.data.hostnqn"),
+    *("nvme.fabrics.cmd.connect.data.hostid", "nvme.cmd.sgl1.addr", "nvme.cmd.sgl.key", "iscsi.keyvalue"),
+    *("iser.read_base_offset", "iser.write_base_offset", "rpcordma.rdma_offset", "rpcordma.rdma_handle"),
+    *("nfs.name", "nfs.fhandle", "nfs.pathname.component", "rpc.auth.machinename", "smb2.sesid"),
+    *("smb2.filename", "smb2.tree", "infiniband.nodedescription.nodestring"),
+    "data.data",
+    "lldp.tlv.system.name",
+    "lldp.port.desc",
+    "iwarp_ddp.tagged_offset",
+    "arp.src.hw",
+)
 # QP numbers: before a pingpong offer's GID, before an IPoIB address's GID, and in IPoIB's private data.
-_KEPT_ON_PURPOSE = re.compile(rb"^(\w{4}:\w{6}:\w{6}:|\x80...\xfe\x80\0{6}|\0...\0\0\xff\xf4)", re.DOTALL)
+_KEPT_ON_PURPOSE = re.compile(rb"^(\w{4}:\w{6}:\w{6}:|....\xfe\x80\0{6}|\0...\0\0\xff\xf4)", re.DOTALL)
+_PERFTEST = re.compile(rb"^\w{4}:\w{4}:\w{6}:\w{6}:(.*):\w{8}:?\0$")  # its key, address and GID are private
 
 
 def _secret_fields():
@@ -48,30 +66,49 @@ def _as_bytes(text, kind):
         return b"" if address.is_multicast or address.is_loopback else address.packed[-8:]
     if kind.startswith("FT_UINT"):
         return int(text, 0).to_bytes(int(kind[7:]) // 8)
-    if kind == "FT_STRING":
+    if kind in ("FT_STRING", "FT_STRINGZ"):
         return text.encode()
     value = bytes.fromhex(text.replace(":", ""))
-    value = _KEPT_ON_PURPOSE.sub(b"", value)
+    value = _KEPT_ON_PURPOSE.sub(b"", _PERFTEST.sub(rb"\1", value))
     return b"" if kind == "FT_ETHER" and value[0] & 1 else value
 
 
-def test_nothing_that_tshark_finds_in_real_captures_is_left(tmp_path):
-    public("ib-erf")
-    paths = [each.values[0] for each in every_public() if not each.id.startswith(("pcapng", "erf"))]
+def _with_unknown_headers(paths):
+    """For each frame, whether it has headers that tshark may show as plain bytes."""
+    known = [*PAYLOAD_KINDS, kinds.MRC_BTH]
+    for batch in (batch for path in paths for batch in Passes(path).batches(None)):
+        # A TCP segment may hold the headers of an FPDU that ends in a later one.
+        is_storage_on_iwarp = kinds.FPDU in batch.kinds and batch.has_upper_layers
+        rows = batch.spans[np.isin(batch.spans[:, 0], known), 1]
+        yield from np.isin(np.arange(len(batch)), rows) | is_storage_on_iwarp
+
+
+@pytest.mark.parametrize("captures", [UNDAMAGED, every_public(), FIELD], ids=["samples", "public", "field"])
+def test_nothing_private_that_tshark_finds_is_left(captures, tmp_path):
+    if captures[0].marks:
+        pytest.skip(captures[0].marks[0].kwargs["reason"])
+    paths = [each.values[0] for each in captures if not each.id.startswith(("pcapng", "erf"))]
     source = tmp_path / "all.pcapng"
     tool("mergecap", "-a", "-w", source, *paths)
     fields, secrets = dict(_secret_fields()), {}
-    for row in tshark_fields(source, fields):
+    rows = tshark_fields(source, [*fields, "infiniband.rmpp.segmentnumber"])
+    for (*row, segment_number), has_headers in zip(rows, _with_unknown_headers(paths), strict=True):
         for (name, kind), cell in zip(fields.items(), row, strict=True):
+            if "nodeinfo" in name and int(segment_number or "0", 0) > 1:
+                continue  # tshark takes every segment of a table to start with a record
             for text in cell.split(",") if cell and cell != "<MISSING>" else ():
                 value = _as_bytes(text, kind)
+                if has_headers and (name == "data.data" or "private" in name):
+                    value = value[400:]  # the headers' harmless fields stay, and the data after them must not
                 pieces = (
                     [value] if len(value) <= 16 else [value[:12], value[-12:], value[len(value) // 2 :][:12]]
                 )
                 # Fewer different bytes than this turn up by chance, in headers.
                 secrets |= {piece: name for piece in pieces if len(set(piece) - {0, 255}) >= 3}
-    assert len(secrets) > 200
-    out = rewritten(source, tmp_path, _KEYED)
+    assert len(secrets) > 100
+    out = tmp_path / "hidden.pcapng"
+    hidden = [rewritten(path, tmp_path, _KEYED, f"{number}.pcapng") for number, path in enumerate(paths)]
+    tool("mergecap", "-a", "-w", out, *hidden)
     data = out.read_bytes()
     assert {secret: name for secret, name in secrets.items() if secret in data} == {}
     # Short keys are looked for in their own fields.
@@ -82,11 +119,58 @@ def test_nothing_that_tshark_finds_in_real_captures_is_left(tmp_path):
             assert before != after or not before.strip("0x,")
 
 
-@pytest.mark.parametrize("path", every_public())
+@pytest.mark.parametrize("path", [*UNDAMAGED, *every_public(), *FIELD])
 def test_flows_findings_and_crcs_are_as_before(path, tmp_path):
     out = rewritten(path, tmp_path, "--anonymize")
     assert story(out) == story(path)
     assert crc_statuses(out) == crc_statuses(path)
+
+
+def _commands(path):
+    """What the storage analysis is told of each command and completion, without the memory."""
+    found = []
+    for batch in Passes(path).batches(None):
+        for protocol in protocols():
+            if isinstance(protocol, Storage):
+                commands, buffers, completions = protocol.exchanges(batch)
+                found += [list(map(int, each)) for each in (*commands, buffers.lengths, *completions)]
+    return found
+
+
+def _assert_storage_is_kept(source, out):
+    assert any(_commands(source))
+    assert _commands(out) == _commands(source)
+    assert story(out) == story(source)
+    assert crc_statuses(out) == crc_statuses(source)
+    before, after = source.read_bytes(), out.read_bytes()
+    names = re.findall(rb"(?:nqn|iqn)\.[ -~]{8}|(?:[a-z\\.]\0){6}", before)
+    assert [name for name in names if name in after] == []
+
+
+@pytest.mark.parametrize("carrier", ["rocev2", "iwarp"])
+@pytest.mark.parametrize("name", ["nvme", "iser", "srp", "nfs3", "nfs4", "smb-direct", "storage-error"])
+def test_storage_commands_survive_when_their_headers_span_packets(name, carrier, tmp_path):
+    source = tmp_path / "made.pcap"
+    generate.main(
+        [name, "--set", "mtu=256", "--set", f"carrier={carrier}", "-w", str(source)], standalone_mode=False
+    )
+    _assert_storage_is_kept(source, rewritten(source, tmp_path, _KEYED))
+    _in_small_chunks(source.read_bytes(), tmp_path, anonymizes=True)
+    assert story(tmp_path / "out.pcap") == story(source)
+
+
+def test_a_command_names_the_memory_that_its_transfers_reach(tmp_path):
+    source = ROOT / "pcaps/nvme.pcap"
+
+    def memory(path):
+        [batch] = Passes(path).batches(None)
+        buffers = protocols()[number_of("nvme")].exchanges(batch)[1]
+        offered = set(zip(buffers.keys.tolist(), buffers.addresses.tolist(), strict=True))
+        return offered, offered & set(map(tuple, values(path, "reth.r_key", "reth.va")))
+
+    (old, old_reached), (new, new_reached) = memory(source), memory(rewritten(source, tmp_path, _KEYED))
+    assert len(new_reached) == len(old_reached) > 0
+    assert not {part for each in old for part in each} & {part for each in new for part in each}
 
 
 def test_a_resumed_read_is_still_recognised(talk, tmp_path):

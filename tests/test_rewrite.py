@@ -1,5 +1,6 @@
 """Edits reach every place that names a value, and checksums are as good or bad afterwards as before."""
 
+import re
 import struct
 import subprocess
 import sys
@@ -8,7 +9,14 @@ from random import Random
 
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
-from scapy.layers.inet6 import ICMPv6ND_NS, ICMPv6NDOptSrcLLAddr, IPv6, IPv6ExtHdrFragment, fragment6
+from scapy.layers.inet6 import (
+    ICMPv6DestUnreach,
+    ICMPv6ND_NS,
+    ICMPv6NDOptSrcLLAddr,
+    IPv6,
+    IPv6ExtHdrFragment,
+    fragment6,
+)
 from scapy.layers.l2 import ARP, GRE, CookedLinux, Dot1Q, Ether
 from scapy.layers.vxlan import VXLAN
 
@@ -18,7 +26,7 @@ from craft import CARRIERS, ether, link_of, pcap, route, transport
 from ibscope import layers as ib
 from ibscope.errors import IbscopeError
 from rewriting import crc_statuses, rewritten, story, through, validated, values
-from support import PUBLIC, every_public, public, run, tool, tshark_fields
+from support import PUBLIC, ROOT, every_public, public, run, tool, tshark_fields
 
 _MOVE = "--map-ip 192.0.2.1=192.0.2.7,2001:db8::1=2001:db8::7 --map-mac 02:00:00:00:00:01=02:00:00:00:00:07"
 _EVERYTHING = (
@@ -346,3 +354,88 @@ def test_mangled_packets_come_through_or_are_counted(options, tmp_path):
     count = len(list(ibscope.open(rewritten(data, tmp_path, options, notices=notices))))
     left_out = [int(line.split()[3].replace(",", "")) for line in notices if "left out" in line]
     assert count + sum(left_out) == 3000
+
+
+def _frames(path):
+    """Their bytes, without the MACs and GUIDs that the generator makes from IP addresses."""
+    return re.sub(rb"\x02\0(\0\0)?\xc0\0\x02", b"", b"".join(each.data for each in ibscope.open(path)))
+
+
+@pytest.mark.parametrize("hiding", ["", "--anonymize"])
+@pytest.mark.parametrize("name", ["ipoib-bring-up", "ipoib-ipv6", "ipoib-connected", "ipoib-join-failed"])
+def test_a_p_key_changes_inside_multicast_gids(name, hiding, tmp_path):
+    sample = ROOT / f"pcaps/{name}.pcap"
+    source = rewritten(sample, tmp_path, "--pkey 0x8abc", "source.pcap")
+    assert b"\x1b\x8a\xbc" in _frames(source)
+    out = rewritten(source, tmp_path, f"--map-pkey 0x8abc=0x8001 {hiding} {'--key k' * bool(hiding)}")
+    assert b"\x8a\xbc" not in _frames(out)
+    assert b"\x1b\x80\x01" in _frames(out)
+    assert story(out) == story(sample)
+
+
+def test_a_limited_member_follows_its_partition(tmp_path):
+    data = pcap([write("ipv4", p_key=key) for key in (0x8ABC, 0x0ABC, 0x8ABD)])
+    assert values(rewritten(data, tmp_path, "--map-pkey 0x8abc=0x8001"), "bth.p_key") == [
+        [0x8001],
+        [1],
+        [0x8ABD],
+    ]
+
+
+def test_what_is_made_from_an_address_follows_it(tmp_path):
+    def packets(group, host):
+        mac = f"00:02:c9:00:00:{host:02x}"
+        return [
+            Ether(src=mac, dst=f"01:00:5e:01:01:{group:02x}") / IP(src="192.0.2.1", dst=f"239.1.1.{group}"),
+            Ether(src=mac, dst=mac) / IPv6(src=f"fe80::202:c9ff:fe00:{host:x}", dst="2001:db8::1"),
+            ether() / ib.GRH(sgid="::1", dgid=f"ff12:401b:ffff::f01:10{group}") / transport("UD SEND Only"),
+        ]
+
+    maps = "--map-ip 239.1.1.1=239.1.1.2 --map-mac 00:02:c9:00:00:01=00:02:c9:00:00:07"
+    assert through(pcap(packets(1, 1)), tmp_path, maps) == list(map(bytes, packets(2, 7)))
+
+
+@pytest.mark.parametrize("name", ["perftest", "pingpong", "rds", "sdp", "smc-r", "dapl", "ipoib-connected"])
+def test_an_address_changes_in_every_set_up(name, tmp_path):
+    source = ROOT / f"pcaps/{name}.pcap"
+    out = rewritten(source, tmp_path, "--map-ip 192.0.2.0/24=198.51.100.0/24,fe80::/64=2001:db8::/64")
+    spellings = (b"\xc0\0\2\1", b"\xc0\0\2\2", b"c00002", b"c0:00:02", b"\xfe\x80" + bytes(6))
+    assert [each for each in spellings if each in _frames(source)]
+    assert [each for each in spellings if each in _frames(out)] == []
+    assert story(out) == story(source)
+
+
+def test_a_gid_changes_where_two_rmpp_segments_share_it(tmp_path):
+    def segments(last):
+        gid = bytes.fromhex("20010db8" + "00" * 11) + bytes([last])
+        table = (bytes(8) + gid * 2 + bytes(24)) * 13  # some of their GIDs lie across segments
+        for number in range(5):
+            flags = 1 | 2 * (number == 0) | 4 * (number == 4)
+            header = struct.pack(">BBBBII8xH10x", 1, 1, flags, 0, number + 1, 52 * (number == 4), 8)
+            body = header + table[200 * number :][:200].ljust(200, b"\0")
+            yield (
+                route("ib") / ib.BTH() / ib.DETH() / ib.MAD(mgmtclass=3, method=0x92, attributeid=0x35) / body
+            )
+
+    data = pcap(segments(1), link_of("ib"))
+    assert through(data, tmp_path, "--map-ip 2001:db8::1=2001:db8::7") == list(map(bytes, segments(7)))
+
+
+def test_maps_reach_the_packet_that_an_icmp_error_quotes(tmp_path):
+    def errors(host, qp, p_key):
+        ip, ipv6 = (
+            IP(src=f"192.0.2.{host}", dst="192.0.2.2"),
+            IPv6(src=f"2001:db8::{host}", dst="2001:db8::2"),
+        )
+        roce = UDP(sport=9, dport=4791) / struct.pack(">HHII", 0x0400, p_key, qp, 5)
+        return [
+            ether() / ip / ICMP(type=3, code=4) / ip / roce,
+            ether() / ip / ICMP(type=5, gw=ip.src) / bytes(ip / TCP())[:28],
+            ether() / ip / ICMP(type=11) / ip / TCP(),
+            ether() / ipv6 / ICMPv6DestUnreach() / ipv6 / roce,
+        ]
+
+    maps = "--map-ip 192.0.2.1=192.0.2.7,2001:db8::1=2001:db8::7 --map-qp 17=99 --map-pkey 0x8abc=0x8001"
+    assert through(pcap(errors(1, 17, 0x8ABC)), tmp_path, maps) == list(map(bytes, errors(7, 99, 0x8001)))
+    hidden = rewritten(pcap(errors(1, 17, 0x8ABC)), tmp_path, "--anonymize --key k").read_bytes()
+    assert bytes([192, 0, 2]) not in hidden

@@ -8,8 +8,8 @@ import numpy as np
 from ibscope.decode import gather, kinds
 from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
-from ibscope.decode.layouts import HEADER_SIZES, OPCODE_TABLE
-from ibscope.traffic.rewrite import edits
+from ibscope.decode.layouts import HEADER_SIZES, OPCODE_TABLE, SIZES
+from ibscope.traffic.rewrite import allowed, edits
 from ibscope.traffic.rewrite.roles import PLACES, Changes, Role, offset
 from ibscope.wire import numbers as n
 
@@ -17,7 +17,8 @@ from ibscope.wire import numbers as n
 _KEPT_WHOLE = """FLOW_CONTROL LRH RWH GRH BTH RDETH DETH XRCETH RETH AETH FETH PAUSE PFC IPOIB ARP_IPOIB
     ND_OPTION_IPOIB MAD CM_REQ CM_MRA CM_REP CM_RTU CM_DREQ CM_DREP CM_SIDR_REQ CM_LAP MPA_REQUEST MPA_REPLY
     MPA_ENHANCED FPDU DDP_TAGGED DDP_UNTAGGED READ_REQUEST TERMINATE ERF
-    MRC_BTH METH TSETH SETH NETH PETH ERTH EETH"""
+    MRC_BTH METH TSETH SETH NETH PETH ERTH EETH
+    OPA_CAPTURE OPA_9B OPA_16B OPA_9B_BTH OPA_16B_BTH OPA_MANAGEMENT OPA_MAD"""
 _KEPT_PARTS = {
     kinds.ETHERNET: 14,
     kinds.VLAN: 4,
@@ -38,6 +39,7 @@ _KEPT_PARTS = {
     kinds.ERSPAN_2: 8,
     kinds.ERSPAN_3: 12,
     kinds.VXLAN: 8,
+    kinds.OPA_TAIL: 1,
     kinds.CM_REJ: offset(kinds.CM_REJ, "info"),
     kinds.CM_APR: offset(kinds.CM_APR, "info"),
     kinds.CM_SIDR_REP: offset(kinds.CM_SIDR_REP, "info"),
@@ -54,7 +56,8 @@ class Draft:
     """Edits read `old` and write `new`. When it `hides`, `new` is zeros but for what is kept."""
 
     def __init__(self, batch: Batch, changes: Changes, hides: bool) -> None:
-        self.batch = batch
+        self.decoded = batch
+        self.batch = batch = batch.without_upper_layers()
         self.changes = changes
         self.hides = hides
         self.old = batch.data
@@ -63,8 +66,8 @@ class Draft:
 
     def spans(self, kind: int) -> Any:
         if kind not in self._spans:
-            spans = self.batch.spans
-            is_present = kind in self.batch.kinds
+            spans = self.decoded.spans
+            is_present = kind in self.decoded.kinds
             self._spans[kind] = spans.take(gather.find(spans, kind, 0), axis=0) if is_present else spans[:0]
         return self._spans[kind]
 
@@ -116,6 +119,11 @@ class Header:
     def keep(self, at: int, size: int) -> None:
         if self.draft.hides:
             self.write(at, self.read(at, size))
+
+    def edit(self, kind: int) -> None:
+        """Edits it as the allow-list says of that kind of header."""
+        draft = self.draft
+        self.write(0, bytes(allowed.edited(kind, self.read(0, SIZES[kind]), draft.changes, draft.hides)))
 
     def changed(self, role: Role, value: bytes) -> bytes:
         change = self.draft.changes.get(role)

@@ -1,152 +1,113 @@
-"""Addresses and keys in connection set-up and in the bodies of management datagrams."""
+"""Addresses and keys in RDMA-CM's header and in the bodies of management datagrams."""
 
-import re
-
-import numpy as np
-
-from ibscope.decode import kinds
+from ibscope.decode import kinds, packing
 from ibscope.decode import slots as slot
-from ibscope.decode.layouts import HEADER_SIZES
+from ibscope.decode.headers import addresses
+from ibscope.decode.layouts import KINDS
+from ibscope.traffic.rewrite import allowed
 from ibscope.traffic.rewrite.draft import Draft, Header
-from ibscope.traffic.rewrite.roles import Role, offset
+from ibscope.traffic.rewrite.roles import Role
+from ibscope.wire import mad
+from ibscope.wire import numbers as n
 
-# An attribute's parts by offset: a role, or a count of bytes that identify nobody.
-_Layout = dict[int, Role | int]
+# A notice's details by offset: a role, or a count of bytes that identify nobody.
+_Details = dict[int, Role | int]
 
-IPOIB_SERVICES = (b"\x10\0\0\0\0", b"\x01\0\0\0\0")  # then the target's QP
-
-_SUBNET, _DIRECTED, _ADMINISTRATION, _PERFORMANCE = 0x01, 0x81, 0x03, 0x04
-_NODE_INFO: _Layout = {0: 4, 4: Role.GUID, 12: Role.GUID, 20: Role.GUID, 28: 12}
-_PORT_INFO: _Layout = {0: Role.M_KEY, 8: Role.PREFIX, 16: Role.LID, 18: Role.LID, 20: 44}
-_SUBNET_ATTRIBUTES: dict[int, _Layout] = {
-    0x11: _NODE_INFO,
-    0x12: {0: 20},  # SwitchInfo
-    0x14: dict.fromkeys(range(0, 64, 8), Role.GUID),
-    0x15: _PORT_INFO,
-    0x16: dict.fromkeys(range(0, 64, 2), Role.P_KEY),
-    0x17: {0: 8},  # SL to VL
-    0x18: {0: 64},  # VL arbitration
-    0x19: {0: 64},  # forwarding tables
-    0x1B: {0: 64},
-    0x20: {0: Role.GUID, 8: Role.M_KEY, 16: 5},  # SMInfo
-}
-_RECORDS: dict[int, _Layout] = {
-    0x11: {0: Role.LID, **{4 + at: part for at, part in _NODE_INFO.items()}},
-    0x12: {0: Role.LID, 2: 2, **{4 + at: part for at, part in _PORT_INFO.items()}},
-    # PathRecord and MCMemberRecord
-    0x35: {
-        0: Role.SERVICE,
-        8: Role.GID,
-        24: Role.GID,
-        40: Role.LID,
-        42: Role.LID,
-        44: 6,
-        50: Role.P_KEY,
-        52: 6,
+_BAD_KEY: _Details = {2: Role.LID, 4: Role.LID, 10: 1, 11: Role.QP, 15: Role.QP, 18: Role.GID, 34: Role.GID}
+_TRAPS: dict[int, _Details] = {
+    **{trap: {6: Role.GID} for trap in range(64, 68)},
+    128: {0: Role.LID},
+    **{trap: {2: Role.LID, 4: 1} for trap in range(129, 132)},
+    144: {2: Role.LID, 4: 8},
+    145: {2: Role.LID, 6: Role.GUID},
+    256: {2: Role.LID, 4: Role.LID, 6: 8, 14: Role.M_KEY},
+    257: _BAD_KEY | {8: Role.P_KEY},
+    258: _BAD_KEY | {6: Role.Q_KEY},
+    259: {
+        0: 2,
+        2: Role.LID,
+        4: Role.LID,
+        6: Role.P_KEY,
+        8: 1,
+        9: Role.QP,
+        13: Role.QP,
+        16: Role.GID,
+        32: Role.GID,
+        48: Role.LID,
+        50: 1,
     },
-    0x38: {0: Role.GID, 16: Role.GID, 32: Role.Q_KEY, 36: Role.LID, 38: 2, 40: Role.P_KEY, 42: 8},
 }
-_COUNTER_SIZES = {0x12: 44, 0x1D: 72}
-_RECORDS_START, _RECORDS_SIZE = 56, 200
+_DETAILS_AT = 10
+# Records that the decoder does not take apart: the LID, the block's number, and then a table.
+_TABLE_RECORDS = {0x30: "SMP_GUID_INFO", 0x33: "SMP_P_KEY_TABLE"}
+_TABLE_AT = 8
+_DATA_AT, _RECORDS_AT, _RETURN_ROUTE_AT = 64, 56, 192
+_MOST_TRANSFERS = 64
 
-# What ibv_rc_pingpong and its siblings tell each other over TCP
-_PINGPONG = re.compile(rb"([0-9a-f]{4}):([0-9a-f]{6}):([0-9a-f]{6}):([0-9a-f]{32})\0")
-_PINGPONG_ROLES = (Role.LID, Role.QP, Role.PSN, Role.GID)
-_PINGPONG_SIZE = 52
-_MOST_AWAITED = 1 << 16
+_Parts = list[tuple[int, int]]  # each header's offset and kind
 
 
 class Management:
     def __init__(self) -> None:
-        self._ipoib_requests: dict[bytes, None] = {}  # a reply does not say what service it is for
+        self._segments: dict[bytes, tuple[int, Header]] = {}  # the latest of each RMPP transfer
 
     def rewrite(self, draft: Draft) -> None:
-        for mad in draft.headers(kinds.MAD, slot.LIMIT):
-            _body(mad)
+        for header in draft.headers(kinds.MAD, slot.LIMIT):
+            self._body(header)
         for header in draft.headers(kinds.CM_IP):
-            _ip_header(header)
-        self._ipoib_connections(draft)
-        if draft.batch.has_tcp:
-            _pingpong_offers(draft)
+            version = header.number(1) >> 4
+            if version in (4, 6):
+                header.keep(0, 4)
+                header.change(*((Role.IPV4, 16, 32) if version == 4 else (Role.GID, 4, 20)))
 
-    def _ipoib_connections(self, draft: Draft) -> None:
-        service = offset(kinds.CM_REQ, "service_id")
-        for request in draft.headers(kinds.CM_REQ):
-            if request.read(service, 5) in IPOIB_SERVICES:
-                request.change(Role.QP, service + 5)
-                _ipoib_private_data(request, HEADER_SIZES[kinds.CM_REQ])
-                self._ipoib_requests[request.read(0, 4)] = None
-                if len(self._ipoib_requests) > _MOST_AWAITED:
-                    del self._ipoib_requests[next(iter(self._ipoib_requests))]
-        for reply in draft.headers(kinds.CM_REP) if self._ipoib_requests else ():
-            if reply.read(4, 4) in self._ipoib_requests:
-                _ipoib_private_data(reply, HEADER_SIZES[kinds.CM_REP])
+    def _body(self, header: Header) -> None:
+        group, attribute = header.number(1), header.number(16, 2)
+        if group not in mad.CLASS_HEADERS:
+            return
+        header.part(n.MAD_HEADER_SIZE, n.MAD_SIZE).edit(KINDS[mad.CLASS_HEADERS[group]])
+        parts = _parts(group, attribute)
+        data = header.part(_RECORDS_AT if group == mad.SA else _DATA_AT, n.MAD_SIZE)
+        stride = 8 * header.number(44, 2)
+        if group == mad.SA and header.number(26) & mad.RMPP_ACTIVE and parts and stride > parts[-1][0]:
+            self._table(header, parts, stride)
+            return
+        for at, kind in parts:
+            data.part(at, n.MAD_SIZE).edit(kind)
+        if parts and attribute == mad.NOTICE and data.number(0) & 0x80:
+            for at, part in _TRAPS.get(data.number(4, 2), {}).items():
+                if isinstance(part, Role):
+                    data.change(part, _DETAILS_AT + at)
+                else:
+                    data.keep(_DETAILS_AT + at, part)
+        if group == mad.DIRECTED:
+            for route in (mad.ROUTE_AT, _RETURN_ROUTE_AT):
+                header.keep(route, min(header.number(7) + 1, mad.ROUTE_SIZE))
 
-
-def _ipoib_private_data(message: Header, at: int) -> None:
-    """The sender's datagram QP and its receive size."""
-    if message.number(at) == 0 and message.number(at + 4, 4) <= 1 << 16:
-        message.change(Role.QP, at + 1)
-        message.keep(at + 4, 4)
-
-
-def _ip_header(header: Header) -> None:
-    version = header.number(1) >> 4
-    if version in (4, 6):
-        header.keep(0, 4)
-        header.change(*((Role.IPV4, 16, 32) if version == 4 else (Role.GID, 4, 20)))
-
-
-def _body(mad: Header) -> None:
-    group, attribute = mad.number(1), mad.number(16, 2)
-    if group in (_SUBNET, _DIRECTED):
-        mad.change(Role.M_KEY, 24)
-        _apply(mad.part(64, 64), _SUBNET_ATTRIBUTES.get(attribute, {}))
-        if group == _DIRECTED:
-            mad.change(Role.LID, 32, 34)
-            for path in (128, 192):
-                mad.keep(path, min(mad.number(7) + 1, 64))
-    elif group == _ADMINISTRATION:
-        _apply(mad, {24: 12, 36: Role.M_KEY, 44: 2, 48: 8})
-        if attribute in _RECORDS:
-            _records(mad, _RECORDS[attribute])
-    elif group == _PERFORMANCE:
-        mad.keep(64, _COUNTER_SIZES.get(attribute, 0))
+    def _table(self, header: Header, parts: _Parts, stride: int) -> None:
+        """A table's records run on from one RMPP segment into the next, even in the midst of a field."""
+        draft, size = header.draft, mad.SA_DATA_SIZE
+        data, segment = header.part(_RECORDS_AT, size), max(header.number(28, 4), 1)
+        transfer = addresses(draft.batch, header.row)[0] + header.read(8, 8)
+        number, earlier = self._segments.pop(transfer, (0, data))
+        if number != segment - 1 or not number:
+            earlier = data.part(0, 0)
+        if not header.number(26) & mad.RMPP_LAST:
+            self._segments[transfer] = segment, data
+            if len(self._segments) > _MOST_TRANSFERS:
+                del self._segments[next(iter(self._segments))]
+        old = earlier.read(0, size) + data.read(0, size)
+        for start in range(size - (segment - 1) * size % stride, 2 * size, stride):
+            for at, kind in ((start + at, kind) for at, kind in parts if 0 <= start + at < 2 * size):
+                new = bytes(allowed.edited(kind, old[at:], draft.changes, draft.hides))
+                earlier.write(at, new)
+                data.write(max(at - size, 0), new[max(size - at, 0) :])
 
 
-def _records(mad: Header, layout: _Layout) -> None:
-    """A table's records run on from one RMPP segment into the next."""
-    data, stride = mad.part(_RECORDS_START, _RECORDS_SIZE), 8 * mad.number(44, 2)
-    is_table = mad.number(26) & 1 and stride > max(layout)
-    if not is_table:
-        _apply(data, layout)
-        return
-    carried = max(mad.number(28, 4) - 1, 0) * _RECORDS_SIZE % stride
-    for start in range(-carried, _RECORDS_SIZE, stride):
-        inside = {
-            start + at: part
-            for at, part in layout.items()
-            if 0 <= start + at <= _RECORDS_SIZE - (part.size if isinstance(part, Role) else 1)
-        }
-        _apply(data, inside)
-
-
-def _apply(header: Header, layout: _Layout) -> None:
-    for at, part in layout.items():
-        if isinstance(part, Role):
-            header.change(part, at)
-        else:
-            header.keep(at, part)
-
-
-def _pingpong_offers(draft: Draft) -> None:
-    """Pairing relies on these where there is no CM."""
-    facts = draft.batch.facts
-    for row in np.flatnonzero(facts[:, slot.TCP_CAPTURED] == _PINGPONG_SIZE).tolist():
-        start = int(facts[row, slot.TCP_DATA])
-        if offer := _PINGPONG.match(draft.old, start, start + _PINGPONG_SIZE):
-            header = Header(draft, row, start, offer.end())
-            values = (bytes.fromhex(text.decode()) for text in offer.groups())
-            header.write(
-                0, ":".join(each.hex() for each in map(header.changed, _PINGPONG_ROLES, values)).encode()
-            )
+def _parts(group: int, attribute: int) -> _Parts:
+    if group == mad.SA and attribute in _TABLE_RECORDS:
+        return [(0, KINDS["SA_PORT_RECORD_ID"]), (_TABLE_AT, KINDS[_TABLE_RECORDS[attribute]])]
+    parts, at = [], 0
+    for name in mad.PARTS[group].get(attribute, ()):
+        parts.append((at, KINDS[name]))
+        at += packing.size(KINDS[name])
+    return parts

@@ -1,13 +1,16 @@
 """Addresses in headers that have no fixed layout: capture headers, ARP, ND, LLDP and Terminate."""
 
+import numpy as np
+
 from ibscope.decode import kinds
 from ibscope.decode import slots as slot
 from ibscope.decode.layouts import HEADER_SIZES
 from ibscope.traffic.rewrite.draft import Draft, Header
-from ibscope.traffic.rewrite.roles import Role
+from ibscope.traffic.rewrite.roles import Role, offset
 from ibscope.wire import numbers as n
 
 _SOLICITED_NODE = bytes.fromhex("ff0200000000000000000001ff")
+_IPOIB_ADDRESS_SIZE = 20  # a cooked header has its first 8 bytes, with the QP number
 
 _ICMP_WITHOUT_ADDRESS = (0, 3, 8, 11)  # in its second word: echoes, unreachable, time exceeded
 _ROUTER_ADVERTISEMENT, _SOLICITATION = 134, 135
@@ -20,6 +23,8 @@ _DCBX = tuple(
 
 
 def rewrite_ordinary(draft: Draft) -> None:
+    if Role.IPV4 in draft.changes:
+        _group_macs(draft)
     for kind, handler in _HANDLERS.items():
         for header in draft.headers(kind):
             handler(header)
@@ -31,15 +36,36 @@ def rewrite_ordinary(draft: Draft) -> None:
                 header.keep(at, 1)  # an extension header's type, which chains them
 
 
+def _group_macs(draft: Draft) -> None:
+    """The MAC of an IP multicast group ends as the group's address does."""
+    facts = draft.batch.facts
+    is_group = np.frombuffer(draft.old, np.uint8).take(facts[:, slot.ETHERNET], mode="clip") & 1
+    rows = np.flatnonzero(is_group & (facts[:, slot.ETHERNET] > 0))
+    for ethernet, at, size in facts[rows][:, [slot.ETHERNET, slot.DESTINATION, slot.ADDRESS]].tolist():
+        old, new = (_mac_of(bytes(data[at : at + size])) for data in (draft.old, draft.new))
+        if old and new and old != new and draft.old[ethernet : ethernet + 6] == old:
+            draft.new[ethernet : ethernet + 6] = new
+
+
+def _mac_of(group: bytes) -> bytes | None:
+    if len(group) == Role.IPV4.size and group[0] >> 4 == 0xE:
+        return b"\x01\0\x5e" + bytes([group[1] & 0x7F]) + group[2:]
+    return b"\x33\x33" + group[12:] if len(group) == Role.GID.size and group[0] == 0xFF else None
+
+
 def _cooked(header: Header) -> None:
     header.keep(14, 2)
     if header.number(4, 2) == Role.MAC.size:
         header.change(Role.MAC, 6)
+    elif header.number(4, 2) == _IPOIB_ADDRESS_SIZE:
+        header.change(Role.QP, 7)
 
 
 def _cooked_2(header: Header) -> None:
     if header.number(11) == Role.MAC.size:
         header.change(Role.MAC, 12)
+    elif header.number(11) == _IPOIB_ADDRESS_SIZE:
+        header.change(Role.QP, 13)
 
 
 def _ipoib_capture(header: Header) -> None:
@@ -130,7 +156,12 @@ def _terminate(header: Header) -> None:
         header.keep(36, 4)
 
 
+def _tid_rdma(header: Header) -> None:
+    header.change(Role.QP, offset(kinds.OPA_TID, "verbs_qp"))
+
+
 _HANDLERS = {
+    kinds.OPA_TID: _tid_rdma,
     kinds.COOKED: _cooked,
     kinds.COOKED_2: _cooked_2,
     kinds.IPOIB_CAPTURE: _ipoib_capture,

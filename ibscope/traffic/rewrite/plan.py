@@ -74,9 +74,15 @@ def value_map(option: str, texts: Iterable[str], role: Role, unmatched: Unmatche
         if table.setdefault(old, new) != new:
             raise IbscopeError(f"{option}: {pair[0]} is given two new values")
         unmatched[role, old] = f"{option} {pair[0]}"
+    # A partition has two keys, which differ in the membership bit. Mapping one maps the other too.
+    twins = {}
+    for old, new in list(table.items()) if role is Role.P_KEY else ():
+        twin = bytes([old[0] ^ 0x80, old[1]])
+        if twin not in table and int.from_bytes(old) & 0x7FFF:
+            table[twin], twins[twin] = bytes([new[0] & 0x7F | twin[0] & 0x80, new[1]]), old
 
     def change(value: bytes) -> bytes:
-        unmatched.pop((role, value), None)
+        unmatched.pop((role, twins.get(value, value)), None)
         return table.get(value, value)
 
     return {role: change} if table else {}

@@ -9,8 +9,8 @@ import os
 from collections.abc import Callable
 from functools import lru_cache
 
-from ibscope.traffic.rewrite.management import IPOIB_SERVICES
 from ibscope.traffic.rewrite.roles import Changes, Role
+from ibscope.wire import groups
 
 _Permutation = Callable[[int], int]
 
@@ -178,7 +178,7 @@ class Pseudonyms:
 
     def _service(self, service: int) -> int:
         """Most name a port or a QP. Storage targets use a GUID."""
-        is_plain = service >> 32 == 0 or service.to_bytes(8).startswith(IPOIB_SERVICES)
+        is_plain = service >> 32 == 0 or groups.is_connected_service(service)
         return service if is_plain else self._guid(service)
 
     # Keys and memory

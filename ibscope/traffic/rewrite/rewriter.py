@@ -17,12 +17,16 @@ from ibscope.decode.field import Field
 from ibscope.decode.rules import parse_rules
 from ibscope.traffic.rewrite import fabrics
 from ibscope.traffic.rewrite.carriers import Converter
+from ibscope.traffic.rewrite.copies import Copies
+from ibscope.traffic.rewrite.derived import with_derived
 from ibscope.traffic.rewrite.draft import Draft
 from ibscope.traffic.rewrite.ethernet import readdress
 from ibscope.traffic.rewrite.management import Management
 from ibscope.traffic.rewrite.ordinary import rewrite_ordinary
+from ibscope.traffic.rewrite.payloads import Payloads
 from ibscope.traffic.rewrite.plan import Plan, shifting
 from ibscope.traffic.rewrite.pseudonyms import Pseudonyms
+from ibscope.traffic.rewrite.quotes import rewrite_quotes
 from ibscope.traffic.rewrite.roles import Change, Role
 from ibscope.traffic.rewrite.sealing import Sealer
 from ibscope.traffic.rewrite.streams import Streams
@@ -39,7 +43,7 @@ class Rewriter:
         self.ethernet_frames = 0
         self._plan = plan
         self._rules = parse_rules(decode_as)
-        self._changes = dict(plan.changes)
+        self._changes = with_derived(plan.changes)
         if plan.psn_shift:
             self._changes[Role.PSN] = shifting(plan.psn_shift)
         if plan.anonymizes:
@@ -59,7 +63,8 @@ class Rewriter:
             )
         else:
             batches = (batch for batch in passes.batches(filter) if len(batch))
-        batches = map(Batch.without_upper_layers, batches)
+        if reframes:
+            batches = map(Batch.without_upper_layers, batches)
         if reframes or self._changes or plan.fixes:
             batches = (fabrics.admitted(batch, plan) for batch in batches)
         if reframes or plan.changes_tags:
@@ -74,8 +79,9 @@ class Rewriter:
             yield replace(records, table=records.table[masks.popleft()]) if masks else records
 
     def _reframed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        to, decoder = self._plan.to, Decoder(self._rules, upper_layers=False)
-        converter = Converter(to, Decoder(self._rules, upper_layers=False), self.left_out) if to else None
+        to, edits = self._plan.to, bool(self._changes)
+        decoder = Decoder(self._rules, upper_layers=edits and not to)
+        converter = Converter(to, Decoder(self._rules, upper_layers=edits), self.left_out) if to else None
         for batch in batches:
             records = unwrap(batch, converter is not None, self.left_out)
             if not len(records):
@@ -86,19 +92,24 @@ class Rewriter:
                 yield converted
 
     def _drafts(self, batches: Iterable[Batch]) -> Iterator[Draft]:
-        plan, management = self._plan, Management()
-        streams = Streams(plan.fixes) if plan.anonymizes or plan.fixes else None
+        plan, drafts = self._plan, self._edited(batches)
+        if self._changes:
+            drafts = _through(Copies(), drafts)
+        return _through(Streams(plan.fixes), drafts) if plan.anonymizes or plan.fixes else drafts
+
+    def _edited(self, batches: Iterable[Batch]) -> Iterator[Draft]:
+        plan, management, payloads = self._plan, Management(), Payloads()
         for batch in batches:
             draft = Draft(batch, self._changes, plan.anonymizes)
             if self._changes:
                 draft.change_declared_fields()
                 rewrite_ordinary(draft)
+                rewrite_quotes(draft)
                 management.rewrite(draft)
+                payloads.rewrite(draft)
             if plan.psn_shift:
                 draft.shift_psns(plan.psn_shift % (1 << n.PSN_BITS))
-            yield from streams.add(draft) if streams else (draft,)
-        if streams:
-            yield from streams.finish()
+            yield draft
 
     def _finished(self, draft: Draft) -> Records:
         plan = self._plan
@@ -118,6 +129,12 @@ class Rewriter:
     def _renamed(self, interface: Interface) -> Interface:
         names = self._interface_names
         return interface._replace(name=names.setdefault(interface.name, f"port{len(names)}"))
+
+
+def _through(stage: Copies | Streams, drafts: Iterable[Draft]) -> Iterator[Draft]:
+    for draft in drafts:
+        yield from stage.add(draft)
+    yield from stage.finish()
 
 
 def _chained(first: Change, second: Change) -> Change:

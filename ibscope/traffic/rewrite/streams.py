@@ -118,7 +118,7 @@ class Streams:
         for kind in (kinds.MPA_REQUEST, kinds.MPA_REPLY) if draft.hides else ():
             for header in draft.headers(kind):
                 for direction, position, _ in _places(held, header.row, header.start, header.stop, b""):
-                    self._patch(direction, position, draft.new[header.start : header.stop][:_LONGEST_PATCH])
+                    self._patch_kept(direction, position, bytes(draft.new[header.start : header.stop]))
 
     def _fpdus(self, held: _Held) -> None:
         draft = held.draft
@@ -133,9 +133,7 @@ class Streams:
                 if draft.hides:
                     sent = bytes(draft.new[start:stop])
                     sent = iwarp.insert_markers(sent, -phase) if markers else sent
-                    self._patch(direction, position, sent[:_LONGEST_PATCH])
-                    for at in range(phase, len(sent), n.MARKER_INTERVAL) if markers else ():
-                        self._patch(direction, position + at, sent[at : at + n.MARKER_SIZE])
+                    self._patch_kept(direction, position, sent)
                 else:
                     sent = bytes(direction.read(position, stop - start + len(markers)))
                 if status != slot.UNCHECKED:
@@ -143,6 +141,14 @@ class Streams:
                     if status == slot.BAD and not self._fixes:
                         crc = bytes([crc[0] ^ 1]) + crc[1:]
                     self._patch(direction, position + len(sent) - _CRC_SIZE, crc)
+
+    def _patch_kept(self, direction: _Direction, position: int, pdu: bytes) -> None:
+        """A hidden PDU is mostly zeros, which its segments have already."""
+        rest = pdu.rstrip(b"\0")
+        end = position + len(rest)
+        while rest := rest.lstrip(b"\0"):
+            self._patch(direction, end - len(rest), rest[:_LONGEST_PATCH])
+            rest = rest[_LONGEST_PATCH:]
 
     def _patch(self, direction: _Direction, position: int, data: bytes | bytearray) -> None:
         insort(direction.patches, (position, self._serial, bytes(data)))

@@ -1,0 +1,56 @@
+"""Makes the maps reach the packet that an ICMP error quotes. Anonymizing zeroes the quotation instead."""
+
+from ibscope.decode import kinds
+from ibscope.decode import slots as slot
+from ibscope.traffic.rewrite.draft import Draft, Header
+from ibscope.traffic.rewrite.roles import Role, offset
+from ibscope.wire import numbers as n
+
+_ERRORS = {kinds.ICMP: (3, 4, 5, 11, 12), kinds.ICMPV6: (1, 2, 3, 4)}
+_REDIRECT, _GATEWAY_AT = 5, 4
+_QUOTE_AT = 8
+_IPV4_CHECKSUM_AT, _IPV6_SIZE, _UDP_SIZE = 10, 40, 8
+_CHECKSUMS_AT = {n.IP_UDP: 6, n.IP_TCP: 16, n.IP_ICMPV6: 2}  # those that cover the IP addresses
+_BTH_ROLES = {"p_key": Role.P_KEY, "destqp": Role.QP, "psn": Role.PSN}
+
+
+def rewrite_quotes(draft: Draft) -> None:
+    for kind, errors in _ERRORS.items():
+        for message in draft.headers(kind, slot.LIMIT):
+            if message.number(0) == _REDIRECT and kind == kinds.ICMP:
+                message.change(Role.IPV4, _GATEWAY_AT)
+            if message.number(0) in errors and not draft.hides:
+                _packet(message.part(_QUOTE_AT, len(message)))
+
+
+def _packet(ip: Header) -> None:
+    version = ip.number(0) >> 4
+    if version == 4:
+        role, addresses = Role.IPV4, ip.part(12, 8)
+        is_later_fragment = ip.number(6, 2) & 0x1FFF
+        protocol, size = 0 if is_later_fragment else ip.number(9), 4 * (ip.number(0) & 15)
+    elif version == 6:
+        role, addresses = Role.GID, ip.part(8, 32)
+        protocol, size = ip.number(6), _IPV6_SIZE
+    else:
+        return
+    addresses.change(role, 0, role.size)
+    if version == 4:
+        _adjust(ip, _IPV4_CHECKSUM_AT, addresses)
+    transport = ip.part(size, len(ip))
+    is_roce = protocol == n.IP_UDP and transport.number(2, 2) == n.PORT_ROCE
+    bth = transport.part(_UDP_SIZE, n.BTH_SIZE * is_roce)
+    for name, field_role in _BTH_ROLES.items():
+        bth.change(field_role, offset(kinds.BTH, name))
+    if protocol in _CHECKSUMS_AT:
+        _adjust(transport, _CHECKSUMS_AT[protocol], addresses, bth)
+
+
+def _adjust(header: Header, at: int, *edited: Header) -> None:
+    """Moves a checksum by as much as the edited parts have changed. A zero means that there is none."""
+    growth = 0
+    for part in edited:
+        new = bytes(part.draft.new[part.start : part.start + len(part)])
+        growth += int.from_bytes(new) - part.number(0, len(part)) << 8 * (len(part) % 2)
+    if growth and (checksum := header.number(at, 2)):
+        header.write(at, ((checksum - growth) % 0xFFFF or 0xFFFF).to_bytes(2))
