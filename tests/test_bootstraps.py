@@ -84,19 +84,25 @@ FIFOS = {
     "one key": lambda at, key, index: struct.pack("<QiIIIQ", at, 4096, key, 1, 0, index),
     "two keys": lambda at, key, index: struct.pack("@QiIIIIQ24x", at, 4096, key, 0, 1, 0, index),
     "four keys": lambda at, key, index: struct.pack("<QQI12xIIQ16x", at, 4096, key, 1, 0, index),
+    "eight keys": lambda at, key, index: struct.pack("<QQI28xIIQ", at, 4096, key, 1, 0, index),
 }
 
 
 @pytest.mark.parametrize("layout", FIFOS)
 @pytest.mark.parametrize("slip", [None, "index", "slot", "key", "address", "writer"])
-def test_nccl_is_known_only_by_the_whole_exchange(tmp_path, layout, slip):
+@pytest.mark.parametrize("snaplen", [65535, 128, 90])
+def test_nccl_is_known_only_by_the_whole_exchange(tmp_path, layout, slip, snaplen):
     first, second = (FIFOS[layout](0x9000 * index, 77, index + (slip == "index") * index) for index in (1, 2))
     packets = [
         write(first, 0x1000, 5),
         write(second, 0x1000 + len(first) * (1 if slip == "slot" else 8), 5, psn=1),
         write(b"data", 0x12000 + (slip == "address"), 77 + (slip == "key"), slip != "writer", 0x30),
     ]
-    assert labels(opened(tmp_path, packets)) == [None if slip else "nccl"] * 2
+    frames = [bytes(each) for each in packets]
+    records = (struct.pack("<4I", 1, 0, len(each[:snaplen]), len(each)) + each[:snaplen] for each in frames)
+    header = struct.pack("<IHH4I", 0xA1B2C3D4, 2, 4, 0, 0, snaplen, 1)
+    (tmp_path / "cut.pcap").write_bytes(header + b"".join(records))
+    assert labels(ibscope.open(tmp_path / "cut.pcap")) == [None if slip or snaplen < 128 else "nccl"] * 2
 
 
 @pytest.mark.parametrize("parts", [[MAGIC + b"\4\0\0\0"], [MAGIC, b"\4\0\0\0"]])

@@ -162,6 +162,21 @@ def test_ucx_connection_data(tmp_path, opening, expected):
     assert list(packet.values("ucx.cm.endpoint")) == expected
 
 
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [
+        (b"\x21", [7]),
+        (b"\x20\x20" + b"U" * 20, [7]),
+        (b"\x21\x01" + b"U" * 20, [7]),
+        (b"\x21" + b"U" * 20, []),
+        (b"\x41", []),
+    ],
+)
+def test_ucx_connection_data_of_version_2(tmp_path, rest, expected):
+    [packet] = opened(tmp_path, [request(13337, struct.pack("<BxQ", 8 + len(rest), 7) + rest)])
+    assert list(packet.values("ucx.cm.endpoint")) == expected
+
+
 def test_udapl_as_its_providers_lay_it_out(tmp_path):
     message = OWNERS["dapl"]
     said = stream((0, message), (0, b"\0\x09\0\x05"), (0, b"\0\0\xde\xad"))

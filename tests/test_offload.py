@@ -176,7 +176,6 @@ def test_failures(on_host, monkeypatch, source, words):
     [
         (scenario(), {"peer": None}, "--listen on one, and with --connect"),
         (scenario(), {"peer": "--run_infinitely"}, "not an address"),
-        (scenario(), {"peer": "2001:db8::2"}, "sets up over IPv4"),
         (scenario(), {"device": "roce1"}, "no such RDMA device; did you mean roce0"),
         (scenario(), {"device": "ens1"}, "its RDMA device is roce0"),
         (scenario(), {"device": "lonely0"}, "no subnet manager"),
@@ -200,3 +199,29 @@ def test_refusals_come_before_anything_runs(on_host, wanted, options, words):
     with pytest.raises(IbscopeError, match=words):
         offload(wanted, **{"device": "roce0", "peer": PEER} | options)
     assert on_host.calls() == []
+
+
+@pytest.mark.parametrize(
+    ("src", "dst", "index"),
+    [("10.0.0.2", "10.0.0.1", 5), ("10.0.0.1", "10.0.0.2", 5), ("2001:db8::9", "2001:db8::1", 4)],
+)
+def test_a_listener_answers_from_the_scenarios_address(on_host, src, dst, index):
+    on_host.program("ib_write_bw", 'if "--help" in sys.argv: sys.exit()' + _REPORTING)
+    [run] = offload(scenario(src=ip_address(src), dst=ip_address(dst), count=9), "roce0", listen=True).runs
+    assert f" -x {index} " in run.command
+
+
+@pytest.mark.parametrize("is_recent", [True, False])
+def test_ipv6_is_set_up_by_a_perftest_that_can(on_host, is_recent):
+    usage = "--ipv6-addr" if is_recent else "--ipv6"
+    on_host.program("ib_write_bw", f'if "--help" in sys.argv: print("{usage}"); sys.exit()' + _REPORTING)
+    wanted = scenario(src=ip_address("2001:db8::1"), dst=ip_address("2001:db8::2"), count=9)
+    assert ("--ipv6-addr" in offload(wanted, "roce0", listen=True).runs[0].command) == is_recent
+    assert "--ipv6-addr" not in offload(wanted, "roce0", peer=PEER).runs[0].command
+    if is_recent:
+        assert (
+            offload(wanted, "roce0", peer="2001:db8::2").runs[0].command.endswith("--ipv6-addr 2001:db8::2")
+        )
+    else:
+        with pytest.raises(IbscopeError, match=r"install perftest 23\.07"):
+            offload(wanted, "roce0", peer="2001:db8::2")

@@ -113,6 +113,7 @@ def test_it_listens_only_where_it_is_told(lab, pair):
     sockets = pair.b.run("ss", "-Hlntu").stdout.splitlines()
     assert {line.split()[4] for line in sockets} == {
         f"{SPARE}%lab2:7000",
+        f"{SPARE}%lab2:3935",
         "0.0.0.0%lab2:4791",
         "[::]%lab2:4791",
     }
@@ -351,3 +352,52 @@ def test_a_stock_server_gets_through_its_bootstrap(pair, mock_verbs, line, qps):
     output, errors = server.communicate(timeout=30)
     assert (server.returncode, result["messages"]) == (0, 5 * qps), errors
     assert f"MOCK qp=17 peer_qp=900 peer_psn=77 mtu=1024 gid=::ffff:{A}" in output
+
+
+@pytest.mark.parametrize("flag", ["--no_enhanced_reorder", "--no_ddp", None])
+def test_the_printed_perftest_command_suits_its_version_and_ipv6(pair, tmp_path, flag):
+    printed = pair.connect("--program", "ib_write_bw", to=B6, status=2).partition("to match is: ")[2]
+    host = FakeHost(tmp_path)
+    host.program("ib_write_bw", f"print('  --ipv6  Use IPv6 GID', '  {flag}  Disable it', sep='\\n')")
+    tool("sh", "-c", f"PATH={host.programs}:$PATH; {printed}")
+    assert host.calls()[-1] == "ib_write_bw -x GID_INDEX -s 65536 --ipv6-addr" + f" {flag}" * bool(flag)
+
+
+def test_the_printed_pingpong_command_is_reached_over_ipv6(pair, mock_verbs):
+    words = ("--program", "ibv_rc_pingpong", "--count", 1, "--set", "retries=0")
+    printed = pair.connect(*words, to=B6, status=2).partition("to match is: ")[2]
+    relay, line = printed.replace("GID_INDEX", "0").split(" & ")
+    pair.b.inside("socat")  # which skips if it is absent
+    pair.b.run("ip", "link", "set", "lo", "up")
+    pair.b.start(*relay.split())
+    server = stock(pair.b, mock_verbs, B, line)
+    wait_until(lambda: pair.b.run("ss", "-Hlnt").stdout.count(":18515") == 2)
+    pair.a.ibscope("generate", "-i", pair.a.port, "--connect", B6, *words)
+    assert f"GID {A6}" in server.communicate(timeout=30)[0]
+
+
+# Stands in for iwpmd, which has moved the listener to port 7000.
+MAPPER = """
+import socket
+sock = socket.socket(type=socket.SOCK_DGRAM)
+sock.bind(("", 3935))
+sock.settimeout(60)
+print(flush=True)
+request, sender = sock.recvfrom(99)
+sock.sendto(b"\\x14\\0\\0\\0" + (7000).to_bytes(2) + request[6:48], sender)
+"""
+
+
+def test_an_iwarp_client_goes_where_the_port_mapper_says(pair):
+    words = ("--carrier", "iwarp", "--program", "rping")
+    assert re.search("port 7174: .* no iWARP port mapper", pair.connect(*words, status=2))
+    pair.b.start(sys.executable, "-S", "-c", MAPPER).stdout.readline()
+    pair.serve(*words, "--port", 7000)
+    assert pair.connect(*words)["verified"]
+
+
+def test_an_iwarp_server_answers_for_the_port_mapper(pair):
+    pair.serve("--carrier", "iwarp")
+    for address in (B, B6):
+        assert "knows no listener" in pair.connect("--carrier", "iwarp", "--port", 7000, to=address, status=2)
+    assert pair.connect("--carrier", "iwarp")["verified"]

@@ -2,6 +2,7 @@
 
 A receiver WRITEs numbered entries into its sender's FIFO, each naming a buffer. A connection is NCCL's only
 when two entries follow each other, and the other host then WRITEs to the very address and key in one.
+A snapshot may cut an entry anywhere after the first byte of its number, which is the lowest.
 """
 
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.directions import DirectionTable
+from ibscope.capture import slots as record
 from ibscope.decode import gather, kinds
 from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
@@ -48,7 +50,7 @@ class NcclConnections:
             return
         found, (addresses, keys) = read_columns(batch, kinds.RETH, "va r_key")
         rows = batch.spans[found, slot.ROW]
-        named = [key for _, key, _ in self._buffers] + [each[2] for row in entries.values() for each in row]
+        named = [key for _, key, _ in self._buffers] + [each[3] for row in entries.values() for each in row]
         wanted = np.isin(rows, list(entries)) | np.isin(keys, np.array(named, np.uint64))
         owners = directions[serials[rows]]
         wanted &= (batch.numbers[rows] < owners["first_frame"] + WATCHED_FRAMES) & (owners["connection"] == 0)
@@ -58,29 +60,35 @@ class NcclConnections:
         ):
             if namer := self._buffers.pop((route, key, address), 0):
                 self.found |= {serial, namer}
-            for layout, index, *buffer in entries.get(row, ()):
+            for layout, index, bits, *buffer in entries.get(row, ()):
                 if self._expected.get((serial, layout)) == (index, address):
                     _remember(self._buffers, (back, *buffer), serial)
-                following = index + 1, address + nccl.ENTRIES_PER_SLOT * layout.size
+                following = (index + 1) % (1 << bits), address + nccl.ENTRIES_PER_SLOT * layout.size
                 _remember(self._expected, (serial, layout), following)
 
-    def _entries(self, batch: Batch) -> dict[int, list[tuple[nccl.Entry, int, int, int]]]:
-        """By row, each way in which it could be one: the layout, and the index, key and address."""
-        facts, data = batch.facts, batch.data
+    def _entries(self, batch: Batch) -> dict[int, list[tuple[nccl.Entry, int, int, int, int]]]:
+        """By row, each way in which it could be one: layout, index, its captured bits, key and address."""
+        facts, data, table = batch.facts, batch.data, batch.records.table
         lengths = np.ascontiguousarray(facts[:, slot.PAYLOAD_LENGTH])
-        entries: dict[int, list[tuple[nccl.Entry, int, int, int]]] = {}
+        entries: dict[int, list[tuple[nccl.Entry, int, int, int, int]]] = {}
         for layout in nccl.ENTRIES:
             rows = np.flatnonzero(lengths == layout.size)
             rows = rows[gather.numbers(data, facts[rows, slot.PAYLOAD], 8 * layout.requests, 32) == 1 << 24]
             is_write = gather.numbers(data, facts[rows, slot.BTH], 0, 8) == _RC_WRITE_ONLY
-            rows = rows[is_write & (facts[rows, slot.CUT] == 0) & (facts[rows, slot.BTH] != 0)]
-            indexes, keys, addresses = (
+            rows = rows[is_write & (facts[rows, slot.CUT] != slot.TRUNCATED) & (facts[rows, slot.BTH] != 0)]
+            rows = rows[facts[rows, slot.PAYLOAD] != 0]
+            captured = table[rows, record.START] + table[rows, record.CAPTURED] - facts[rows, slot.PAYLOAD]
+            rows, captured = rows[captured > layout.number], captured[captured > layout.number]
+            widths = 8 * np.minimum(captured - layout.number, 8)
+            keys, addresses = (
                 gather.numbers(data, facts[rows, slot.PAYLOAD], 8 * at, bits).byteswap()
                 >> np.uint64(64 - bits)
-                for at, bits in ((layout.number, 64), (layout.key, 32), (0, 64))
+                for at, bits in ((layout.key, 32), (0, 64))
             )
-            for row, index, key, address in zip(
-                *(each.tolist() for each in (rows, indexes, keys, addresses)), strict=True
+            starts = facts[rows, slot.PAYLOAD] + layout.number
+            for row, start, width, key, address in zip(
+                *(each.tolist() for each in (rows, starts, widths, keys, addresses)), strict=True
             ):
-                entries.setdefault(row, []).append((layout, index, key, address))
+                index = int.from_bytes(data[start : start + width // 8], "little")
+                entries.setdefault(row, []).append((layout, index, width, key, address))
         return entries

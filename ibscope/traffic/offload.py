@@ -6,17 +6,18 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ibscope.capture.port_hints import state_hint
 from ibscope.capture.ports import RdmaPort, discover, unknown_port
 from ibscope.errors import IbscopeError, PortError
 from ibscope.traffic import perftest
-from ibscope.traffic.scenario import Scenario
+from ibscope.traffic.scenario import Flow, Scenario
 
 CONNECT_SECONDS = 10  # the listener needs a moment between its runs
 _RETRY_SECONDS = 0.2
 _NOBODY_LISTENS = re.compile("Couldn't connect to|Unable to perform rdma_client function")
+_IPV6 = "--ipv6-addr"
 _PROTOCOLS = {"rocev2": "roce", "rocev1": "roce"}
 _PROTOCOL_NAMES = {"ib": "InfiniBand", "roce": "RoCE", "iwarp": "iWARP"}
 
@@ -65,15 +66,11 @@ def offload(
         )
     if peer is not None and not re.fullmatch(r"[\w:][\w.:%-]*", peer, re.ASCII):
         raise IbscopeError(f"{peer[:60]!r} is not an address or a host name")
-    if peer is not None and ":" in peer:
-        raise IbscopeError(
-            "perftest sets up over IPv4, so give --connect the other host's IPv4 address or name; "
-            "an IPv6 --src still makes the RDMA traffic IPv6"
-        )
-    jobs = perftest.plan(scenario, port, rate, pps)
+    jobs = perftest.plan(scenario, port, rate, pps, listen)
     for job in jobs:
         if not shutil.which(job.command[0]):
             raise PortError(f"--device needs {job.command[0]}; install the perftest package")
+    jobs = [_for_family(job, scenario.flows[job.flow - 1], peer) for job in jobs]
     for caveat in _caveats(scenario, port, len(jobs)):
         notice(caveat)
     runs, interrupted = [], False
@@ -89,6 +86,20 @@ def offload(
     return Offloaded(
         port.name, messages, size, duration, _bandwidth(size, duration), interrupted, tuple(runs)
     )
+
+
+def _for_family(job: perftest.Job, flow: Flow, peer: str | None) -> perftest.Job:
+    """perftest sets up over IPv4 unless it is told otherwise. A listener on IPv6 takes IPv4 clients too."""
+    if ":" not in (peer or str(flow.dst)):
+        return job
+    if _IPV6 in _execute([job.command[0], "--help"]).stdout:
+        return replace(job, command=(*job.command, _IPV6))
+    if peer:
+        raise PortError(
+            f"this {job.command[0]} sets up only over IPv4; install perftest 23.07 or later, or give"
+            " --connect the other host's IPv4 address, where an IPv6 --src still makes the RDMA traffic IPv6"
+        )
+    return job
 
 
 def _active_port(device: str) -> RdmaPort:
@@ -124,8 +135,9 @@ def _run(job: perftest.Job, command: list[str], peer: str | None) -> Run:
         (done := _execute(command)).returncode and peer and _NOBODY_LISTENS.search(done.stderr + done.stdout)
     ):
         if time.monotonic() > give_up:
+            how = "--listen" + " and IPv6 addresses in it" * (":" in peer)
             raise PortError(
-                f"nothing listens on {peer}; run the same scenario there with --listen, "
+                f"nothing listens on {peer}; run the same scenario there with {how}, "
                 f"or with that host's own device: {shlex.join(job.command)}"
             )
         time.sleep(_RETRY_SECONDS)

@@ -45,7 +45,13 @@ class Job:
     command: tuple[str, ...]
 
 
-def plan(scenario: Scenario, port: RdmaPort, rate: int | None = None, pps: float | None = None) -> list[Job]:
+def plan(
+    scenario: Scenario,
+    port: RdmaPort,
+    rate: int | None = None,
+    pps: float | None = None,
+    listen: bool = False,
+) -> list[Job]:
     if scenario.faults or scenario.capture != Sniffer():
         raise ScenarioError("perftest cannot make faults; remove [[fault]] and [capture], or use -w or -i")
     jobs = []
@@ -53,7 +59,10 @@ def plan(scenario: Scenario, port: RdmaPort, rate: int | None = None, pps: float
         try:
             _check(flow, port)
             for (op, size), count in _shares(flow).items():
-                options = [*_options(flow, port, op, size, count), *_pacing(flow, op, size, rate, pps)]
+                options = [
+                    *_options(flow, port, op, size, count, listen),
+                    *_pacing(flow, op, size, rate, pps),
+                ]
                 jobs.append(Job(number, op, size, flow.qps, count, (*_PROGRAMS[op], *map(str, options))))
         except ScenarioError as error:
             raise ScenarioError(f"flow {number}: {error}") from None
@@ -118,7 +127,7 @@ def _shares(flow: Flow) -> Counter[tuple[str, int]]:
     return +shares
 
 
-def _options(flow: Flow, port: RdmaPort, op: str, size: int, count: int) -> list[object]:
+def _options(flow: Flow, port: RdmaPort, op: str, size: int, count: int, listen: bool) -> list[object]:
     options: list[object] = ["-d", port.device, "-i", port.number, "-c", flow.transport.upper()]
     options += ["-n", count, "-q", flow.qps]
     # -F: a CPU that changes speed is no error. -N: finding the peak takes time quadratic in the count.
@@ -133,7 +142,7 @@ def _options(flow: Flow, port: RdmaPort, op: str, size: int, count: int) -> list
     elif port.protocol == "roce" or flow.grh:
         options += [
             "-x",
-            _gid(flow, port).index if port.protocol == "roce" else 0,
+            _gid(flow, port, listen).index if port.protocol == "roce" else 0,
             f"--tclass={traffic_class}",
         ]
     if flow.priority is not None:
@@ -147,9 +156,10 @@ def _options(flow: Flow, port: RdmaPort, op: str, size: int, count: int) -> list
     return options
 
 
-def _gid(flow: Flow, port: RdmaPort) -> Gid:
-    """The flow's own source if the port has it; else a routable address, of the same family if possible."""
-    version, source = 1 if flow.carrier == "rocev1" else 2, str(flow.src)
+def _gid(flow: Flow, port: RdmaPort, listen: bool) -> Gid:
+    """This end's address, or a listener's `src`, if the port has it; else a routable one of that family."""
+    version = 1 if flow.carrier == "rocev1" else 2
+    own, other = map(str, (flow.dst, flow.src) if listen else (flow.src, flow.dst))
     usable = [gid for gid in port.gids if gid.roce_version == version and gid.index <= GID_INDEX]
     if not usable:
         raise PortError(
@@ -158,9 +168,10 @@ def _gid(flow: Flow, port: RdmaPort) -> Gid:
     return max(
         usable,
         key=lambda gid: (
-            source in (gid.ipv4, gid.gid),
+            own in (gid.ipv4, gid.gid),
+            listen and other in (gid.ipv4, gid.gid),
             not gid.gid.startswith("fe80:"),
-            (":" in source) == (not gid.ipv4),
+            (":" in own) == (not gid.ipv4),
         ),
     )
 

@@ -16,4 +16,5 @@ class Entry(NamedTuple):
     number: int
 
 
-ENTRIES = (Entry(32, 12, 16, 24), Entry(64, 12, 20, 32), Entry(64, 16, 32, 40))  # oldest first
+# Oldest first: with one key, two, four and eight.
+ENTRIES = (Entry(32, 12, 16, 24), Entry(64, 12, 20, 32), Entry(64, 16, 32, 40), Entry(64, 16, 48, 56))

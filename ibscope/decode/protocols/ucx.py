@@ -26,6 +26,8 @@ _HEADERS = {
     for am_id in am_ids
 }
 _MATCHING_AT = 40
+# What follows the endpoint in connection data, without and with the handling of a peer's failure.
+_VERSION_1, _VERSION_2 = (b"\0\2\0", b"\1\2\0"), (0x20, 0x21)
 _REQUEST_OPENING = ucx.NO_ENDPOINT.to_bytes(3) + bytes([ucx.IS_CONTROL])
 _UD_SIZE = packing.size(_UD)
 
@@ -73,13 +75,17 @@ class Reliable(Protocol):
     }
 
     def accepts(self, setup: Setup) -> bool:
-        """On any port, so only version 1, which has the most that is fixed."""
+        """On any port, so all that is fixed must fit: the length, status, endpoint, version and padding."""
         private = setup.private
-        if setup.port is None or private[10:13] not in (b"\0\2\0", b"\1\2\0"):
+        if setup.port is None or len(private) < 11:
             return False
         end = 2 + private[0]
-        has_address = 16 < end <= len(private) and any(private[13:end]) and not any(private[end:])
-        return has_address and not private[1] and any(private[2:10])
+        if end > len(private) or any(private[end:]) or private[1] or not any(private[2:10]):
+            return False
+        if private[10] in _VERSION_2:
+            # The worker's address, if there is one, has its own version in the low half of its first byte.
+            return end == 11 or (end > 14 and private[11] & 0xF <= 1 and any(private[11:end]))
+        return private[10:13] in _VERSION_1 and end > 16 and any(private[13:end])
 
     def dissect_request(self, message: Message) -> None:
         if message.peek(1)[0] > 8:

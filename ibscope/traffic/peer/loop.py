@@ -36,6 +36,7 @@ class Loop:
         self.node = node
         self.wire = wire
         self.listeners: dict[socket.socket, Callable[[socket.socket], None]] = {}
+        self.datagrams: dict[socket.socket, Callable[[socket.socket], None]] = {}  # each with its reader
         self._lines: list[_Line] = []
         self._origin = time.monotonic_ns() - 1
 
@@ -61,7 +62,7 @@ class Loop:
         wait = min(self.node.deadline(), until, *deadlines) - self.now()
         readable: list[Any] = [self.wire] if self.wire else []
         if wait > 0 or lines or self.listeners:
-            readable += [*self.listeners, *(each for each in lines if each.is_read)]
+            readable += [*self.listeners, *self.datagrams, *(each for each in lines if each.is_read)]
             writable = [each for each in lines if each.talker.unsent]
             readable, _, _ = select.select(readable, writable, [], min(max(wait, 0), _LONGEST_WAIT_NS) / 1e9)
         now = self.now()
@@ -70,6 +71,8 @@ class Loop:
                 self.node.receive_all(ready.receive(), now)
             elif isinstance(ready, _Line):
                 self._read(ready, now)
+            elif ready in self.datagrams:
+                self.datagrams[ready](ready)
             else:
                 with contextlib.suppress(BlockingIOError, ConnectionError):
                     self.listeners[ready](ready.accept()[0])
@@ -111,5 +114,5 @@ class Loop:
                 line.on_over()
 
     def close(self) -> None:
-        for sock in (*self.listeners, *(each.sock for each in self._lines)):
+        for sock in (*self.listeners, *self.datagrams, *(each.sock for each in self._lines)):
             sock.close()

@@ -4,7 +4,7 @@ import os
 import random
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -13,6 +13,7 @@ from ibscope import limits
 from ibscope.errors import IbscopeError, PortError
 from ibscope.traffic.damage import is_above_tcp
 from ibscope.traffic.endpoints.internet import Path, as_gid
+from ibscope.traffic.peer import port_mapper
 from ibscope.traffic.peer.host import Host
 from ibscope.traffic.peer.loop import Loop
 from ibscope.traffic.peer.node import Node, transport_overhead
@@ -94,11 +95,12 @@ class Station:
         self.host = Host(node, port.mtu, random.Random())
         self.loop = Loop(node, wire)
         self.on_turned_away: Callable[[str], None] = lambda _: None
+        self._without_mapper: set[Address] = set()
 
-    def _tcp(
-        self, address: Address, number: int
+    def _socket(
+        self, address: Address, number: int, kind: int = socket.SOCK_STREAM
     ) -> tuple[socket.socket, tuple[str, int] | tuple[str, int, int, int]]:
-        sock = socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
+        sock = socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6, kind)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, os.fsencode(self.port.name))
         return sock, (
             (str(address), number) if address.version == 4 else (str(address), number, 0, self.port.index)
@@ -152,7 +154,7 @@ class Station:
         what, command = "iWARP" if flow.carrier == "iwarp" else program.name, program.server_command(flow)
         self._need_owned(flow.src, what)
         try:
-            sock = self.connected_socket(flow.src, flow.dst, number, what)
+            sock = self.connected_socket(flow.src, flow.dst, number, what, flow.carrier == "iwarp")
         except PortError as error:
             raise PortError(
                 f"{error}; the server to match is: {command}" if command else str(error)
@@ -164,19 +166,39 @@ class Station:
             talker.another = lambda now: host.bootstrap(program, CLIENT, next(rest), now)
             self._attach(sock, talker)
 
-    def connected_socket(self, source: Address, target: Address, number: int, what: str) -> socket.socket:
+    def connected_socket(
+        self, source: Address, target: Address, number: int, what: str, is_iwarp: bool = False
+    ) -> socket.socket:
+        """For iWARP, which is all that a station without a wire speaks, it asks the port mapper first."""
         self._need_owned(source, what)
-        sock, where = self._tcp(target, number)
+        remark = ""
+        sock, where = self._socket(target, number)
         try:
             sock.bind((str(source), 0, *where[2:]))
+            if is_iwarp or not self.loop.wire:
+                number, remark = self._mapped(source, sock.getsockname()[1], target, number)
             sock.settimeout(PATIENCE_NS / 1e9)
-            sock.connect(where)
+            sock.connect((where[0], number, *where[2:]))
         except OSError as error:
             sock.close()
             raise PortError(
-                f"cannot connect to {target} port {number}: {error.strerror or 'no answer'}"
+                f"cannot connect to {target} port {number}: {error.strerror or 'no answer'}{remark}"
             ) from None
         return sock
+
+    def _mapped(self, source: Address, own_number: int, target: Address, number: int) -> tuple[int, str]:
+        """The TCP port to connect to, and what an error should say about it."""
+        mapper = f"iWARP port mapper (iwpmd, UDP port {port_mapper.PORT})"
+        if target not in self._without_mapper:
+            sock, where = self._socket(target, port_mapper.PORT, socket.SOCK_DGRAM)
+            with sock, suppress(OSError):
+                sock.bind((str(source), 0, *where[2:]))
+                sock.connect(where)
+                if mapped := port_mapper.ask(sock, source, own_number, target, number):
+                    return mapped, f"; its {mapper} gave that port for {number}"
+                return number, f"; its {mapper} knows no listener on that port"
+            self._without_mapper.add(target)
+        return number, f"; no {mapper} answered, so if one runs there, let that port through"
 
     def _attach(self, sock: socket.socket, talker: IwarpSession | Bootstrap) -> None:
         def on_over() -> None:
@@ -202,6 +224,23 @@ class Station:
                     self._need_owned(self.addresses[0], program.name)
                 for address in usable:
                     self._listen_on(address, number, self._acceptor(program, template, scenario))
+        if "iwarp" in carriers and (
+            ports := {key for key, each in by_port.items() if each.connects == BY_CM}
+        ):
+            for address in (each for each in self.addresses if each in self.owned):
+                self._map_ports(address, ports)
+
+    def _map_ports(self, address: Address, ports: set[int]) -> None:
+        """An adapter's client asks the port mapper before it connects."""
+        sock, where = self._socket(address, port_mapper.PORT, socket.SOCK_DGRAM)
+        try:
+            sock.setsockopt(socket.IPPROTO_IP, _FREE_BIND, 1)
+            sock.bind(where)
+        except OSError:  # iwpmd or another server has the port, and answers there
+            sock.close()
+        else:
+            sock.setblocking(False)
+            self.loop.datagrams[sock] = partial(port_mapper.answer, ports=ports)
 
     def hang_up(self) -> None:
         """CM tells the clients, so that they need not wait for their timers."""
@@ -214,7 +253,7 @@ class Station:
             self.host.end(call.role)
 
     def _listen_on(self, address: Address, number: int, accept: Callable[[socket.socket], None]) -> None:
-        sock, where = self._tcp(address, number)
+        sock, where = self._socket(address, number)
         self.loop.listeners[sock] = accept
         try:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -43,7 +43,10 @@ def _check_version(said: bytes) -> None:
     if not (match := re.fullmatch(rb"(\d+\.\d+)[ -~]*\0*", said)):
         raise Refused("it is not perftest, or it was given --dont_xchg_versions")
     if float(match[1]) < OLDEST:
-        raise Refused(f"it has perftest {match[1].decode()}, and {OLDEST:.2f} or later is needed")
+        raise Refused(
+            f"its perftest says version {match[1].decode()}, and {OLDEST:.2f} or later is needed, as in"
+            " package 4.4-0.29 and all later ones"
+        )
 
 
 def _mtu_text(mtu: int) -> bytes:
@@ -186,7 +189,10 @@ class Perftest(Program):
     def server_command(self, flow: Flow) -> str:
         size = f" -s {flow.size.largest}" * (self._right != "atomic")
         count = f" -n {flow.count}" * (self._right is None and not flow.is_endless)
-        return f"{self.name} -x GID_INDEX{size}{count}" + f" -q {flow.qps}" * (flow.qps > 1)
+        more = f" -q {flow.qps}" * (flow.qps > 1) + " --ipv6-addr" * (":" in str(flow.dst))
+        # We do not speak out-of-order placement. The flag against it has had two names, and none before 2025.
+        in_order = f"$({self.name} -h | grep -Eom1 -e '--no_enhanced_reorder|--no_ddp')"
+        return f"{self.name} -x GID_INDEX{size}{count}{more} {in_order}"
 
     def client(self, job: Job) -> Role:
         return Client(job, self._right)

@@ -95,7 +95,12 @@ class Pingpong(Program):
 
     def server_command(self, flow: Flow) -> str:
         count = (1 << 31) - 1 if flow.is_endless else flow.count
-        return f"ibv_rc_pingpong -g GID_INDEX -s {flow.size.largest} -m {flow.mtu} -n {count}"
+        # It listens on IPv4 only, so over IPv6 its bootstrap needs a relay.
+        relay = f"socat TCP6-LISTEN:{self.port},ipv6only=1,reuseaddr TCP4:127.0.0.1:{self.port} & "
+        return (
+            relay * (":" in str(flow.dst))
+            + f"ibv_rc_pingpong -g GID_INDEX -s {flow.size.largest} -m {flow.mtu} -n {count}"
+        )
 
     def client(self, job: Job) -> Role:
         return Client(job)
