@@ -44,7 +44,7 @@ def _section(number: int, group: Group, pictures: Pictures) -> Iterator[str]:
         if len(points := picture.series()) > 2:
             yield (
                 "<figure><figcaption>PSN over time"
-                f" {svg.legend(points)}</figcaption>{svg.psns(points)}</figure>"
+                f" {svg.legend(points)}</figcaption>{svg.psns(points, pictures.origin)}</figure>"
             )
         if picture.rungs:
             yield (

@@ -37,6 +37,7 @@ class Rung(NamedTuple):
 
 
 class Point(NamedTuple):
+    position: int  # among the flow's packets
     frame: int
     time: int
     psn: int
@@ -48,7 +49,7 @@ class Point(NamedTuple):
 class Picture:
     finding: Finding
     rungs: dict[int, Rung] = field(default_factory=dict)
-    points: deque[Point] = field(default_factory=lambda: deque(maxlen=2 * _PLOTTED))
+    points: deque[Point] = field(default_factory=deque)
     _seen: int = 0
     _before: list[Rung] = field(default_factory=list)
     _keys: list[int] = field(default_factory=list)  # positions
@@ -86,9 +87,13 @@ class Picture:
             if any(abs(rung.position - key) <= _AROUND for key in self._keys)
         }
         last = self._keys[0] + _PLOTTED if self._keys else self._seen
-        self._add_points(batch.take(rows[(positions <= last) & (positions > last - 2 * _PLOTTED)]))
+        # The plot is of one unbroken stretch of the flow, since a skipped one would look like a stall.
+        while self.points and self.points[0].position <= last - 2 * _PLOTTED:
+            self.points.popleft()
+        is_plotted = (positions <= last) & (positions > last - 2 * _PLOTTED)
+        self._add_points(batch.take(rows[is_plotted]), positions[is_plotted].tolist())
 
-    def _add_points(self, batch: Batch) -> None:
+    def _add_points(self, batch: Batch, positions: list[int]) -> None:
         rows, opcodes = registry.field("opcode").column(batch)
         psns, qps, syndromes = (
             dict(zip(*(each.tolist() for each in registry.field(name).column(batch)), strict=True))
@@ -103,9 +108,8 @@ class Picture:
                     if _IS_RESPONSE[opcode]
                     else "request"
                 )
-                self.points.append(
-                    Point(int(batch.numbers[row]), int(batch.times[row]), psns[row], qps[row], kind)
-                )
+                frame, time = int(batch.numbers[row]), int(batch.times[row])
+                self.points.append(Point(positions[row], frame, time, psns[row], qps[row], kind))
 
     def series(self) -> list[Point]:
         """The requests of one end and their responses, with repeats marked and PSNs that do not wrap."""

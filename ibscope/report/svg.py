@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from html import escape
 
 from ibscope import units
+from ibscope.report.axes import instant
 from ibscope.report.pictures import Picture, Pictures, Point
 from ibscope.terminal import printable
 
@@ -39,11 +40,13 @@ def _ticks(low: float, high: float) -> list[int]:
 
 
 class _Axes:
-    def __init__(self, span_ns: float, low: float, high: float) -> None:
+    def __init__(self, span_ns: float, low: float, high: float, start_ns: int = 0) -> None:
+        """Times count from the capture's start, as everywhere on the page."""
+        self._start = start_ns
         self._span, self._low, self._high = max(span_ns, 1), low, max(high, low + 1)
 
     def x(self, time: float) -> float:
-        return _LEFT + min(max(time / self._span, 0), 1) * (_WIDTH - _LEFT - _RIGHT)
+        return _LEFT + min(max((time - self._start) / self._span, 0), 1) * (_WIDTH - _LEFT - _RIGHT)
 
     def y(self, value: float) -> float:
         return _HEIGHT - _BOTTOM - (value - self._low) / (self._high - self._low) * (_HEIGHT - _TOP - _BOTTOM)
@@ -52,8 +55,11 @@ class _Axes:
         for value in _ticks(self._low, self._high):
             yield _line(_LEFT, self.y(value), _WIDTH - _RIGHT, self.y(value), "grid")
             yield label(_LEFT - 8, self.y(value) + 4, name(value), "end", "faint")
-        for time in _ticks(0, self._span):
-            yield label(self.x(time), _HEIGHT - 8, units.duration(time) if time else "0", "middle", "faint")
+        end = self._start + self._span
+        times = _ticks(self._start, end)
+        for time in times:
+            words = instant(time, end, times[1] - times[0] if times[1:] else 1) if time else "0"
+            yield label(self.x(time), _HEIGHT - 8, words, "middle", "faint")
 
 
 def throughput(pictures: Pictures) -> str:
@@ -76,11 +82,13 @@ def throughput(pictures: Pictures) -> str:
     )
 
 
-def psns(points: list[Point]) -> str:
+def psns(points: list[Point], origin: int) -> str:
     start, values = min(point.time for point in points), [point.psn for point in points]
-    axes = _Axes(max(point.time for point in points) - start, min(values) - 1, max(values) + 1)
+    axes = _Axes(
+        max(point.time for point in points) - start, min(values) - 1, max(values) + 1, max(start - origin, 0)
+    )
     dots = (
-        f'<circle cx="{axes.x(point.time - start):.1f}" cy="{axes.y(point.psn):.1f}"'
+        f'<circle cx="{axes.x(point.time - origin):.1f}" cy="{axes.y(point.psn):.1f}"'
         f' r="{5 if kind == "nak" else 3}" class="{kind}"><title>Frame {point.frame}</title></circle>'
         for kind in _KINDS
         for point in points

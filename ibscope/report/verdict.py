@@ -39,12 +39,12 @@ class Group(NamedTuple):
 
     @property
     def cost(self) -> str:
-        stalled = sum(finding.stalled_ns for finding in self.findings)
+        """Flows stall at the same time, so their stalls are not added up."""
+        stalled = max(finding.stalled_ns for finding in self.findings)
         repeated = sum(finding.repeated_bytes for finding in self.findings)
-        parts = [f"{units.duration(stalled)} stalled"] * bool(stalled) + [
-            f"{units.size(repeated)} sent again"
-        ] * bool(repeated)
-        return ", ".join(parts) + (" in all" if parts and len(self.findings) > 1 else "")
+        at_worst, in_all = (" at worst", " in all") if self.findings[1:] else ("", "")
+        parts = [f"{units.duration(stalled)} stalled{at_worst}"] * bool(stalled)
+        return ", ".join(parts + [f"{units.size(repeated)} sent again{in_all}"] * bool(repeated))
 
     @property
     def other_flows(self) -> str:

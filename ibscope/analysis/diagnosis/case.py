@@ -11,6 +11,7 @@ from ibscope.analysis import slots as state
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.flows import FlowTable, addresses
 from ibscope.analysis.tallies import Tallies, Tally
+from ibscope.decode import text
 from ibscope.wire import numbers as n
 
 if TYPE_CHECKING:
@@ -64,6 +65,16 @@ class Case:
 
     def receiver(self, serial: int) -> str:
         return self._address(serial, "destination")
+
+    def is_infiniband(self, serial: int) -> bool:
+        """Whether it is on a native link, with or without a GRH."""
+        return bool(self.directions["carrier"][serial] < n.ROCE_V1)
+
+    def port(self, mac: int) -> str:
+        """A MAC, with the address that it sends as if there is only one."""
+        senders = self.directions[self.used[self.directions["source_mac"][self.used] == mac]]
+        hosts = {each.removeprefix("::ffff:") for each in addresses(senders, "source")} if mac else set()
+        return text.mac(mac) + (f" (which sends as {hosts.pop()})" if len(hosts) == 1 else "")
 
     def flow(self, serial: int) -> int | None:
         return int(self.flows.of_direction[serial]) or None

@@ -86,7 +86,10 @@ def rank(finding: Finding) -> tuple[Any, ...]:
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
-    """One for each code and flow. The worst speaks, and the next is added to its summary."""
+    """One for each code and flow. The worst speaks, and the next is added to its summary.
+
+    Two directions or ports can stall at the same time, so the longest stall stands for them all.
+    """
     groups: dict[tuple[str, int | None], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.code, finding.flow), []).append(finding)
@@ -101,7 +104,7 @@ def _merge(group: list[Finding]) -> Finding:
         count=sum(finding.count for finding in group),
         frames=tuple(sorted(frames[: limits.EVIDENCE_FRAMES])),
         summary=" ".join(summaries[:2]) + (f" And {len(summaries) - 2:,} more." if summaries[2:] else ""),
-        stalled_ns=sum(finding.stalled_ns for finding in group),
+        stalled_ns=max(finding.stalled_ns for finding in group),
         repeated_bytes=sum(finding.repeated_bytes for finding in group),
     )
 

@@ -62,6 +62,10 @@ class _Port:
     def paused(self) -> Any:
         return self._closed + self._end - self._time
 
+    def is_one_run(self, first: int, last: int) -> bool:
+        """Whether the run between these frames has all of the pauses."""
+        return first == self.frames[0] and last == self._frame
+
     def extend(self, frames: Any, times: Any, quanta: Any) -> tuple[Any, Any, Any, Any]:
         """Takes a batch's pauses. Gives each one's frame and end, and its run's; first the one before."""
         self.count += int(np.count_nonzero(quanta))
@@ -225,11 +229,11 @@ class Pauses:
         for (source, priority), port in self._ports.items():
             if not port.count:
                 continue
-            who, what = text.mac(source), "all traffic" if priority == _ALL else f"priority {priority}"
+            who, what = case.port(source), "all traffic" if priority == _ALL else f"priority {priority}"
             tally = at_frames(*port.frames, count=port.count)
             tally.stalled = int(port.paused[self._speed])
             length, renewals, first, last = port.longest[:, self._speed].tolist()
-            details = {"source": who, "priority": None if priority == _ALL else priority}
+            details = {"source": text.mac(source), "priority": None if priority == _ALL else priority}
             paused = (
                 f"{who} paused {what} with {several(port.count, 'frame')}, for {duration(tally.stalled)} in"
                 f" all {at}."
@@ -242,10 +246,11 @@ class Pauses:
                 yield finding("global-pause", WARNING, None, tally, paused, advice, details=details)
             elif renewals >= _STORM_FRAMES and length >= _STORM_NS:
                 tally.frames = [first, last]
-                summary = (
-                    f"{who} held {what} paused for {duration(length)} without a break {at}, renewing the"
-                    f" pause {renewals:,} times."
-                )
+                total, longest = duration(tally.stalled), duration(length)
+                span = f"{total} without a break"
+                if not port.is_one_run(first, last) and longest != total:
+                    span = f"{total} in all, at least {longest} of it without a break,"
+                summary = f"{who} held {what} paused for {span} {at}, renewing the pause {renewals:,} times."
                 advice = (
                     "The receiver behind that port is not draining: check its NIC and PCIe, or follow the"
                     " pauses upstream to their origin. Enable the switch's PFC watchdog to contain it."
@@ -285,7 +290,7 @@ class Pauses:
                 WARNING,
                 case.flow(int(senders[case.tracks["payload"][senders].argmax()])) if len(senders) else None,
                 at_frames(*offences.frames[self._speed], count=count),
-                f"{text.mac(source)} sent {several(count, 'data packet')} while {during}.",
+                f"{case.port(source)} sent {several(count, 'data packet')} while {during}.",
                 "Enable PFC for that priority on the sender, and check that it maps this traffic to it (trust"
                 " DSCP or PCP as the switch does).",
                 confidence=CERTAIN if is_known and not self.is_assumed else LIKELY,

@@ -18,10 +18,16 @@ from ibscope.decode.batch import Batch
 from ibscope.decode.headers import addresses, read_headers
 from ibscope.units import duration, times
 from ibscope.wire import names
+from ibscope.wire import numbers as n
 
 _TIMEOUT = 4
 _REJECTED = "RDMA_CM_EVENT_REJECTED"
 _UNREACHABLE = "RDMA_CM_EVENT_UNREACHABLE"
+_ON_INFINIBAND = "LID, the route (ibtracert), the partition on both ports"
+_ON_THE_WAY = {
+    n.ROCE_V1: "VLAN (RoCE v1 crosses no router), filters for ethertype 0x8915, the RoCE version",
+    **dict.fromkeys((n.ROCE_V2_IPV4, n.ROCE_V2_IPV6), "route, ACLs for UDP port 4791, the RoCE version"),
+}
 _ADVICE = {
     1: "The listener could not create a QP: check its limits and locked memory (ulimit -l).",
     3: "The listener is out of resources: check its QP limit, locked memory and listen backlog.",
@@ -33,7 +39,10 @@ _ADVICE = {
         "The listener still has a connection with this QP number from this host. Retry, or restart the side"
         " that did not notice the other go."
     ),
-    12: "The request names a GID that the listener does not have. Check the address, VLAN and RoCE version.",
+    12: (
+        "The request names a GID that the listener does not have. Check the address, and on RoCE the VLAN and"
+        " the version."
+    ),
     26: "Give both ports the same MTU, or ask for a smaller path MTU.",
     27: "Lower the initiator depth, or raise the listener's responder resources.",
     28: "The application refused; its log and the REJ's private data say why.",
@@ -248,7 +257,8 @@ class Setups:
             f"{case.sender(serial)} sent a CM {waiting.name}{waiting.service} again {times(tally.count)} in"
             f" {duration(tally.stalled)}, and {case.receiver(serial)} did not answer.",
             "A host with no listener would reject, so the packets or their answers are dropped. Check the"
-            " route, ACLs for UDP port 4791, the RoCE version, and that the peer's RDMA device is up.",
+            f" {_ON_THE_WAY.get(int(case.directions['carrier'][serial]), _ON_INFINIBAND)}, and that the"
+            " peer's RDMA device is up.",
             status=_UNREACHABLE,
             confidence=CERTAIN if tally.count >= 3 else LIKELY,
         )

@@ -43,7 +43,7 @@ def p_key_words(one: int, other: int) -> str:
 
 P_KEY_ADVICE = (
     "A receiver drops such packets silently. Compare /sys/class/infiniband/*/ports/*/pkeys on both ends with"
-    " the index that the application uses (NCCL_IB_PKEY, UCX_IB_PKEY)."
+    " what the application uses: NCCL_IB_PKEY is an index into that table, and UCX_IB_PKEY a key's value."
 )
 
 
@@ -177,12 +177,10 @@ class Silence:
                 f"The hosts reach each other, so check that QP 0x{case.directions['qp'][serial]:06x} exists"
                 f" on {receiver}, is ready to receive, and was given this address and PSN."
             )
-        advice = (
-            f"Capture at {receiver} to see whether the requests arrive; ping proves little, since it may take"
-            " another NIC, VLAN or priority."
-        )
-        if case.directions["carrier"][serial] <= n.IB_LOCAL:
-            return f"Check the LID, and the partition on both ports. {advice}"
+        advice = f"Capture at {receiver} to see whether the requests arrive"
+        if case.is_infiniband(serial):
+            return f"Check the LID, and the partition on both ports. {advice}."
+        advice += "; ping proves little, since it may take another NIC, VLAN or priority."
         if any(address.startswith(("fe80:", "169.254.")) for address in (case.sender(serial), receiver)):
             return (
                 "These addresses are link-local and do not cross a router: choose a GID index with a"
@@ -192,6 +190,11 @@ class Silence:
             "Check the GID index (RoCE version and address) on both ends, and the route between these two"
             f" NICs. {advice}"
         )
+
+    def _mtu_probe(self, serial: int) -> str:
+        if self._case.is_infiniband(serial):
+            return "`ibtracert` lists the hops, and `smpquery portinfo` gives each port's NeighborMTU."
+        return "`ping -M do -s SIZE` finds the hop."
 
     def _black_hole(self, serial: int, tally: Tally, cause: int, side: int) -> Finding | None:
         case, first = self._case, tally.first
@@ -225,7 +228,7 @@ class Silence:
             f"Frames of {first.length} bytes {direction} never arrive: PSN {first.psn} was sent again"
             f" {times(first.extra)}. {smaller}",
             f"Raise the MTU of every link beyond the capture point to carry {first.length}-byte frames, or"
-            " lower the QP's path MTU. `ping -M do -s SIZE` finds the hop.",
+            f" lower the QP's path MTU. {self._mtu_probe(serial)}",
             status=RETRY_EXCEEDED,
             confidence=LIKELY if is_alive else POSSIBLE,
             details={"largest_passed": passed or None, "failing_size": first.length},
@@ -242,8 +245,8 @@ class Silence:
             f"PSN {first.psn} from {case.sender(serial)} never reaches the capture point, though the small"
             f" packets behind it come again {times(first.extra)}. The largest frame that passed has {passed}"
             " bytes.",
-            "Raise the MTU of every link before the capture point, or lower the QP's path MTU. `ping -M do -s"
-            " SIZE` finds the hop.",
+            "Raise the MTU of every link before the capture point, or lower the QP's path MTU."
+            f" {self._mtu_probe(serial)}",
             status=RETRY_EXCEEDED,
             confidence=LIKELY,
             details={"largest_passed": passed, "failing_size": None},

@@ -140,8 +140,15 @@ class Survey:
         named = None if log is None else named_flows(flows, log)
         ids = np.array(sorted({finding.flow for finding in found if finding.flow}), np.int64)
         connections = {each["id"]: f"{each['a']} ↔ {each['b']}" for each in flows.identities(ids)}
+        duration = max(self._end - self._origin, 0)
         found = [
-            replace(each, connection=connections.get(each.flow), named_in_log=each.flow in (named or ()))
+            replace(
+                each,
+                connection=connections.get(each.flow),
+                named_in_log=each.flow in (named or ()),
+                # A flow's waits can overlap, as those of its outstanding commands do.
+                stalled_ns=min(each.stalled_ns, duration) if each.flow else each.stalled_ns,
+            )
             for each in found
         ]
         diagnosis = Diagnosis(
@@ -150,7 +157,7 @@ class Survey:
             rdma_packets=rdma_packets,
             ipoib_packets=self._ipoib,
             flows=flows.count,
-            duration_ns=max(self._end - self._origin, 0),
+            duration_ns=duration,
             ect=int(case.tracks["ect"].sum()),
             ce=int(case.tracks["marked"].sum()),
             cnps=int(case.tracks["notifications"].sum()),

@@ -16,6 +16,35 @@ _USUAL = {
     "fault": ("kind",),
 }
 _TABLES = ("flow", "fault", "link", "capture", "expect", "")
+_FAULTS = {
+    "drop": "Loses a packet",
+    "duplicate": "Delivers a packet twice",
+    "reorder": "Lets later packets overtake one",
+    "delay": "Holds a packet and those behind it",
+    "corrupt": "Flips a bit in a packet's last byte",
+    "bad-icrc": "Spoils the ICRC, or iWARP's MPA CRC",
+    "bad-vcrc": "Spoils InfiniBand's link CRC",
+    "ce": "Marks congestion: CE, or FECN on InfiniBand",
+    "mtu-limit": "Drops whatever is larger than an MTU",
+    "dead-peer": "Silences the receiver from then on",
+    "wrong-pkey": "Changes the P_Key from then on",
+    "wrong-qkey": "Changes the Q_Key from then on",
+    "override": "Sets any header field to a value",
+    "rnr": "Has a message find no receive buffer",
+    "wrong-rkey": "Gives a message a bad R_Key",
+    "responder-error": "Makes the responder fail on a message",
+    "psn-reuse": "Gives a message the PSN of the last one",
+    "error-status": "Has the protocol's responder fail a request",
+    "slow-answer": "Has the protocol's responder answer late",
+    "no-answer": "Has the protocol's responder never answer",
+    "port-errors": "Has a port report errors in its counters",
+    "cm-reject": "Has the listener reject the connection",
+}
+
+
+def fault_line(kind: str) -> str:
+    """For the list from which a fault is chosen."""
+    return f"{kind:16} {_FAULTS[kind]}"
 
 
 class Entry(NamedTuple):

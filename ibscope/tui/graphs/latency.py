@@ -4,6 +4,7 @@ import math
 
 from ibscope import units
 from ibscope.analysis.session.series import Distribution
+from ibscope.report.axes import instant
 from ibscope.tui.graphs.plot import Plot, block
 from ibscope.tui.widgets.canvas import Span
 
@@ -30,13 +31,20 @@ class Latency(Plot):
         return block(math.log1p(self.data.counts[column]) / self._top, row, self.rows), "note"
 
     def row_label(self, row: int) -> str:
-        return (
-            f"{math.expm1(self._top * (row + 1) / self.rows):,.0f}" if (self.rows - 1 - row) % 4 == 0 else ""
-        )
+        """A whole count, beside the row in which a bar of that count ends."""
+        for height in range(self.rows, 0, -4):
+            count = round(math.expm1(self._top * height / self.rows))
+            cells = [block(math.log1p(count) / self._top, each, self.rows) for each in (row, row + 1)]
+            if cells[0] != " " == cells[1]:
+                return f"{count:,}"
+        return ""
 
     def edge_label(self, column: float) -> str:
         assert self.data
-        return units.duration(self.data.edges[int(column)])
+        edges = self.data.edges
+        edge, growth = edges[int(column)], edges[1] / edges[0] - 1
+        # Three digits do not tell edges apart that are within a hundredth of each other.
+        return instant(edge, edge, edge * growth) if 0 < growth < 0.01 else units.duration(edge)
 
     def readout(self) -> str:
         assert self.data

@@ -1,12 +1,11 @@
 """The graphs over time."""
 
-import math
-
 import numpy as np
 
 from ibscope import units
 from ibscope.analysis.session import series
 from ibscope.analysis.session.series import Points, Timeline, Window
+from ibscope.report.axes import instant
 from ibscope.tui.graphs.plot import Plot, block
 from ibscope.tui.widgets.canvas import Span
 
@@ -18,13 +17,7 @@ class _OverTime(Plot):
     def edge_label(self, column: float) -> str:
         """With the digits that tell one column from the next."""
         end, step = self.window.stop - self.origin, (self.window.stop - self.window.start) / self.drawn
-        scale, unit = next(
-            each
-            for each in ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))
-            if end >= each[0] or each[0] == 1
-        )
-        digits = max(math.ceil(math.log10(scale / max(step, 1))), 0)
-        return f"{(self.window.edge(column, self.drawn) - self.origin) / scale:.{digits}f} {unit}"
+        return instant(self.window.edge(column, self.drawn) - self.origin, end, max(step, 1))
 
 
 class Throughput(_OverTime):
@@ -46,6 +39,8 @@ class Throughput(_OverTime):
         return (good, "setup") if good != " " else (whole, "warning") if row == 0 else (" ", "")
 
     def row_label(self, row: int) -> str:
+        if not self._data.throughput.any():
+            return "" if row else units.rate(0)
         return units.rate(self._top * (row + 1) / self.rows) if (self.rows - 1 - row) % 4 == 0 else ""
 
     def readout(self) -> str:
@@ -132,7 +127,9 @@ class Sequence(_OverTime):
         return self._LOOKS[int(self._grid[column, row]) if row < self._grid.shape[1] else 0]
 
     def row_label(self, row: int) -> str:
-        return f"+{self._range.edge(row, self.rows):,}" if row % 4 == 0 else ""
+        """The lowest PSN that is drawn in the row."""
+        start, stop = self._range
+        return f"+{start - (start - stop) * row // self.rows:,}" if row % 4 == 0 else ""
 
     def readout(self) -> str:
         here = self._columns == self.cursor

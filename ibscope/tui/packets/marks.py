@@ -2,8 +2,10 @@
 
 import re
 
+from ibscope.analysis.diagnosis.findings import NOTE
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.listing import Line
+from ibscope.analysis.session.outcome import Outcome
 
 _LOOKS = (
     (sign.FAULT, "!", "error"),
@@ -30,6 +32,11 @@ def carried(line: Line) -> str:
     """The words of what lies above the transport."""
     words, has_both, _ = line.info.rpartition(" · ")
     return words if has_both else "" if line.protocol in _TRANSPORTS else brief(line.info)
+
+
+def shows_fault(outcome: Outcome | None, frame: int) -> bool:
+    """Whether it is evidence for an error or a warning. A note, such as of a short snapshot, is no fault."""
+    return outcome is not None and any(each.severity != NOTE for each in outcome.evidence.get(frame, ()))
 
 
 def look(line: Line, is_evidence: bool) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from ibscope.analysis.session.selection import Selection
 from ibscope.capture.slots import NO_TIME
 from ibscope.decode import registry
 from ibscope.errors import IbscopeError
-from ibscope.tui.packets.marks import brief, look
+from ibscope.tui.packets.marks import brief, look, shows_fault
 from ibscope.tui.packets.times import time_text
 from ibscope.tui.settings import Settings
 from ibscope.tui.widgets.canvas import Ink
@@ -136,7 +136,7 @@ class PacketList(Table):
         return [self._cells(line, times[at]) for at, line in enumerate(lines)][needs_earlier:]
 
     def _cells(self, line: Line, listed_before: int) -> tuple[Sequence[str], Ink]:
-        mark, usual = look(line, bool(self._outcome and line.number in self._outcome.evidence))
+        mark, usual = look(line, shows_fault(self._outcome, line.number))
         is_marked, values = line.number in self.marks, iter(line.values)
         cells = [" *"[is_marked] + mark]
         for name in self._names:

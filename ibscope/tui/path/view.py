@@ -14,14 +14,15 @@ from ibscope.capture.rotation import Rotation
 from ibscope.capture.store import SMALL_CHUNK_BYTES, Store
 from ibscope.errors import IbscopeError
 from ibscope.report import joined, verdict
-from ibscope.report.topics import table_lines
 from ibscope.tui.path.ladder import PointsLadder
+from ibscope.tui.path.segments import fitted
 from ibscope.tui.view import View, task
 from ibscope.tui.widgets.canvas import Span
 from ibscope.tui.widgets.dialogs import Reading
 from ibscope.tui.widgets.rows import Choices
 
 _REPORT_WIDTH = 92
+_MARGINS = 3  # the heading's indent and a scroll bar
 
 
 class PathView(View):
@@ -89,15 +90,22 @@ class PathView(View):
         if self._targets and self._targets[0][0]:
             await self._trace()
 
-    def _fill(self) -> None:
+    def _fill_segments(self) -> None:
         diagnosis = self._join.diagnosis
-        heading, *lines = (line.rstrip() for line in table_lines(joined.tables(diagnosis)[1]))
+        places = {each.name: place for place, each in enumerate(diagnosis.points)}
+        ends = [(places[each.between[0]], places[each.between[1]]) for each in diagnosis.segments]
+        heading, *lines = fitted(
+            joined.tables(diagnosis)[1], self._names, ends, self.app.size.width - _MARGINS
+        )
         self._segments.heading = heading
         rows = zip(lines, diagnosis.segments, strict=True)
         self._segments.show(
             [(line, "warning" * bool(each.lost)) for line, each in rows]
             + [(remark, "muted") for remark in joined.remarks(diagnosis)]
         )
+
+    def _fill(self) -> None:
+        diagnosis = self._join.diagnosis
         short, entries = joined.shortener(diagnosis), list[Span]()
         for group in verdict.grouped(diagnosis.findings):
             worst = group.worst
@@ -113,6 +121,8 @@ class PathView(View):
         self.on_resize()
 
     def on_resize(self) -> None:
+        if self._names:
+            self._fill_segments()
         for pane in (self._segments, self._entries):
             pane.styles.height = min(max(pane.count, 1), max(self.size.height // 5, 3)) + 1
 
