@@ -1,5 +1,6 @@
 """Nothing that names a site is left in the bytes, and the capture still tells the same story."""
 
+import gzip
 import ipaddress
 import re
 import struct
@@ -30,6 +31,7 @@ from support import ROOT, every_public, tool, tshark_fields, tshark_names
 from test_iwarp_reassembly import Stream
 
 _KEYED = "--anonymize --key test"
+_FORMAT_SAMPLES = ("pcapng", "erf")  # tshark counts some of their blocks as frames, and ibscope does not
 _SECRET_WORDS = ("guid", "gid", "r_key", "q_key", "qkey", "mkey", "m_key", "sm_key", "stag", ".va", "private")
 _TEXTS = (
     *("nvme.fabrics.cmd.connect.data.subnqn", "nvme.fabrics.cmd.connect.data.hostnqn"),
@@ -87,7 +89,7 @@ def _with_unknown_headers(paths):
 def test_nothing_private_that_tshark_finds_is_left(captures, tmp_path):
     if captures[0].marks:
         pytest.skip(captures[0].marks[0].kwargs["reason"])
-    paths = [each.values[0] for each in captures if not each.id.startswith(("pcapng", "erf"))]
+    paths = [each.values[0] for each in captures if not each.id.startswith(_FORMAT_SAMPLES)]
     source = tmp_path / "all.pcapng"
     tool("mergecap", "-a", "-w", source, *paths)
     fields, secrets = dict(_secret_fields()), {}
@@ -113,8 +115,10 @@ def test_nothing_private_that_tshark_finds_is_left(captures, tmp_path):
     assert {secret: name for secret, name in secrets.items() if secret in data} == {}
     # Short keys are looked for in their own fields.
     keys = ["infiniband.reth.r_key", "infiniband.reth.va", "iwarp_ddp.stag", "iwarp_rdma.srcstag"]
-    for old, new in zip(validated(source, keys), validated(out, keys), strict=True):
-        assert new[: -len(keys)] == old[: -len(keys)]
+    names = [*keys, "ip.bogus_ip_length"]
+    for (*old, is_partial), (*new, _) in zip(validated(source, names), validated(out, names), strict=True):
+        # tshark sums only the first packet of an IP datagram that a connected IPoIB QP sends in several.
+        assert is_partial or new[: -len(keys)] == old[: -len(keys)]
         for before, after in zip(old[-len(keys) :], new[-len(keys) :], strict=True):
             assert before != after or not before.strip("0x,")
 
@@ -124,6 +128,28 @@ def test_flows_findings_and_crcs_are_as_before(path, tmp_path):
     out = rewritten(path, tmp_path, "--anonymize")
     assert story(out) == story(path)
     assert crc_statuses(out) == crc_statuses(path)
+
+
+@pytest.mark.parametrize("path", [*UNDAMAGED, *every_public(), *FIELD])
+def test_no_text_is_left_in_the_file(path, tmp_path):
+    """Names are found by their look alone, in ASCII and in UTF-16, whether or not anything decodes them."""
+    before = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    after = rewritten(path, tmp_path, _KEYED).read_bytes()
+    texts = set(
+        re.findall(rb"[A-Za-z][a-z._/-]{5}|(?:[A-Za-z]\0){5}", re.sub(rb"MPA ID Re. Frame", b"", before))
+    )
+    assert [text for text in texts if text in after and text not in b"ibscope"] == []
+
+
+@pytest.mark.parametrize("path", every_public(*_FORMAT_SAMPLES))
+def test_no_address_is_left_in_any_kind_of_block(path, tmp_path):
+    fields = {"eth.addr": "FT_ETHER", "ip.addr": "FT_IPv4", "ipv6.addr": "FT_IPv6"}
+    cells = [each for row in tshark_fields(path, fields) for each in zip(row, fields.values(), strict=True)]
+    found = {_as_bytes(text, kind) for cell, kind in cells if cell for text in cell.split(",")}
+    secrets = [each for each in found if len(set(each) - {0, 255}) >= 3]
+    after = rewritten(path, tmp_path, _KEYED).read_bytes()
+    assert secrets
+    assert [each for each in secrets if each in after] == []
 
 
 def _commands(path):
