@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -15,11 +17,13 @@ from ibscope.analysis.flows import Endpoint, Flow, Latency, Marking, Messages
 from ibscope.analysis.joining.results import JoinedDiagnosis
 from ibscope.analysis.passes import Passes, compile_filter
 from ibscope.analysis.reports import Report
+from ibscope.capture import kinds
 from ibscope.capture import slots as record
+from ibscope.capture.destination import destination, files_among
 from ibscope.capture.reader import Reader
 from ibscope.capture.source import Location, can_reopen
 from ibscope.capture.writer import open_writer
-from ibscope.decode import registry, text
+from ibscope.decode import dataframes, registry, text
 from ibscope.decode.batch import Batch
 from ibscope.decode.field import Field
 from ibscope.decode.summary import summarise
@@ -27,6 +31,7 @@ from ibscope.errors import DamagedCaptureError, IbscopeError, ScenarioError
 from ibscope.units import parse_rate
 
 if TYPE_CHECKING:
+    import pandas
     import scapy.packet
 
 __all__ = [
@@ -56,9 +61,10 @@ __all__ = [
 class Packet:
     """One frame. Index it with any field name: `packet["bth.psn"]`."""
 
-    __slots__ = ("_batch", "_row")
+    __slots__ = ("_batch", "_row", "_source")
 
-    def __init__(self, batch: Batch, row: int) -> None:
+    def __init__(self, batch: Batch, row: int, source: Location | None = None) -> None:
+        self._source = source
         self._batch = batch
         self._row = row
 
@@ -121,6 +127,7 @@ class Capture:
     def __init__(self, source: Location, *, decode_as: Iterable[str] = (), strict: bool = True) -> None:
         plugins.load()
         self._passes = Passes(source, _names(decode_as))
+        self._source = source
         self._strict = strict
         if can_reopen(source):
             Reader(source).close()  # so that an unusable file fails here
@@ -146,7 +153,7 @@ class Capture:
     def packets(self, filter: str | None = None, *, fields: Iterable[str] = ()) -> Iterator[Packet]:
         """The frames that match a display filter. Name `flow` or `finding` in `fields` to read it."""
         batches = self._batches(filter, [registry.field(name) for name in _names(fields)])
-        return (Packet(batch, row) for batch in batches for row in range(len(batch)))
+        return (Packet(batch, row, self._source) for batch in batches for row in range(len(batch)))
 
     def __iter__(self) -> Iterator[Packet]:
         return self.packets()
@@ -159,9 +166,26 @@ class Capture:
         occurrence: Literal["first", "last"] = "first",
     ) -> "dict[str, np.ma.MaskedArray[Any, Any]]":
         """An array per field with an entry per matching frame, masked where the frame lacks the field."""
+        return self._columns({name: registry.field(name) for name in _names(fields)}, filter, occurrence)
+
+    def dataframe(
+        self,
+        fields: Iterable[str],
+        filter: str | None = None,
+        *,
+        occurrence: Literal["first", "last"] = "first",
+    ) -> "pandas.DataFrame":
+        """The same as a pandas DataFrame. Its integers are nullable, so none is rounded to a float."""
+        dataframes.import_pandas()  # A stream can be read only once, so this must fail first.
+        wanted = {name: registry.field(name) for name in _names(fields)}
+        unformatted = {name: dataframes.unformatted(field) for name, field in wanted.items()}
+        return dataframes.dataframe(wanted, self._columns(unformatted, filter, occurrence))
+
+    def _columns(
+        self, wanted: dict[str, Field], filter: str | None, occurrence: str
+    ) -> "dict[str, np.ma.MaskedArray[Any, Any]]":
         if occurrence not in ("first", "last"):
             raise IbscopeError(f"occurrence is 'first' or 'last', not {occurrence!r}")
-        wanted = {name: registry.field(name) for name in _names(fields)}
         parts = {name: [np.ma.masked_all(0, text.masked_type(field))] for name, field in wanted.items()}
         for batch in self._batches(filter, list(wanted.values())):
             for name, field in wanted.items():
@@ -246,11 +270,25 @@ def join(
     return finished(Join(sources, _names(decode_as)).run(speed, log))
 
 
-def write(path: str | os.PathLike[str], packets: "Iterable[Packet | scapy.packet.Packet]") -> int:
-    """Write packets that were read or crafted as pcap or pcapng, whole or not at all. Returns their count."""
-    with open_writer(path) as writer:
-        for packet in packets:
+def write(
+    path: str | os.PathLike[str], packets: "Iterable[Packet | scapy.packet.Packet]", *, force: bool = False
+) -> int:
+    """Write packets that were read or crafted as pcap or pcapng, whole or not at all. Returns their count.
+
+    A file that is not a capture is replaced only with `force`.
+    """
+    wanted, remaining = (
+        destination(path, kinds.CAPTURE, force=force, how_to_force="force=True"),
+        iter(packets),
+    )
+    first = list(islice(remaining, 1))  # its file decides who may read the output, from the start
+    source = next((each._source for each in first if isinstance(each, Packet)), None)
+    with open_writer(replace(wanted, inputs=files_among([source]))) as writer:
+        for packet in chain(first, remaining):
             if isinstance(packet, Packet):
+                if packet._source is not source:
+                    source = packet._source
+                    replace(wanted, inputs=files_among([source])).narrow(writer.fileno())
                 writer.add_records(packet._batch.records, slice(packet._row, packet._row + 1))
             else:
                 from ibscope.layers.frames import link_type, time_ns
@@ -259,7 +297,7 @@ def write(path: str | os.PathLike[str], packets: "Iterable[Packet | scapy.packet
         return writer.count
 
 
-def generate(scenario: str | os.PathLike[str], path: str | os.PathLike[str]) -> int:
+def generate(scenario: str | os.PathLike[str], path: str | os.PathLike[str], *, force: bool = False) -> int:
     """Write a scenario, by its path or built-in name, as a capture. Returns the count of packets."""
     from ibscope.traffic import library, loading
     from ibscope.traffic.generator import Generator
@@ -267,6 +305,5 @@ def generate(scenario: str | os.PathLike[str], path: str | os.PathLike[str]) -> 
     loaded = loading.load(library.find(scenario))
     if loaded.is_endless:
         raise ScenarioError(f"{scenario}: a file must end; give each flow a count")
-    if os.path.isfile(scenario) and os.path.isfile(path) and os.path.samefile(scenario, path):
-        raise IbscopeError(f"{path}: the output would overwrite the input")
-    return Generator(loaded).write(path).packets
+    wanted = destination(path, kinds.CAPTURE, [scenario], force, "force=True")
+    return Generator(loaded).write(wanted).packets

@@ -166,13 +166,13 @@ def test_a_failure_part_way_leaves_the_old_file(tmp_path):
             pytest.importorskip("pyarrow")
         (tmp_path / name).write_text("old")
         with pytest.raises(KeyboardInterrupt):
-            writer_for(str(tmp_path / name))(export.Table({"n": "int"}, chunks()))
+            writer_for(str(tmp_path / name), force=True)(export.Table({"n": "int"}, chunks()))
         assert {each.read_text() for each in tmp_path.iterdir()} == {"old"}
 
 
-def test_without_pyarrow_it_names_the_extra(monkeypatch):
+def test_without_pyarrow_it_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(IbscopeError, match=r"ibscope\[parquet\]"):
+    with pytest.raises(IbscopeError, match="-m pip install pyarrow"):
         writer_for("out.parquet")
 
 

@@ -246,7 +246,8 @@ def test_the_command_reports_bad_files_and_judges_the_rest(tmp_path):
     assert "\x1b" not in done.stderr
     assert "&lt;b&gt;" in (folder / "fleet.html").read_text()
 
-    refused = run("fleet", folder, "--html", cut, "--no-cache")
+    cut = cut.rename(cut.with_suffix(""))
+    refused = run("fleet", folder, "--html", cut, "--force", "--no-cache")
     assert (refused.returncode, refused.stderr) == (
         2,
         f"ibscope: {cut}: the output would overwrite the input\n",

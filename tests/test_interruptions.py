@@ -10,6 +10,7 @@ import pytest
 
 from craft import pcap, quick, saved
 from ibscope.capture import output
+from ibscope.capture.destination import Destination
 from ibscope.errors import CaptureError
 from support import command, made, run
 
@@ -56,12 +57,12 @@ def test_a_signal_while_writing(out, number):
 
 def test_without_nameless_files_what_a_kill_leaves_is_hidden_and_does_not_pile_up(out, monkeypatch):
     monkeypatch.delattr(os, "O_TMPFILE")
-    unfinished = [output.open_output(name) for name in (out, out, "other.pcap")]
+    unfinished = [output.open_output(Destination(str(name))) for name in (out, out, "other.pcap")]
     for each in unfinished:
         each.__enter__().write(b"half")
     assert [name[0] for name in sorted(os.listdir())] == [".", ".", "o"]
     unfinished[-1].__exit__(None, None, None)
-    with output.open_output(out) as stream:
+    with output.open_output(Destination(str(out))) as stream:
         stream.write(b"whole")
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == {
         "out.pcap": b"whole",
@@ -81,8 +82,11 @@ def test_without_nameless_files_what_a_kill_leaves_is_hidden_and_does_not_pile_u
 )
 def test_a_disk_that_fills(out, arguments, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # the limit would leave Python's own cache cut short
-    done = run(*arguments, out, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)))
-    assert (done.returncode, done.stderr) == (2, "ibscope: out.pcap: cannot write: File too large\n")
+    out = out.rename("out.html") if "--html" in arguments else out
+    done = run(
+        *arguments, out, "--force", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+    )
+    assert (done.returncode, done.stderr) == (2, f"ibscope: {out.name}: cannot write: File too large\n")
     assert is_untouched(out)
 
 
@@ -111,7 +115,7 @@ def test_a_closed_pipe_costs_neither_a_file_nor_the_exit_status(out, tmp_path):
 def test_a_link_and_a_mode_outlast_the_replacement(out):
     out.chmod(0o600)
     Path("link.pcap").symlink_to(out)
-    with output.open_output("link.pcap") as stream:
+    with output.open_output(Destination("link.pcap")) as stream:
         stream.write(b"new")
     assert (Path("link.pcap").is_symlink(), out.read_bytes(), out.stat().st_mode & 0o777) == (
         True,
@@ -121,8 +125,11 @@ def test_a_link_and_a_mode_outlast_the_replacement(out):
 
 
 def test_two_recordings_do_not_share_a_partial_file(out):
-    with output.open_output(out, keep_partial=True) as first:
-        with pytest.raises(CaptureError, match="another capture"), output.open_output(out, keep_partial=True):
+    with output.open_output(Destination(str(out)), keep_partial=True) as first:
+        with (
+            pytest.raises(CaptureError, match="another capture"),
+            output.open_output(Destination(str(out)), keep_partial=True),
+        ):
             pass
         first.write(b"first")
     assert (os.listdir(), out.read_bytes()) == ([out.name], b"first")

@@ -196,7 +196,7 @@ def test_a_full_disk_leaves_what_fitted_as_a_partial_file(lab, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["got.pcapng", "got.pcap.gz", "got.pcap.zst"])
-def test_a_kill_leaves_a_partial_file_until_the_next_capture(lab, tmp_path, name):
+def test_a_kill_leaves_a_partial_file_that_the_next_capture_spares(lab, tmp_path, name):
     process = listening(lab.b, "-w", tmp_path / name)
     replay(lab.a, tmp_path, WRITES)
     partial = tmp_path / f"{name}.partial"
@@ -207,7 +207,7 @@ def test_a_kill_leaves_a_partial_file_until_the_next_capture(lab, tmp_path, name
     assert (
         lab.b.ibscope("capture", "-i", lab.b.port, "-w", tmp_path / name, "--duration", "1ms").returncode == 0
     )
-    assert list(tmp_path.glob("*got*")) == [tmp_path / name]
+    assert (sorted(tmp_path.glob("*got*")), recovered(partial)) == ([tmp_path / name, partial], WRITES)
 
 
 def test_rdma_devices_and_their_interfaces(lab, tmp_path):

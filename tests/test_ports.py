@@ -29,7 +29,7 @@ def test_the_table(host):
     assert lines[:-1] == [
         "Port|Link layer|State|Rate|LID|MTU|Interface|Capture",
         "mlx5_2|InfiniBand|Active|100 Gb/s (4X EDR)|28|-|ib0 ib0.8001|-i mlx5_2 (runs ibdump)",
-        "mlx5_10|Ethernet, RoCE|Active|25 Gb/s|-|-|ens1|-i mlx5_10 (runs tcpdump)",
+        "mlx5_10|Ethernet, RoCE|Active|25 Gb/s|-|-|ens1|-i mlx5_10 (runs ibdump)",
         "ens1|Ethernet|Up|25 Gb/s|-|9000|-|-i ens1 (misses RDMA)",
         "ib0|IPoIB, connected|Up|-|-|65520|-|-i ib0 (misses RDMA)",
         "ib0.8001|IPoIB, datagram|No carrier|-|-|1500|-|-i ib0.8001 (misses RDMA)",

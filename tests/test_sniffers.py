@@ -42,10 +42,11 @@ def capture(host, port, *options):
     [
         ("mlx5_0", "infiniband", "ibdump -d mlx5_0 -i 1 -w -"),
         ("mlx5_1:2", "rocev2", "tcpdump -i mlx5_1:2 -s 40 -U -w -"),
+        ("mlx5_1:2", "rocev2", "ibdump -d mlx5_1 -i 2 -w -"),
     ],
 )
-def test_the_link_layer_picks_the_program(host, port, name, call):
-    for program in ("ibdump", "tcpdump"):
+def test_ibdump_is_preferred_to_tcpdump(host, port, name, call):
+    for program in {call.split()[0], "tcpdump"}:
         host.program(program, sniffing(name))
     done = capture(host, port, "-c", 5, "-s", 40, "--json")
     assert (host.calls(), json.loads(done.stdout)["dropped"]) == ([call], None)
@@ -63,11 +64,12 @@ def test_ibdump_is_given_room_for_jumbo_frames(host, mtu):
     assert host.calls() == ["ibdump -d mlx5_1 -i 1 -w -" + " --jumbo-mtu" * (mtu == 9000)]
 
 
-def test_a_tcpdump_without_rdma_support_gives_way_to_ibdump(host):
-    host.program("tcpdump", _NO_RDMA)
-    host.program("ibdump", sniffing("rocev2"))
-    done = capture(host, "mlx5_1", "--duration", "200ms")
-    assert (done.returncode, "through ibdump" in done.stderr, "does not count its drops" in done.stdout) == (
+@pytest.mark.parametrize("seconds", [0, 1.3])
+def test_an_ibdump_that_fails_gives_way_to_tcpdump(host, seconds):
+    host.program("ibdump", f"import time\ntime.sleep({seconds})\nsys.exit('-E- failed to open device')")
+    host.program("tcpdump", sniffing("rocev2"))
+    done = capture(host, "mlx5_1", "-c", 3)
+    assert (done.returncode, "through tcpdump" in done.stderr, "does not count its drops" in done.stdout) == (
         0,
         True,
         True,
@@ -77,7 +79,7 @@ def test_a_tcpdump_without_rdma_support_gives_way_to_ibdump(host):
 @pytest.mark.parametrize(
     ("port", "words"),
     [
-        ("mlx5_1", "libpcap lacks RDMA support; ibdump ended: failed to open device"),
+        ("mlx5_1", "ibdump ended: failed to open device; tcpdump does not know the device"),
         ("mlx5_2", "mlx5_2: the port is down. Polling: no link"),
         ("mlx5_0:2", "no such port"),
     ],

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import stat
 import sys
 import zlib
@@ -10,31 +11,40 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from ibscope.capture.destination import Destination
+from ibscope.capture.kinds import COMPRESSIONS
 from ibscope.capture.source import codec
 from ibscope.errors import CaptureError
 
-COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".xz": "xz"}
 _OWN_FILES = "/proc/self/fd"
 
 
-def _open_nameless(folder: Path) -> BinaryIO | None:
+class NothingRecorded(CaptureError):
+    """Raised while an output is open, it discards even a file that was to be kept unfinished."""
+
+
+def _create(path: Path, mode: int) -> BinaryIO:
+    return open(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode), "wb")
+
+
+def _open_nameless(folder: Path, mode: int) -> BinaryIO | None:
     """A file that not even a kill leaves behind. NFS and some others have none."""
     with contextlib.suppress(OSError, AttributeError):
         if os.path.isdir(_OWN_FILES):
-            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode), "wb")
     return None
 
 
 @contextlib.contextmanager
-def _unseen_until_whole(target: Path) -> Iterator[BinaryIO]:
+def _unseen_until_whole(target: Path, mode: int) -> Iterator[BinaryIO]:
     prefix = f".ibscope-{zlib.crc32(os.fsencode(target.name)):08x}-"  # the name itself may be too long
     hidden = target.with_name(f"{prefix}{os.urandom(6).hex()}.partial")
-    if not (nameless := _open_nameless(target.parent)):
+    if not (nameless := _open_nameless(target.parent, mode)):
         with contextlib.suppress(OSError):
             for left_by_a_kill in target.parent.glob(f"{prefix}*.partial"):
                 left_by_a_kill.unlink()
     try:
-        with nameless or hidden.open("xb") as stream:
+        with nameless or _create(hidden, mode) as stream:
             yield stream
             if nameless:
                 # Only with a src_dir_fd, which an absolute path ignores, does Python follow the link.
@@ -45,21 +55,33 @@ def _unseen_until_whole(target: Path) -> Iterator[BinaryIO]:
             hidden.unlink()
 
 
+def unfinished_files(name: str | os.PathLike[str]) -> list[Path]:
+    """What interrupted recordings to this name have left. Fails if one is still going on."""
+    target = Path(os.path.realpath(name))
+    pattern, found = re.compile(rf"{re.escape(target.name)}(\.\d+)?\.partial"), []
+    for path in sorted(target.parent.glob("*.partial")):
+        if pattern.fullmatch(path.name) and path.is_file():
+            with contextlib.suppress(OSError), path.open("rb") as earlier:
+                if not _lock(earlier, fcntl.LOCK_SH):
+                    raise CaptureError(f"{target}: another capture is being written to it")
+            found.append(path)
+    return found
+
+
 @contextlib.contextmanager
-def _partial_until_whole(target: Path) -> Iterator[BinaryIO]:
-    partial = target.with_name(f"{target.name}.partial")
-    if partial.is_file():
-        with partial.open("rb") as earlier:
-            if not _lock(earlier, fcntl.LOCK_SH):
-                raise CaptureError(f"{target}: another capture is being written to it")
-    partial.unlink(missing_ok=True)
-    stream = partial.open("xb")
+def _partial_until_whole(target: Path, mode: int) -> Iterator[BinaryIO]:
+    unfinished_files(target)
+    partial, number = target.with_name(f"{target.name}.partial"), 1
+    while os.path.lexists(partial):
+        number += 1
+        partial = target.with_name(f"{target.name}.{number}.partial")
+    stream = _create(partial, mode)
     try:
         with stream:
             _lock(stream, fcntl.LOCK_EX)
             yield stream
     except BaseException as error:
-        if partial.is_file() and not partial.stat().st_size:
+        if partial.is_file() and (isinstance(error, NothingRecorded) or not partial.stat().st_size):
             partial.unlink()
         elif isinstance(error, OSError):
             error.strerror = f"{error.strerror}; what was recorded until then is in {partial}"
@@ -77,33 +99,40 @@ def _lock(stream: BinaryIO, kind: int) -> bool:
 
 
 @contextlib.contextmanager
-def _replace_on_success(path: Path, keep_partial: bool) -> Iterator[BinaryIO]:
+def _replace_on_success(wanted: Destination, keep_partial: bool) -> Iterator[BinaryIO]:
+    path = Path(wanted)
     if path.exists() and not path.is_file():  # a pipe or device must not be replaced
         with path.open("wb") as stream:
             yield stream
         return
     target = Path(os.path.realpath(path))
-    with (_partial_until_whole if keep_partial else _unseen_until_whole)(target) as stream:
-        with contextlib.suppress(OSError):  # it may be new, or on a file system without modes
-            os.fchmod(stream.fileno(), stat.S_IMODE(target.stat().st_mode))
+    folder = target.parent.stat()
+    widest = wanted.widest_mode(folder.st_gid if folder.st_mode & stat.S_ISGID else os.getegid())
+    earlier = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
+    mode = widest & (0o666 if earlier is None else earlier)
+    with (_partial_until_whole if keep_partial else _unseen_until_whole)(target, mode) as stream:
+        if earlier is not None:  # the umask is only for new files
+            with contextlib.suppress(OSError):  # some file systems have no modes
+                os.fchmod(stream.fileno(), mode)
+        wanted.narrow(stream.fileno())  # in case the file system gave it another group
         yield stream
 
 
 @contextlib.contextmanager
-def open_output(location: str | os.PathLike[str], *, keep_partial: bool = False) -> Iterator[BinaryIO]:
+def open_output(wanted: Destination, *, keep_partial: bool = False) -> Iterator[BinaryIO]:
     """`-` is standard output; a name that ends in .gz, .zst or .xz is compressed.
 
     `keep_partial` is for what cannot be made again: it grows as NAME.partial, which a failure leaves.
     """
-    if location == "-":
+    if wanted.name == "-":
         if sys.stdout.isatty():
             raise CaptureError("will not write a binary capture to the terminal; redirect it or name a file")
         yield sys.stdout.buffer
         return
-    path = Path(location)
+    path = Path(wanted)
     try:
         with contextlib.ExitStack() as stack:
-            stream = stack.enter_context(_replace_on_success(path, keep_partial))
+            stream = stack.enter_context(_replace_on_success(wanted, keep_partial))
             if compression := COMPRESSIONS.get(path.suffix.lower()):
                 # Without a name, gzip would record the temporary file's.
                 gzip = compression == "gzip"

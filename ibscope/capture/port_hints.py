@@ -63,13 +63,8 @@ def netdev_hints(netdev: Netdev, ports: Ports) -> list[str]:
     return ["No carrier: check the cable and the other end"]
 
 
-def sniffers(port: RdmaPort) -> tuple[str, ...]:
-    """The programs that can capture on an adapter, the better first."""
-    return ("ibdump", "tcpdump") if port.link_layer == "infiniband" else ("tcpdump", "ibdump")
-
-
 def capture_method(port: RdmaPort) -> str:
-    """`socket` on its interface, `ibdump`, `tcpdump`, or `mirror` for an adapter that has no sniffer."""
+    """`socket` on its interface, `ibdump`, or `mirror` for an adapter that has no sniffer."""
     if port.software:
         return "socket"
-    return sniffers(port)[0] if (port.driver or port.device).startswith("mlx") else "mirror"
+    return "ibdump" if (port.driver or port.device).startswith("mlx") else "mirror"

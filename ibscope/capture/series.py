@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import re
 from collections import deque
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from ibscope.capture.output import COMPRESSIONS
+from ibscope.capture.destination import Destination, destination
+from ibscope.capture.kinds import CAPTURE, COMPRESSIONS
 from ibscope.capture.reader import Records
 from ibscope.capture.writer import open_writer
 from ibscope.errors import CaptureError
@@ -16,24 +17,52 @@ from ibscope.errors import CaptureError
 _FILE_HEADER_BYTES = 160  # at most, with an interface's name
 
 
-def _numbered(location: str, number: int) -> str:
-    """job.pcap.gz gives job-00001.pcap.gz."""
+def _around_number(location: str) -> tuple[str, str]:
+    """job.pcap.gz gives job- and .pcap.gz."""
     stem, suffix = os.path.splitext(location)
     if suffix.lower() in COMPRESSIONS:
         stem, inner = os.path.splitext(stem)
         suffix = inner + suffix
-    return f"{stem}-{number:05}{suffix}"
+    return f"{stem}-", suffix
+
+
+def _numbered(location: str, number: int) -> str:
+    return f"{number:05}".join(_around_number(location))
+
+
+def earlier_run(location: str, force: bool) -> list[Destination]:
+    """The files that must go before a series of this name begins. Without `force`, there must be none."""
+    if location == "-" or (os.path.exists(location) and not os.path.isfile(location)):
+        raise CaptureError(f"{location}: a series of files needs the name of a regular file")
+    folder, name = os.path.split(location)
+    before, after = map(re.escape, _around_number(name))
+    pattern, found = re.compile(rf"{before}(\d{{5,}}){after}((\.\d+)?\.partial)?"), []
+    with contextlib.suppress(OSError):  # writing there will say what is wrong
+        found = [match for each in sorted(os.listdir(folder or ".")) if (match := pattern.fullmatch(each))]
+    paths = [os.path.join(folder, match[0]) for match in found]
+    for path, match in zip(paths, found, strict=True):
+        if match[2] or len(match[1]) > 5:  # a longer number may well be a date
+            what = "is an unfinished file of another run" if match[2] else "would pass for a file of this run"
+            raise CaptureError(f"{path}: {what}; move it away, or choose another name")
+    destination(_numbered(location, 1), CAPTURE, force=True)
+    if paths and not force:
+        raise CaptureError(
+            f"{paths[0]}{f' to {paths[-1]}' * (len(paths) > 1)}: left by an earlier run;"
+            " choose another name, or have --force remove that run"
+        )
+    return [Destination(path) for path in paths]
 
 
 class Series(contextlib.ExitStack):
-    """A file holds at most `file_bytes` before compression, or else a single packet."""
+    """A file holds at most `file_bytes` before compression, or else a single packet.
 
-    def __init__(self, location: str, file_bytes: int | None = None, keep: int | None = None) -> None:
+    Before numbered files, the caller removes those that `earlier_run` gives.
+    """
+
+    def __init__(self, wanted: Destination, file_bytes: int | None = None, keep: int | None = None) -> None:
         super().__init__()
-        if file_bytes and (location == "-" or (os.path.exists(location) and not os.path.isfile(location))):
-            raise CaptureError(f"{location}: a series of files needs the name of a regular file")
         self.names: deque[str] = deque()
-        self._location = location
+        self._wanted = wanted
         self._file_bytes = file_bytes
         self._keep = keep
         self._begun = 0
@@ -42,14 +71,13 @@ class Series(contextlib.ExitStack):
     def _begin_file(self) -> None:
         self.close()
         if len(self.names) == self._keep:
-            oldest = self.names.popleft()
-            try:
-                Path(oldest).unlink(missing_ok=True)
-            except OSError as error:
-                raise CaptureError(f"{oldest}: cannot remove it: {error.strerror}") from None
+            Destination(self.names.popleft()).remove()
         self._begun += 1
-        self.names.append(_numbered(self._location, self._begun) if self._file_bytes else self._location)
-        self._writer = self.enter_context(open_writer(self.names[-1], keep_partial=True))
+        wanted = self._wanted
+        if self._file_bytes:
+            wanted = destination(_numbered(wanted.name, self._begun), CAPTURE)
+        self.names.append(wanted.name)
+        self._writer = self.enter_context(open_writer(wanted, keep_partial=True))
         self._used = _FILE_HEADER_BYTES
 
     def add(self, records: Records) -> None:

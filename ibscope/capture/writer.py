@@ -3,16 +3,16 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.capture import blocks
+from ibscope.capture import blocks, kinds
 from ibscope.capture import slots as slot
+from ibscope.capture.destination import Destination, destination
 from ibscope.capture.frames import Frames
-from ibscope.capture.output import COMPRESSIONS, open_output
+from ibscope.capture.output import open_output
 from ibscope.capture.packer import pack
 from ibscope.capture.reader import Records
 from ibscope.errors import CaptureError
@@ -145,6 +145,9 @@ class Writer:
         )
         self._stream.write(whole[: len(whole) // 2])
 
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
     def flush(self) -> None:
         self._stream.flush()
 
@@ -162,11 +165,9 @@ def open_writer(
 
     `microseconds` asks for the older kind of pcap, which ibdump writes. A pcapng file keeps nanoseconds.
     """
-    path = Path(os.fspath(location).lower())
-    suffix = Path(path.stem).suffix if path.suffix in COMPRESSIONS else path.suffix
-    with open_output(location, keep_partial=keep_partial) as stream:
-        writer = Writer(
-            stream, os.fspath(location), classic=suffix in (".pcap", ".cap"), microseconds=microseconds
-        )
+    wanted = location if isinstance(location, Destination) else destination(location, kinds.CAPTURE)
+    classic = kinds.format_suffix(wanted.name) in (".pcap", ".cap")
+    with open_output(wanted, keep_partial=keep_partial) as stream:
+        writer = Writer(stream, wanted.name, classic, microseconds)
         yield writer
         writer.finish()

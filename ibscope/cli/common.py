@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, BinaryIO, TextIO, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from ibscope import engine
 from ibscope.errors import IbscopeError
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from ibscope.analysis.passes import Passes
+    from ibscope.capture.destination import Destination
+    from ibscope.capture.kinds import Kind
 
 file_argument = click.argument("file", required=False, type=click.Path(allow_dash=True, readable=False))
 files_argument = click.argument(
@@ -36,6 +39,7 @@ decode_as = click.option(
     help="Such as udp.port==4792,roce or tcp.port==4420,iwarp.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+force = click.option("--force", is_flag=True, help="Replace an output file even if it is of another kind.")
 BAD_INPUT = 2  # the exit status
 FILE_HELP = "FILE is pcap, pcapng, ERF or a hex dump, compressed or not; - is standard input."
 
@@ -55,14 +59,26 @@ def the_file(argument: str | None, option: str | None) -> str:
     return argument if argument is not None else str(option)
 
 
-def check_output(location: str, output: str, prints: bool) -> None:
-    if output == "-":
-        if prints:
-            raise IbscopeError("a file cannot go to standard output while other things are printed there")
-        return
-    with contextlib.suppress(OSError):  # either may not exist
-        if os.path.samestat(os.stat(output), os.stat(0 if location == "-" else location)):
-            raise IbscopeError(f"{output}: the output would overwrite the input")
+def output(
+    name: str, kind: "Kind", inputs: Iterable[str | None], force: bool, prints: bool = False
+) -> "Destination":
+    """Call it before the work. `prints` says that standard output is taken."""
+    from ibscope.capture.destination import check_folder, destination
+
+    if name == "-" and prints:
+        raise IbscopeError("a file cannot go to standard output while other things are printed there")
+    check_folder(wanted := destination(name, kind, inputs, force))
+    return wanted
+
+
+def refuse_given(when: str, *, among: Iterable[str] | None = None, other_than: Iterable[str] = ()) -> None:
+    """Fails if the user gave a parameter that has no effect. The names are the command function's."""
+    context = click.get_current_context()
+    idle = set(context.params if among is None else among) - set(other_than)
+    for each in context.command.params:
+        if each.name in idle and context.get_parameter_source(each.name) is ParameterSource.COMMANDLINE:
+            name = each.opts[-1] if isinstance(each, click.Option) else each.human_readable_name.strip("[]")
+            raise IbscopeError(f"{name} has no effect {when}")
 
 
 def wants_colour() -> bool:

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+from collections import Counter
 from importlib import import_module
 from typing import NoReturn
 
@@ -35,6 +36,22 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(import_module(f"ibscope.cli.commands.{cmd_name}"), cmd_name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command:
+            _refuse_repeats(click.Context(command, ctx, name), rest)
+        return name, command, rest
+
+
+def _refuse_repeats(context: click.Context, arguments: list[str]) -> None:
+    """Click would keep an option's last value and drop the others."""
+    _, _, given = context.command.make_parser(context).parse_args(list(arguments))
+    for each, times in Counter(given).items():
+        if times > 1 and isinstance(each, click.Option) and not (each.multiple or each.is_flag):
+            raise IbscopeError(f"{'/'.join(each.opts)} is given {times} times; {context.info_name} takes one")
 
 
 def _names() -> list[str]:

@@ -1,14 +1,18 @@
 """A table as a CSV or Parquet file."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from ibscope.capture.output import COMPRESSIONS, open_output
+from ibscope.capture import kinds
+from ibscope.capture.destination import destination
+from ibscope.capture.output import open_output
 from ibscope.errors import IbscopeError
 from ibscope.report.export import Table, Type
 from ibscope.report.tables import csv_rows, inert
@@ -30,7 +34,7 @@ _PANDAS: dict[Type, tuple[str, str]] = {
 }
 
 
-def writer_for(output: str) -> Callable[[Table], None]:
+def writer_for(output: str, inputs: Iterable[str] = (), force: bool = False) -> Callable[[Table], None]:
     """It goes by the extension, and fails before any work is done."""
     name = PurePath(output.lower())
     if name.suffix == ".parquet":
@@ -38,16 +42,18 @@ def writer_for(output: str) -> Callable[[Table], None]:
             import_module("pyarrow.parquet")
         except ImportError:
             raise IbscopeError(
-                "Parquet needs pyarrow: pip install 'ibscope[parquet]', or write .csv"
+                f"Parquet needs pyarrow: run `{shlex.quote(sys.executable)} -m pip install pyarrow`,"
+                " or write .csv"
             ) from None
-        write = _write_parquet
-    elif (name.stem if name.suffix in COMPRESSIONS else name.name).endswith(".csv"):
-        write = _write_csv
+        write, kind = _write_parquet, kinds.PARQUET
+    elif (name.stem if name.suffix in kinds.COMPRESSIONS else name.name).endswith(".csv"):
+        write, kind = _write_csv, kinds.CSV
     else:
         raise IbscopeError(f"{output}: the name must end in .parquet, .csv, .csv.gz, .csv.zst or .csv.xz")
+    wanted = destination(output, kind, inputs, force)
 
     def write_file(table: Table) -> None:
-        with open_output(output) as stream:
+        with open_output(wanted) as stream:
             write(table, stream)
 
     return write_file

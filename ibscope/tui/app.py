@@ -87,9 +87,14 @@ class Shell(App[None], inherit_bindings=False):
     ]
 
     def __init__(
-        self, session: Session | None = None, filter_text: str = "", settings: Settings | None = None
+        self,
+        session: Session | None = None,
+        filter_text: str = "",
+        settings: Settings | None = None,
+        link_speed: int | None = None,
     ) -> None:
         super().__init__()
+        self.link_speed = link_speed
         self.session = session
         self.settings, self.history = settings or Settings(), History()
         self.ask, self.jobs = Questions(self), Jobs()
@@ -167,7 +172,7 @@ class Shell(App[None], inherit_bindings=False):
         store = await self.jobs.call("opening", make)
         if self.session:
             self.session.close()
-        await self.replace_session(Session(store, decode_as), anew)
+        await self.replace_session(Session(store, decode_as, self.link_speed), anew)
         self._note_file()
         if not anew:
             self.say("The file is growing, so it is followed; x stops that.")
@@ -178,6 +183,8 @@ class Shell(App[None], inherit_bindings=False):
         stays = self.view_name if not anew and self.view_name in bars.TABS else "packets"
         self.view_name = ""
         await self._body.remove_children(stale)
+        if self.join and not session.inputs and not session.store.live:
+            session.inputs = [file.location for file in self.join.files if file.is_plain]
         self.session, self.flow, self._said = session, None, set()
         if anew:
             self.filter_text, self.frame = "", None

@@ -11,6 +11,8 @@ from textual.binding import Binding
 
 from ibscope import units
 from ibscope.analysis.session.jobs import Work
+from ibscope.capture import kinds
+from ibscope.capture.destination import Destination, destination
 from ibscope.capture.output import open_output
 from ibscope.capture.ports import discover
 from ibscope.capture.store import Store
@@ -234,8 +236,13 @@ class ConformanceView(View):
         if not order or not results:
             raise IbscopeError("there are no results yet; r runs the cases")
         hint = "JUnit if it ends in .xml, and otherwise JSON."
-        path = await self.shell.ask.destination("Save the results", "conformance.json", hint)
+
+        def check(name: str) -> Destination:
+            kind = kinds.JUNIT if kinds.format_suffix(name) == ".xml" else kinds.JSON
+            return destination(name, kind, force=True)
+
+        path = await self.shell.ask.destination("Save the results", "conformance.json", hint, check)
         with open_output(path) as output:
-            is_xml = path.lower().endswith(".xml")
+            is_xml = path.kind is kinds.JUNIT
             output.write(report.junit(results, order.address) if is_xml else report.as_json(results).encode())
         self.shell.say(f"Saved {path}.")

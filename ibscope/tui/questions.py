@@ -10,6 +10,7 @@ from textual.app import App
 from textual.suggester import Suggester
 
 from ibscope.analysis.session.jobs import Job, Work
+from ibscope.capture.destination import Destination
 from ibscope.errors import IbscopeError
 from ibscope.tui.view import Declined
 from ibscope.tui.widgets.dialogs import Ask, Choose, Confirm, Dialog, Paths
@@ -57,8 +58,10 @@ class Questions:
         return await self.text(question, read, value, hint, Paths())
 
     async def destination(
-        self, question: str, value: str, hint: str = "", check: Callable[[str], object] = str
-    ) -> str:
+        self, question: str, value: str, hint: str, check: Callable[[str], Destination]
+    ) -> Destination:
+        """`check` refuses a name or accepts it. The user is asked before any file is replaced."""
+
         def check_place(path: str) -> None:
             if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
                 raise IbscopeError(
@@ -66,10 +69,12 @@ class Questions:
                 )
             check(path)
 
-        path = await self.path(question, value, hint, check_place)
-        if os.path.isfile(path):
-            await self.key(f"{path} exists.", (), {"y": "replace it"})
-        return path
+        wanted = check(await self.path(question, value, hint, check_place))
+        if os.path.isfile(wanted):
+            is_foreign = wanted.kind.suffixes and wanted.holds_another_kind
+            warning = f", and is not {wanted.kind.name}" if is_foreign else ""
+            await self.key(f"{wanted} exists{warning}.", (), {"y": "replace it"})
+        return wanted
 
 
 class Jobs:

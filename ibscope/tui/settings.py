@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ibscope import limits, units
+from ibscope.capture.destination import Destination
 from ibscope.capture.output import open_output
 from ibscope.errors import IbscopeError
 
@@ -30,12 +31,12 @@ def _folder(variable: str, usual: str) -> Path:
     return Path(given if os.path.isabs(given) else os.path.expanduser(usual)) / "ibscope"
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, text: str, is_private: bool = False) -> None:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise IbscopeError(f"{path}: cannot write: {error.strerror}") from None
-    with open_output(path) as output:
+    with open_output(Destination(str(path), is_private=is_private)) as output:
         output.write(text.encode())
 
 
@@ -124,4 +125,4 @@ class History:
         stored = self._read()
         stored[kind] = list(dict.fromkeys([text, *stored.get(kind, [])]))[:_REMEMBERED]
         with contextlib.suppress(IbscopeError):
-            _write(self._path, json.dumps(stored))
+            _write(self._path, json.dumps(stored), is_private=True)

@@ -58,6 +58,8 @@ def profile_of(passes: Passes) -> Profile:
             for verb in ("send", "write", "read", "atomic")
         }
     )
+    if any(flow.hidden_bytes for flow in flows):
+        mix.clear()  # The snapshot hid some messages, so neither their mix nor their size is known.
     values = headers.values() | _of_flows(table, flows, working) | {"operations": set(+mix)}
     return Profile(
         passes.name,

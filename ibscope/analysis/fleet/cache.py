@@ -11,12 +11,21 @@ import ibscope
 from ibscope.analysis.diagnosis.observers import PLUGGED_IN
 from ibscope.analysis.fleet.inputs import Input
 from ibscope.analysis.fleet.summary import Summary, decoded
+from ibscope.capture.destination import Destination
 from ibscope.capture.output import open_output
 from ibscope.errors import CaptureError, IbscopeError
 
 
 def default_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ibscope", "fleet")
+
+
+def make_default_folder() -> Path:
+    """Only its owner may enter it, because summaries hold the captures' addresses and findings."""
+    folder = default_folder()
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    return folder
 
 
 class Cache:
@@ -26,7 +35,7 @@ class Cache:
         self._folder = Path(folder)
         self._settings = ibscope.__version__, list(decode_as), [each.__qualname__ for each in PLUGGED_IN]
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise IbscopeError(
                 f"{folder}: cannot keep summaries there: {error.strerror}; see --cache"
@@ -50,6 +59,6 @@ class Cache:
         if capture.stamp:
             with (
                 contextlib.suppress(CaptureError),
-                open_output(self._path(capture)) as file,
+                open_output(Destination(str(self._path(capture)), is_private=True)) as file,
             ):  # a full disk only costs time
                 file.write(f"{self._origin(capture)}\n{text}\n".encode())

@@ -1,6 +1,5 @@
 """A flow's messages and their payload, whatever carries it."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from ibscope.analysis.session.messages import Message, Part, transport_messages
 from ibscope.analysis.session.rdmap import iwarp_messages, segments
 from ibscope.analysis.session.trace import Trace
 from ibscope.capture import slots as record
+from ibscope.capture.destination import Destination
 from ibscope.capture.output import open_output
 from ibscope.decode import slots as slot
 from ibscope.decode.index import CaptureIndex
@@ -85,9 +85,7 @@ def payload(index: CaptureIndex, message: Message, most: int) -> Work[tuple[byte
     return bytes(data[:most]), holes
 
 
-def save_payload(
-    index: CaptureIndex, messages: Sequence[Message], path: str | os.PathLike[str]
-) -> Work[Saved]:
+def save_payload(index: CaptureIndex, messages: Sequence[Message], path: Destination) -> Work[Saved]:
     size = missing = 0
     total = sum(message.size for message in messages)
     with open_output(path) as output:

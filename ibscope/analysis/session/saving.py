@@ -1,21 +1,20 @@
 """Writes some of a session's frames as a capture."""
 
-import contextlib
-import os
 from collections.abc import Iterable
 from typing import Any
 
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.session import Session
+from ibscope.capture import kinds
+from ibscope.capture.destination import Destination, destination
 from ibscope.capture.spool import Spool
 from ibscope.capture.writer import Writer, open_writer
 from ibscope.errors import CaptureError
 
 
-def check_destination(session: Session | None, path: str) -> None:
-    with contextlib.suppress(OSError):
-        if session and session.store.path and os.path.samefile(session.store.path, path):
-            raise CaptureError(f"{path}: the output would overwrite the input")
+def check_destination(session: Session | None, path: str, kind: kinds.Kind = kinds.CAPTURE) -> Destination:
+    """The caller must ask before it replaces a file."""
+    return destination(path, kind, session.inputs if session else (), force=True)
 
 
 def _write(session: Session, parts: Iterable[Any], writer: Writer) -> Work[int]:
@@ -26,10 +25,10 @@ def _write(session: Session, parts: Iterable[Any], writer: Writer) -> Work[int]:
     return writer.count
 
 
-def save(session: Session, parts: Iterable[Any], path: str) -> Work[int]:
+def save(session: Session, parts: Iterable[Any], path: str | Destination) -> Work[int]:
     """`parts` are arrays of frame numbers, which ascend. Returns their count."""
-    check_destination(session, path)
-    with open_writer(path) as writer:
+    wanted = path if isinstance(path, Destination) else destination(path, kinds.CAPTURE, session.inputs)
+    with open_writer(wanted) as writer:
         return (yield from _write(session, parts, writer))
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ibscope.analysis.session.jobs import WAIT_SECONDS, Job
 from ibscope.capture.live.growing import GrowingFile
+from ibscope.capture.source import Location
 from ibscope.capture.store import Store
 from ibscope.decode.index import CaptureIndex
 from ibscope.decode.rules import parse_rules
@@ -23,7 +24,9 @@ _CLOSING_SECONDS = 3
 class Session:
     """`outcome` is replaced as the analysis goes on, and never changed."""
 
-    def __init__(self, store: Store, decode_as: Iterable[str] = ()) -> None:
+    def __init__(self, store: Store, decode_as: Iterable[str] = (), link_speed: int | None = None) -> None:
+        self.link_speed = link_speed
+        self.inputs: list[Location] = [store.path] if store.path else []  # what is saved must spare them
         self.store = store
         self.name = store.name
         self.outcome: Outcome | None = None
@@ -111,7 +114,7 @@ class Session:
         def mark(steps: Any) -> None:  # not the method, which a copy of the survey would copy the ledger for
             ledger.mark(steps)
 
-        survey, due = Survey(on_steps=mark), time.monotonic() + _FIRST_VERDICT_SECONDS
+        survey, due = Survey(self.link_speed, on_steps=mark), time.monotonic() + _FIRST_VERDICT_SECONDS
         for batch in self.index.sweep():
             if batch is None:
                 time.sleep(WAIT_SECONDS)

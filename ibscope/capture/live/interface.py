@@ -16,7 +16,7 @@ from ibscope.capture import blocks, ports
 from ibscope.capture import slots as slot
 from ibscope.capture.live import slots as ring
 from ibscope.capture.live.ring import Unloader
-from ibscope.capture.live.stream import PATIENCE_MS, Drops, Live, Options
+from ibscope.capture.live.stream import BUFFER_BYTES, PATIENCE_MS, Drops, Live, Options
 from ibscope.errors import PortError
 
 _BLOCK_BYTES = 1 << 20  # each costs a round of Python calls
@@ -76,8 +76,9 @@ class InterfaceCapture(Live):
         # With no protocol it receives nothing until it is bound, so no other interface's packet slips in.
         kind = socket.SOCK_RAW if link == slot.LINK_ETHERNET else socket.SOCK_DGRAM
         self._socket = self._cleanup.enter_context(socket.socket(socket.AF_PACKET, kind, 0))
-        size = _BLOCK_BYTES if options.buffer_bytes >= 32 * _BLOCK_BYTES else _SMALL_BLOCK_BYTES
-        self._block_bytes, self._blocks = size, max(options.buffer_bytes // size, 2)
+        buffer_bytes = options.buffer_bytes or BUFFER_BYTES
+        size = _BLOCK_BYTES if buffer_bytes >= 32 * _BLOCK_BYTES else _SMALL_BLOCK_BYTES
+        self._block_bytes, self._blocks = size, max(buffer_bytes // size, 2)
         self._socket.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V3)
         shape = struct.pack("7I", size, self._blocks, size, self._blocks, PATIENCE_MS, 0, 0)
         self._socket.setsockopt(_SOL_PACKET, _RX_RING, shape)

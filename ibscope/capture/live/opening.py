@@ -43,14 +43,14 @@ def _on_rdma_port(port: RdmaPort, options: Options, mtu: int) -> Live:
         raise PortError(f"{port.name}: the port is down. {port_hints.state_hint(port)}")
     if options.direction != "inout":
         raise PortError(f"{port.name}: an adapter's sniffer records both directions; leave out -Q")
-    reasons = []
-    for program in port_hints.sniffers(port):
-        try:
-            return SnifferCapture(program, port, options, mtu)
-        except PortError as error:
-            reasons.append(str(error))
+    if not options.promiscuous:
+        raise PortError(f"{port.name}: an adapter's sniffer records all that passes the port; leave out -p")
+    try:
+        return SnifferCapture(port, options, mtu)
+    except PortError as error:
+        reasons = [str(error)]
     if port_hints.capture_method(port) == "mirror":
         reasons.append("only NVIDIA adapters are known to have a sniffer, so mirror its switch port")
     elif os.geteuid():
-        reasons.append("both need root")
+        reasons.append("a sniffer needs root")
     raise PortError(f"{port.name}: cannot capture: {'; '.join(reasons)}")

@@ -17,32 +17,70 @@ START_SECONDS = 1
 STOP_SECONDS = 5
 _READ_BYTES = 1 << 20
 _IBDUMP_MTU = 4096 - 22  # its buffers may hold only 4 KiB, and a longer frame ends it
+_PROGRAMS = ("ibdump", "tcpdump")  # the one with the larger ring is tried first
+_IBDUMP_RING, _TCPDUMP_RING = 4096, 128  # in packets; only ibdump's can be changed
+_ENTRY_BYTES, _JUMBO_ENTRY_BYTES = 8 << 10, 16 << 10  # the most that ibdump sets aside for a packet
+_LARGEST_RING, _LARGEST_MLX4_RING = 1 << 15, 1 << 13  # the ring is a receive queue, which the adapter limits
 
 
-def _command(program: str, port: RdmaPort, options: Options, mtu: int) -> list[str]:
-    if program == "ibdump":  # it has no snapshot length
-        is_jumbo = port.link_layer == "ethernet" and mtu > _IBDUMP_MTU
-        return ["ibdump", "-d", port.device, "-i", str(port.number), "-w", "-", *["--jumbo-mtu"] * is_jumbo]
-    name = port.device if port.number == 1 else f"{port.device}:{port.number}"
-    return ["tcpdump", "-i", name, "-s", str(options.snaplen), "-U", "-w", "-"]
+def _command(program: str, port: RdmaPort, options: Options, mtu: int) -> tuple[list[str], str]:
+    """The command, and its ring in words."""
+    if program == "tcpdump":
+        if options.buffer_bytes:
+            raise PortError(f"tcpdump's ring is fixed at {_TCPDUMP_RING} packets, so it cannot take --buffer")
+        name = port.device if port.number == 1 else f"{port.device}:{port.number}"
+        return [
+            "tcpdump",
+            "-i",
+            name,
+            "-s",
+            str(options.snaplen),
+            "-U",
+            "-w",
+            "-",
+        ], f"{_TCPDUMP_RING} packets"
+    is_jumbo = port.link_layer == "ethernet" and mtu > _IBDUMP_MTU
+    # It has no snapshot length, so packets are cut as they are written.
+    command = ["ibdump", "-d", port.device, "-i", str(port.number), "-w", "-", *["--jumbo-mtu"] * is_jumbo]
+    if not options.buffer_bytes:
+        return command, f"{_IBDUMP_RING:,} packets"
+    fitting = options.buffer_bytes // (_JUMBO_ENTRY_BYTES if is_jumbo else _ENTRY_BYTES)
+    largest = _LARGEST_MLX4_RING if (port.driver or port.device).startswith("mlx4") else _LARGEST_RING
+    exponent = min(fitting, largest).bit_length() - 1
+    limit = ", which is less than --buffer but the most that an adapter takes" * (fitting > largest)
+    return [*command, "-b", str(exponent)], f"{1 << exponent:,} packets{limit}"
 
 
 class SnifferCapture(Live):
-    """Neither program counts what the adapter drops."""
+    """Neither program counts what the adapter drops. One that ends with no output gives way to the next."""
 
-    def __init__(self, program: str, port: RdmaPort, options: Options, mtu: int) -> None:
+    def __init__(self, port: RdmaPort, options: Options, mtu: int) -> None:
         super().__init__(port.name, options)
-        self.description = (
-            f"{'InfiniBand' if port.link_layer == 'infiniband' else 'Ethernet'}, through {program}"
-        )
-        self._program = program
-        self._give_up: float | None = None
+        self._port, self._mtu = port, mtu
+        self._untried = list(_PROGRAMS)
+        self._reasons: list[str] = []
         self._cleanup = contextlib.ExitStack()
         try:
-            self._start(_command(program, port, options, mtu))
+            self._start_next()
         except BaseException:
             self.close()
             raise
+
+    def _start_next(self) -> None:
+        link = "InfiniBand" if self._port.link_layer == "infiniband" else "Ethernet"
+        while self._untried:
+            self._cleanup.close()
+            self._program = self._untried.pop(0)
+            self._give_up: float | None = None
+            try:
+                command, ring = _command(self._program, self._port, self.options, self._mtu)
+                self._start(command)
+            except PortError as error:
+                self._reasons.append(str(error))
+            else:
+                self.description = f"{link}, through {self._program}, with a ring of {ring}"
+                return
+        raise PortError("; ".join(self._reasons))
 
     def _start(self, command: list[str]) -> None:
         try:
@@ -66,7 +104,7 @@ class SnifferCapture(Live):
         if (first := self._read(START_SECONDS)) is None:
             raise PortError(self._complaint())
         self._began_ns = time.monotonic_ns()
-        self._pending = memoryview(first)
+        self._first, self._has_output = first, bool(first)
 
     def _read(self, seconds: float) -> bytes | None:
         if not select.select([self._pipe], [], [], seconds)[0]:
@@ -84,10 +122,23 @@ class SnifferCapture(Live):
         overdue = stopping and self._interrupt() < 0
         if overdue:
             self._process.kill()
-        more = self._read(PATIENCE_MS / 1000)
+        more, self._first = self._first or self._read(PATIENCE_MS / 1000), b""
+        self._has_output |= bool(more)
         if more is None and not stopping:
+            if not self._has_output:
+                return self._give_way()
             self.failure = f"{self.name}: {self._complaint()}"
         return None if overdue and not more else more
+
+    def _give_way(self) -> bytes | None:
+        self._reasons.append(self._complaint())
+        try:
+            self._start_next()
+        except PortError as error:
+            self.failure = f"{self.name}: cannot capture: {error}"
+            return None
+        self.on_notice(f"{self._reasons[0]}; listening again ({self.description})")
+        return b""
 
     def _end(self) -> None:
         try:
@@ -110,6 +161,8 @@ class SnifferCapture(Live):
         cause = next(causes, None) or next((line.strip() for line in reversed(lines) if line.strip()), "")
         if self._program == "tcpdump" and "No such device" in cause:
             return "tcpdump does not know the device, so its libpcap lacks RDMA support"
+        if self.options.buffer_bytes and cause.startswith(("failed to create QP", "failed to create CQ")):
+            cause += ", so try a smaller --buffer"
         return f"{self._program} ended: {cause[:200] or f'status {self._process.returncode}'}"
 
     def close(self) -> None:

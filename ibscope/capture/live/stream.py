@@ -2,6 +2,7 @@
 
 import io
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ class Options:
     duration_ns: int | None = None
     promiscuous: bool = True
     direction: str = "inout"  # or in, or out
-    buffer_bytes: int = BUFFER_BYTES
+    buffer_bytes: int | None = None  # None leaves it to the kind of port
 
 
 class Drops(NamedTuple):
@@ -39,6 +40,7 @@ class Live(io.RawIOBase):
         self.options = options
         self.description = ""
         self.failure: str | None = None
+        self.on_notice: Callable[[str], None] = lambda _: None
         self._began_ns = time.monotonic_ns()
         self._stopped_ns: int | None = None
         self._pending = memoryview(b"")

@@ -27,6 +27,7 @@ _IMPATIENCE_SECONDS = 3
 )
 @click.option("-i", "--interface", "port", metavar="PORT", required=True, help="`ibscope ports` lists them.")
 @click.option("-w", "--write", metavar="OUT", required=True, help="A .pcap or .pcapng file, or -.")
+@common.force
 @click.option("-c", "--count", type=click.IntRange(1), metavar="N", help="Stop after writing N packets.")
 @click.option(
     "--duration", type=DURATION, metavar="S", help="Stop after S seconds, or such as 500ms or 2min."
@@ -49,13 +50,14 @@ _IMPATIENCE_SECONDS = 3
     help="Only what the port receives, or sends.",
 )
 @click.option("-p", "--no-promiscuous", is_flag=True, help="Leave out frames for other hosts.")
-@click.option("--buffer", metavar="SIZE", help="The kernel's buffer; 128MiB unless given.")
+@click.option("--buffer", metavar="SIZE", help="The kernel's buffer, 128MiB unless given, or ibdump's ring.")
 @click.option("--file-size", metavar="SIZE", help="Begin a new numbered file at this size, such as 100MiB.")
 @click.option("--files", type=click.IntRange(1), metavar="N", help="Keep only the newest N of those files.")
 @common.as_json
 def capture(
     port: str,
     write: str,
+    force: bool,
     count: int | None,
     duration: int | None,
     snaplen: int,
@@ -72,10 +74,13 @@ def capture(
 
     Example: ibscope capture -i mlx5_0 -s 128 --duration 10 -w job.pcap
     """
+    from ibscope.capture.destination import Destination
+    from ibscope.capture.kinds import CAPTURE
     from ibscope.capture.live import stream
     from ibscope.capture.live.opening import open_live
     from ibscope.capture.live.recording import record
-    from ibscope.capture.series import Series
+    from ibscope.capture.output import NothingRecorded, unfinished_files
+    from ibscope.capture.series import Series, earlier_run
     from ibscope.report import recording as report
 
     options = stream.Options(
@@ -83,10 +88,10 @@ def capture(
         duration_ns=duration,
         promiscuous=not no_promiscuous,
         direction=direction,
-        buffer_bytes=stream.BUFFER_BYTES if buffer is None else units.parse_size(buffer),
+        buffer_bytes=None if buffer is None else units.parse_size(buffer),
     )
     file_bytes = None if file_size is None else units.parse_size(file_size)
-    if options.buffer_bytes not in _BUFFERS:
+    if options.buffer_bytes is not None and options.buffer_bytes not in _BUFFERS:
         raise IbscopeError("--buffer must be from 1MiB to 2GiB")
     if file_bytes is not None and file_bytes < _SMALLEST_FILE:
         raise IbscopeError("--file-size must be at least 1KiB; write it with its unit, like 100MiB")
@@ -94,12 +99,25 @@ def capture(
         raise IbscopeError("--files needs --file-size, to know when to begin the next file")
     if as_json and write == "-":
         raise IbscopeError("the capture and --json cannot both go to standard output")
+    if display_filter is None:
+        common.refuse_given("without -Y, since packets are written as they came", among=["decode_as"])
     select = _selector(display_filter, decode_as)
+    earlier = earlier_run(write, force) if file_bytes else []
+    wanted = Destination(write) if file_bytes else common.output(write, CAPTURE, (), force)
+    unfinished = [] if file_bytes or write == "-" else unfinished_files(write)
 
-    with open_live(port, options) as live, Series(write, file_bytes, files) as output:
-        _stop_on_signals(live)
-        common.notice(f"listening on {live.name} ({live.description}); Ctrl-C stops")
-        recorded = record(live, output, count, select)
+    with open_live(port, options) as live:
+        for file in earlier:
+            file.remove()
+        with Series(wanted, file_bytes, files) as output:
+            _stop_on_signals(live)
+            live.on_notice = common.notice
+            common.notice(f"listening on {live.name} ({live.description}); Ctrl-C stops")
+            for path in unfinished:
+                common.notice(f"{path} is from an interrupted run, and stays as it is")
+            recorded = record(live, output, count, select)
+            if live.failure and not recorded.packets:
+                raise NothingRecorded(live.failure)  # an earlier capture of that name is worth more
     totals = (report.as_json if as_json else report.as_text)(recorded)
     if write == "-":
         common.notice(totals)

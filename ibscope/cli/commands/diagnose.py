@@ -21,6 +21,10 @@ _Diagnosis = TypeVar("_Diagnosis", bound="Diagnosis")
 @common.read_file
 @common.as_json
 @click.option("--html", metavar="OUT", help="Also write a page with plots and ladders, for a ticket.")
+@common.force
+@click.option(
+    "--anonymize", is_flag=True, help="Report with made-up addresses, keys and file names, to share it."
+)
 @click.option(
     "--fail-on",
     metavar="WHAT",
@@ -37,6 +41,8 @@ def diagnose(
     read_file: str | None,
     as_json: bool,
     html: str | None,
+    force: bool,
+    anonymize: bool,
     fail_on: tuple[str, ...],
     ignore: tuple[str, ...],
     link_speed: str | None,
@@ -60,13 +66,21 @@ def diagnose(
     fatal = failing.words(fail_on, "--fail-on", failing.SEVERITIES)
     ignored = failing.words(ignore, "--ignore", ())
     speed = None if link_speed is None else parse_rate(link_speed)
-    pictures = None
-    if html is not None:
+    pictures, wanted, copies = None, None, []
+    if html is None:
+        common.refuse_given("without --html", among=["force"])
+    else:
+        from ibscope.capture.kinds import HTML
         from ibscope.report.pictures import Pictures
 
-        for source in filter(None, (*locations, log)):
-            common.check_output(source, html, prints=True)
+        wanted = common.output(html, HTML, [*locations, log], force, prints=True)
         pictures = Pictures(ignored)
+    if anonymize:
+        from ibscope.cli.anonymous import anonymized
+
+        common.refuse_given("with --anonymize, since the log names the real addresses", among=["log"])
+        copies = click.get_current_context().with_resource(anonymized(locations, decode_as))
+        locations = [each.path for each in copies]
     columns, lines = shutil.get_terminal_size((120, 40))
     screen = verdict.Screen(min(columns, 140), lines, common.wants_colour())
 
@@ -75,6 +89,7 @@ def diagnose(
         from ibscope.analysis.passes import Passes
 
         passes = Passes(locations[0], decode_as)
+        passes.name = copies[0].name if copies else passes.name
         with common.showing_progress(passes):
             diagnosis = _without(passes.diagnose(speed, log, pictures.draw if pictures else None), ignored)
         name, damage = passes.name, passes.damage
@@ -84,6 +99,8 @@ def diagnose(
         from ibscope.report import joined
 
         join = Join(locations, decode_as)
+        for file, copy in zip(join.files, copies, strict=False):
+            file.name = copy.name
         whole = _without(_with_progress(join.run(speed, log)), ignored)
         diagnosis, name, damage = whole, joined.title(whole), join.damage
         text = joined.as_json(whole) if as_json else joined.as_text(whole, screen, everything)
@@ -92,13 +109,13 @@ def diagnose(
         elif pictures:
             diagnosis, tables = joined.shortened(whole), joined.tables(whole)
     common.emit(text)
-    if html is not None and pictures:
+    if wanted and pictures:
         from ibscope.capture.output import open_output
         from ibscope.report.page import page
 
-        with open_output(html) as output:
+        with open_output(wanted) as output:
             output.write(page(diagnosis, name, pictures, tables).encode(errors="replace"))
-    if damage:
+    if damage := next((each.damage for each in copies if each.damage), damage):
         raise damage
     if failing.is_met(fatal, ((each.code, each.severity) for each in diagnosis.findings)):
         sys.exit(failing.CHECK_FAILED)

@@ -17,6 +17,7 @@ from ibscope.errors import IbscopeError
     default="-",
     help="A .parquet or .csv file. By default CSV is printed.",
 )
+@common.force
 @click.option(
     "--table",
     type=click.Choice(["packets", "messages", "flows", "findings"]),
@@ -38,6 +39,7 @@ def export(
     file: str | None,
     read_file: str | None,
     output: str,
+    force: bool,
     table: str,
     display_filter: str | None,
     names: tuple[str, ...],
@@ -56,19 +58,20 @@ def export(
     location = common.the_file(file, read_file)
     for option, given, allowed in (
         ("-e", names, ["packets"]),
-        ("-Y", display_filter, ["packets", "flows"]),
+        ("-Y", display_filter, ["packets", "messages", "flows"]),
         ("--link-speed", link_speed, ["findings"]),
     ):
         if given and table not in allowed:
             raise IbscopeError(f"{option} goes with --table {' or '.join(allowed)}")
-    common.check_output(location, output, prints=False)
-    write = None if output == "-" else writer_for(output)
+    if output == "-":
+        common.refuse_given("without -w", among=["force"])
+    write = None if output == "-" else writer_for(output, [location], force)
     passes, chosen = Passes(location, decode_as), compile_filter(display_filter)
     with common.showing_progress(passes, wanted=write is not None):
         if table == "packets":
             rows = tables.packets(passes, chosen, names)
         elif table == "messages":
-            rows = tables.messages(passes)
+            rows = tables.messages(passes, chosen)
         elif table == "flows":
             rows = tables.flows(passes, chosen)
         else:

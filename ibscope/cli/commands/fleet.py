@@ -24,14 +24,13 @@ def _progress(counts: tuple[int, int]) -> str:
 
 def _usual_cache() -> str | None:
     """A home that is read-only, as on many clusters, costs only a rerun's time."""
-    from ibscope.analysis.fleet.cache import default_folder
+    from ibscope.analysis.fleet.cache import default_folder, make_default_folder
 
     try:
-        default_folder().mkdir(parents=True, exist_ok=True)
+        return str(make_default_folder())
     except OSError as error:
         common.notice(f"{default_folder()}: {error.strerror}; no summary is kept for a rerun, see --cache")
         return None
-    return str(default_folder())
 
 
 def _fatal(given: tuple[str, ...]) -> set[str]:
@@ -54,6 +53,7 @@ def _fails(found: "Fleet", fatal: set[str]) -> bool:
 @click.argument("paths", metavar="PATH...", nargs=-1)
 @common.as_json
 @click.option("--html", metavar="OUT", help="Also write a page with a heat map.")
+@common.force
 @click.option(
     "--fail-on",
     metavar="WHAT",
@@ -85,6 +85,7 @@ def fleet(
     paths: tuple[str, ...],
     as_json: bool,
     html: str | None,
+    force: bool,
     fail_on: tuple[str, ...],
     everything: bool,
     workers: int | None,
@@ -101,6 +102,7 @@ def fleet(
     """
     from ibscope.analysis.fleet.gathering import survey_fleet
     from ibscope.analysis.fleet.inputs import without_password
+    from ibscope.capture.kinds import HTML
     from ibscope.report import fleet as report
     from ibscope.report.verdict import Screen
 
@@ -111,9 +113,16 @@ def fleet(
         common.the_file(paths[0], None)  # says so if the engine is slow
     logging.disable(logging.CRITICAL)  # Dask logs tracebacks for what is reported here in a line
 
+    if html is None:
+        common.refuse_given("without --html", among=["force"])
+    wanted = None if html is None else common.output(html, HTML, paths, force, prints=True)
+
     def check_output(captures: "list[Input]") -> None:
-        for capture in captures if html is not None else ():
-            common.check_output(capture.location.removeprefix("file://"), str(html), prints=True)
+        nonlocal wanted
+        if html is not None:
+            wanted = common.output(
+                html, HTML, [each.location.removeprefix("file://") for each in captures], force
+            )
 
     folder = None if no_cache else cache or _usual_cache()
     with common.running_total(_progress) as show:
@@ -141,11 +150,11 @@ def fleet(
             common.notice(notice)
         if len(shown) < len(notices):
             common.notice(f"and {len(notices) - len(shown):,} more; --all lists them")
-    if html is not None:
+    if wanted:
         from ibscope.capture.output import open_output
         from ibscope.report.fleet_page import page
 
-        with open_output(html) as output:
+        with open_output(wanted) as output:
             output.write(
                 page(found, without_password(paths[0]) + " …" * bool(paths[1:])).encode(errors="replace")
             )

@@ -1,6 +1,5 @@
 """ibscope generate"""
 
-import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -15,6 +14,7 @@ from ibscope.errors import IbscopeError
 from ibscope.report.documents import document
 
 if TYPE_CHECKING:
+    from ibscope.capture.destination import Destination
     from ibscope.traffic.drafts import Draft
     from ibscope.traffic.generator import Generator, Written
     from ibscope.traffic.scenario import Scenario
@@ -53,6 +53,7 @@ def _key_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("name", metavar="[SCENARIO]", required=False)
 @click.option("-w", "--write", "output", metavar="FILE", help="Write a .pcap or .pcapng file.")
+@common.force
 @shared.options
 @click.option("--device", metavar="NAME", help="Have an RDMA device such as mlx5_0 do it, through perftest.")
 @click.option("--connect", metavar="ADDRESS", help="Hold a real conversation with the server there.")
@@ -71,6 +72,7 @@ def _key_options(command: Callable[..., None]) -> Callable[..., None]:
 def generate(
     name: str | None,
     output: str | None,
+    force: bool,
     sending: shared.Sending,
     device: str | None,
     connect: str | None,
@@ -101,6 +103,8 @@ def generate(
     if lists or explains:
         from ibscope.report import scenarios
 
+        mode, flag = ("lists", "--list") if lists else ("explains", "--keys")
+        common.refuse_given(f"with {flag}", other_than=[mode, "as_json"])
         common.emit((scenarios.library_listing if lists else scenarios.key_reference)(as_json))
         return
     draft = drafted(name, keys, settings, faults)
@@ -113,14 +117,20 @@ def generate(
     _check_usage([flag for flag, is_given in places.items() if is_given], connect, listen, check)
     if program and not (connect and sending.interfaces):
         raise IbscopeError("--program needs -i and --connect")
+    if output is None:
+        common.refuse_given("without -w", among=["force"])
     if shows:
+        idle = ["as_json", "side", "pps", "rate", "mbps", "multiplier", "topspeed", "limit", "duration"]
+        common.refuse_given("with --show", among=idle)
         common.emit([draft.as_toml()])
     elif scenario.is_endless and not (sending.forever or sending.pace().is_limited):
         raise IbscopeError("the scenario never ends; say --forever, or add --duration or --limit")
     elif output is not None:
-        if name and (name == "-" or os.path.isfile(name)):
-            common.check_output(name, output, False)
-        _write(scenario, output, sending, as_json, check)
+        from ibscope.capture.kinds import CAPTURE
+
+        _write(
+            scenario, common.output(output, CAPTURE, [name], force, as_json or check), sending, as_json, check
+        )
     elif device:
         _offload(scenario, device, connect, listen, sending, as_json)
     elif connect:
@@ -162,11 +172,12 @@ def _check_usage(places: list[str], connect: str | None, listen: bool, check: bo
         raise IbscopeError("--check diagnoses a file, so it needs -w")
 
 
-def _write(scenario: "Scenario", output: str, sending: shared.Sending, as_json: bool, check: bool) -> None:
+def _write(
+    scenario: "Scenario", wanted: "Destination", sending: shared.Sending, as_json: bool, check: bool
+) -> None:
     from ibscope.traffic.generator import Generator
 
-    pace = sending.pace()
-    common.check_output("", output, as_json or check)
+    pace, output = sending.pace(), wanted.name
     if scenario.is_endless and not pace.is_limited and output != "-":
         raise IbscopeError("a file must end; add --duration or --limit")
     if check and scenario.expect.findings is None:
@@ -175,7 +186,7 @@ def _write(scenario: "Scenario", output: str, sending: shared.Sending, as_json: 
     _mention_idle_keys(scenario)
     try:
         with common.running_total(_totals) as show:
-            written = generator.write(output, pace, _only_side(sending), show)
+            written = generator.write(wanted, pace, _only_side(sending), show)
     except KeyboardInterrupt:
         if output != "-":
             common.notice(f"interrupted, so {output} was not written; --limit or --duration ends a run early")

@@ -65,6 +65,10 @@ def replay(
         raise IbscopeError("give either --loop or --forever")
     if loop == 0 and not (sending.forever or pace.is_limited):
         raise IbscopeError("--loop 0 never ends; say --forever, or add --duration or --limit")
+    if loop in (None, 1) and not sending.forever:
+        common.refuse_given("without --loop or --forever", among=["loop_delay", "loopdelay_ms"])
+    if loop_delay:
+        common.refuse_given("with --loop-delay", among=["loopdelay_ms"])
     options = Options(
         display_filter,
         decode_as,

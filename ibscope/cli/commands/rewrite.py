@@ -22,6 +22,7 @@ def _map(name: str, help: str) -> Callable[[Any], Any]:
 @common.file_argument
 @common.read_file
 @click.option("-w", "--write", metavar="OUT", required=True, help="The .pcap or .pcapng file to write.")
+@common.force
 @common.display_filter
 @click.option(
     "--to",
@@ -65,6 +66,7 @@ def rewrite(
     file: str | None,
     read_file: str | None,
     write: str,
+    force: bool,
     display_filter: str | None,
     decode_as: tuple[str, ...],
     **options: Any,
@@ -76,16 +78,17 @@ def rewrite(
     Example: ibscope rewrite job.pcap -w lab.pcap --map-ip 10.1.0.0/24=192.0.2.0/24 --vlan 100
     """
     from ibscope.analysis.passes import Passes, compile_filter
+    from ibscope.capture.kinds import CAPTURE
     from ibscope.capture.writer import open_writer
     from ibscope.traffic.rewrite.rewriter import Rewriter
     from ibscope.units import several
 
     location = common.the_file(file, read_file)
-    common.check_output(location, write, False)
+    wanted = common.output(write, CAPTURE, [location], force)
     unmatched: Unmatched = {}
     plan, filter = _plan(options, unmatched), compile_filter(display_filter)
     passes, rewriter = Passes(location, decode_as), Rewriter(plan, decode_as)
-    with common.showing_progress(passes), open_writer(write) as writer:
+    with common.showing_progress(passes), open_writer(wanted) as writer:
         for records in rewriter.run(passes, filter):
             writer.add_records(records)
     if left_out := +rewriter.left_out:

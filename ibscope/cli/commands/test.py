@@ -14,6 +14,7 @@ from ibscope.errors import IbscopeError
 from ibscope.report.documents import document
 
 if TYPE_CHECKING:
+    from ibscope.capture.destination import Destination
     from ibscope.traffic.conformance.catalog import Case
     from ibscope.traffic.conformance.target import Target
     from ibscope.traffic.conformance.verdicts import Result
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 @click.option("--strict", is_flag=True, help="Also fail a device for lacking what is optional, such as CNPs.")
 @click.option("--captures", metavar="FOLDER", help="Write each case's packets there, as NAME.pcapng.")
 @click.option("--junit", metavar="OUT", help="Also write JUnit XML.")
+@common.force
 @click.option("--list", "lists", is_flag=True, help="Print the cases and their rules, and send nothing.")
 @common.as_json
 def test(
@@ -60,6 +62,7 @@ def test(
     strict: bool,
     captures: str | None,
     junit: str | None,
+    force: bool,
     lists: bool,
     as_json: bool,
 ) -> None:
@@ -72,6 +75,7 @@ def test(
       ibscope test -i eth1 --target 192.0.2.2 --captures cases --junit report.xml
       ibscope test -i eth1 --target 192.0.2.2 --program ib_write_bw --restart ./restart.sh
     """
+    from ibscope.capture.kinds import JUNIT
     from ibscope.capture.output import open_output
     from ibscope.report import conformance as report
     from ibscope.traffic.conformance import catalog
@@ -81,6 +85,7 @@ def test(
 
     cases = catalog.cases(patterns, files)
     if lists:
+        common.refuse_given("with --list", other_than=["lists", "patterns", "files", "as_json"])
         objects = {"cases": [report.case_object(each) for each in cases]}
         common.emit([document(objects), "\n"] if as_json else report.listing(cases))
         return
@@ -88,10 +93,14 @@ def test(
         raise IbscopeError("name the port and the device, as in -i eth1 --target 192.0.2.2")
     if junit == "-":
         raise IbscopeError("--junit takes a file, since the results are printed")
+    if not junit and not captures:
+        common.refuse_given("without --junit or --captures", among=["force"])
+    wanted = common.output(junit, JUNIT, files, force) if junit else None
+    earlier = _earlier_run(captures, cases, force) if captures else []
     results: list[Result] = []
     interruption = None
     with contextlib.ExitStack() as cleanup:
-        xml = cleanup.enter_context(open_output(junit)) if junit else None
+        xml = cleanup.enter_context(open_output(wanted)) if wanted else None
         target = Target(
             port_name,
             address,
@@ -104,7 +113,7 @@ def test(
             settings=read_settings(settings),
         )
         try:
-            for result in _run(cleanup.enter_context(target), cases, captures):
+            for result in _run(cleanup.enter_context(target), cases, captures, earlier):
                 results.append(result)
                 if not as_json:
                     _show(result, cases, is_first=len(results) == 1)
@@ -127,7 +136,27 @@ def test(
         sys.exit(1)
 
 
-def _run(target: "Target", cases: list["Case"], folder: str | None) -> Iterator["Result"]:
+def _earlier_run(folder: str, cases: list["Case"], force: bool) -> list["Destination"]:
+    """The files that must go, so that the folder holds the captures of one run."""
+    from ibscope.capture.destination import destination
+    from ibscope.capture.kinds import CAPTURE
+    from ibscope.traffic.conformance import catalog
+
+    chosen, found = {each.name for each in cases}, []
+    for name in sorted(chosen | {each.name for each in catalog.cases((), ())}):
+        if os.path.isfile(path := os.path.join(folder, f"{name}.pcapng")):
+            if name not in chosen and not force:
+                raise IbscopeError(
+                    f"{path}: left by a run with other cases; choose another folder, or have --force remove"
+                    " that run"
+                )
+            found.append(destination(path, CAPTURE, force=force))
+    return found
+
+
+def _run(
+    target: "Target", cases: list["Case"], folder: str | None, earlier: list["Destination"]
+) -> Iterator["Result"]:
     if target.warning:
         common.notice(target.warning)
     try:
@@ -136,6 +165,8 @@ def _run(target: "Target", cases: list["Case"], folder: str | None) -> Iterator[
     except OSError as error:
         raise IbscopeError(f"{folder}: cannot make the folder: {error.strerror}") from None
     for result in target.run_all(cases):
+        while earlier:  # not sooner, since a target that cannot be reached gives no result
+            earlier.pop().remove()
         if folder and result.frames:
             result.save(os.path.join(folder, f"{result.name}.pcapng"))
         yield result

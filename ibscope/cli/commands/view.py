@@ -18,6 +18,7 @@ _FIRST_SCREEN_SECONDS = 0.25  # for which the reading rests after its first chun
 @click.option(
     "-s", "--snaplen", type=click.IntRange(0), default=0, metavar="N", help="With -i: keep N bytes of each."
 )
+@click.option("--link-speed", metavar="SPEED", help="Such as 100G. It gives pauses their length.")
 @common.display_filter
 @common.decode_as
 def view(
@@ -25,6 +26,7 @@ def view(
     read_file: str | None,
     port: str | None,
     snaplen: int,
+    link_speed: str | None,
     display_filter: str | None,
     decode_as: tuple[str, ...],
 ) -> None:
@@ -40,15 +42,19 @@ def view(
     from ibscope.decode.rules import parse_rules
     from ibscope.tui import sources
     from ibscope.tui.settings import Settings
+    from ibscope.units import parse_rate
 
     names_file = bool(files) or read_file is not None
     if port is not None and names_file:
         raise IbscopeError("give either a file or -i PORT")
     if (display_filter or decode_as) and port is None and not names_file:
         raise IbscopeError("name a capture file, or a port with -i")
+    if port is None:
+        common.refuse_given("without -i", among=["snaplen"])
+    speed = None if link_speed is None else parse_rate(link_speed)
     compile_filter(display_filter)
     parse_rules(decode_as)
-    settings, store, join = Settings(), None, None
+    settings, store, join, piped = Settings(), None, None, None
     if files[1:]:
         from ibscope.analysis.joining.join import Join
 
@@ -56,11 +62,8 @@ def view(
     elif names_file:
         location = common.the_file(files[0] if files else None, read_file)
         # The capture keeps the pipe; the keyboard takes over standard input below.
-        is_piped = location == "-" and not os.isatty(0)
-        store = Store(
-            os.fdopen(os.dup(0), "rb", buffering=0) if is_piped else location,
-            name="standard input" * is_piped,
-        )
+        piped = os.fdopen(os.dup(0), "rb", buffering=0) if location == "-" and not os.isatty(0) else None
+        store = Store(piped or location, name="standard input" * bool(piped))
     if not (sys.stdout.isatty() and sys.stderr.isatty()):  # Textual draws on standard error
         raise IbscopeError("the packet browser needs a terminal; `ibscope read FILE` prints packets instead")
     if not os.isatty(0):
@@ -71,7 +74,10 @@ def view(
 
     store = store if port is None else sources.port_store(port, settings, snaplen)
     Job.make_way(_FIRST_SCREEN_SECONDS)
-    shell = Shell(Session(store, decode_as) if store else None, (display_filter or "").strip(), settings)
+    session = Session(store, decode_as, speed) if store else None
+    if session and piped:
+        session.inputs.append(piped)
+    shell = Shell(session, (display_filter or "").strip(), settings, speed)
     shell.join = join
     try:
         shell.run()

@@ -15,7 +15,7 @@ from ibscope.analysis.passes import Passes, compile_filter
 from ibscope.capture import slots as record
 from ibscope.capture.frames import Frames
 from ibscope.capture.reader import CHUNK_BYTES
-from ibscope.capture.source import Location, can_reopen, display_name, open_binary
+from ibscope.capture.source import Location, can_reopen, display_name, open_binary, pinned
 from ibscope.capture.spool import Spool
 from ibscope.decode import kinds, registry
 from ibscope.decode import slots as fact
@@ -134,7 +134,8 @@ class Replay:
 
     def _opener(self, cleanup: ExitStack) -> Callable[[], Location]:
         if self._options.loops == 1 or can_reopen(self._location):
-            return lambda: self._location
+            location = pinned(self._location)  # so that all loops over a growing file agree
+            return lambda: location
         spool = cleanup.enter_context(closing(Spool()))
         stream = open_binary(self._location, cleanup)
         while data := stream.read(CHUNK_BYTES):

@@ -12,6 +12,7 @@ from ibscope.analysis.session.commands import command_at, commands_of, examples
 from ibscope.analysis.session.ladder import Ladder
 from ibscope.analysis.session.listing import Listing
 from ibscope.analysis.session.trace import Trace, traced
+from ibscope.capture import kinds
 from ibscope.errors import IbscopeError
 from ibscope.tui import sources
 from ibscope.tui.flows.ladder import LadderPane
@@ -288,7 +289,7 @@ class FlowView(View):
         chosen = list(options.values())[await self.shell.ask.choice("Save the payload of", list(options))]
         name = f"{sources.stem(session)}-flow{trace.flow}.bin"
         path = await self.shell.ask.destination(
-            "Save it as", name, check=lambda path: saving.check_destination(session, path)
+            "Save it as", name, "", lambda path: saving.check_destination(session, path, kinds.BYTES)
         )
         saved = await self.shell.jobs.run("saving", exchanges.save_payload(session.index, chosen, path))
         lack = f"; {saved.missing:,} of them were not captured, and are zeros" if saved.missing else ""

@@ -1,6 +1,5 @@
 """A scenario: its form and its preview, and where it can go."""
 
-import contextlib
 import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
@@ -9,8 +8,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from ibscope import units
-from ibscope.analysis.session import saving
 from ibscope.analysis.session.jobs import Work
+from ibscope.capture import kinds
+from ibscope.capture.destination import Destination, destination
 from ibscope.capture.frames import Frames
 from ibscope.capture.output import open_output
 from ibscope.errors import IbscopeError, ScenarioError
@@ -21,7 +21,7 @@ from ibscope.traffic.scenario import Scenario
 from ibscope.traffic.sending.port import Port
 from ibscope.traffic.transmission import for_ports
 from ibscope.tui import sources
-from ibscope.tui.generator.form import Entry, Form, changed, value_text, values_of
+from ibscope.tui.generator.form import Entry, Form, changed, fault_line, value_text, values_of
 from ibscope.tui.generator.preview import Preview, previewed
 from ibscope.tui.generator.sending import Order, Sending, confirmed_order
 from ibscope.tui.view import View, task
@@ -34,7 +34,7 @@ _FIRST_KEYS = {
 }
 
 
-def _writing(scenario: Scenario, path: str) -> Work[int]:
+def _writing(scenario: Scenario, path: Destination) -> Work[int]:
     count = 0
     for written in Generator(scenario).writing(path):
         count = written.packets
@@ -141,8 +141,9 @@ class GeneratorView(View):
 
     @task
     async def action_add_fault(self) -> None:
-        kinds = loading.keys("fault")["kind"].metadata["read"].words
-        kind, draft = kinds[await self.shell.ask.choice("Add which fault?", kinds)], self._edited()
+        faults = loading.keys("fault")["kind"].metadata["read"].words
+        chosen = await self.shell.ask.choice("Add which fault?", [fault_line(each) for each in faults])
+        kind, draft = faults[chosen], self._edited()
         draft.add_fault(f"{kind} {_FIRST_KEYS.get(kind, 'packet=3')}", "")
         draft.tables.pop("expect", None)  # no longer true
         self._take(draft, Entry("fault", len(draft.rows("fault")) - 1, "kind"))
@@ -182,32 +183,36 @@ class GeneratorView(View):
         self._stem = os.path.splitext(os.path.basename(self._source))[0]
         self._take(library.find(self._source), Entry("flow", 0, "carrier"))
 
-    def _check_capture(self, path: str) -> None:
-        saving.check_destination(self.shell.session, path)
+    def _check(self, path: str, kind: kinds.Kind, *inputs: str) -> Destination:
+        if self.shell.session:  # the open capture must survive, though the output is not made from it
+            destination(path, kind, self.shell.session.inputs, force=True)
+        return destination(path, kind, inputs, force=True)
 
     @task
     async def action_save(self) -> None:
         loading.load(self._draft)
         path = await self.shell.ask.destination(
-            "Save the scenario as", self._source or f"{self._stem}.toml", check=self._check_capture
+            "Save the scenario as",
+            self._source or f"{self._stem}.toml",
+            "",
+            lambda path: self._check(path, kinds.SCENARIO),
         )
         with open_output(path) as output:
             output.write(self._draft.as_toml().encode())
-        self._source = path
-        self.shell.say(f"Saved. To run it: ibscope generate {shlex.quote(path)} -w OUT.pcap")
+        self._source = path.name
+        self.shell.say(f"Saved. To run it: ibscope generate {shlex.quote(path.name)} -w OUT.pcap")
 
     @task
     async def action_write(self) -> None:
-        def check(path: str) -> None:
-            self._check_capture(path)
-            with contextlib.suppress(OSError):
-                if os.path.samefile(path, self._source):
-                    raise IbscopeError(f"{path}: the output would overwrite the scenario")
-
         scenario = loading.load(self._draft)
         if scenario.is_endless:
             raise ScenarioError("a file must end; give each flow a count")
-        path = await self.shell.ask.destination("Write the traffic as", f"{self._stem}.pcap", check=check)
+        path = await self.shell.ask.destination(
+            "Write the traffic as",
+            f"{self._stem}.pcap",
+            "",
+            lambda path: self._check(path, kinds.CAPTURE, self._source),
+        )
         written = await self.shell.jobs.run("writing", _writing(scenario, path))
         self.shell.say(f"Wrote {units.several(written, 'packet')} as {path}; o opens it.")
         self.shell.history.add("files", os.path.abspath(path))

@@ -1,0 +1,58 @@
+"""Anonymized copies of captures, under one mapping, for `diagnose --anonymize`."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ibscope.analysis.passes import Passes
+from ibscope.capture.destination import Destination
+from ibscope.capture.writer import open_writer
+from ibscope.cli import common
+from ibscope.errors import DamagedCaptureError, IbscopeError
+from ibscope.traffic.rewrite.plan import Plan
+from ibscope.traffic.rewrite.rewriter import Rewriter
+
+
+class Copy(NamedTuple):
+    path: str
+    name: str  # to show in place of the original's
+    damage: DamagedCaptureError | None  # the original's
+
+
+def _neutral_names(locations: Sequence[str]) -> list[str]:
+    """Names that differ only in their numbers still do, because that helps to tell rotated files."""
+    if len(locations) == 1:
+        return ["capture"]
+    words = [re.split(r"(\d+)", each) for each in locations]
+    stems = list(dict.fromkeys(tuple(each[::2]) for each in words))
+    names = []
+    for each in words:
+        kin = [other[1::2] for other in words if other[::2] == each[::2]]
+        columns = [list(dict.fromkeys(column)) for column in zip(*kin, strict=True)]
+        numbers = [seen.index(own) + 1 for own, seen in zip(each[1::2], columns, strict=True) if seen[1:]]
+        rounds, letter = divmod(stems.index(tuple(each[::2])), 26)
+        names.append("-".join(["capture", chr(ord("a") + letter) * (rounds + 1), *map(str, numbers)]))
+    return names
+
+
+@contextlib.contextmanager
+def anonymized(locations: Sequence[str], decode_as: Sequence[str]) -> Iterator[list[Copy]]:
+    """The copies are in a private temporary folder, which goes afterwards."""
+    if len({*map(os.path.realpath, locations)}) < len(locations):
+        raise IbscopeError("a capture is named twice")
+    rewriter, copies = Rewriter(Plan(anonymizes=True), decode_as), []
+    with tempfile.TemporaryDirectory(prefix="ibscope-") as folder:
+        for location, name in zip(locations, _neutral_names(locations), strict=True):
+            passes, path = Passes(location, decode_as), os.path.join(folder, name)
+            with common.showing_progress(passes), open_writer(Destination(path, is_private=True)) as writer:
+                for records in rewriter.run(passes):
+                    writer.add_records(records)
+                if passes.damage:
+                    writer.break_off()  # so that the diagnosis says that the capture is incomplete
+            copies.append(Copy(path, name, passes.damage))
+            if locations[1:]:
+                common.notice(f"{name} stands for {passes.name}")
+        yield copies
