@@ -6,7 +6,8 @@ from random import Random
 import pytest
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.inet6 import IPv6
-from scapy.layers.l2 import ARP, Dot1AD, Dot1Q, Ether
+from scapy.layers.l2 import ARP, GRE, Dot1AD, Dot1Q, Ether
+from scapy.layers.vxlan import VXLAN
 
 from craft import opened, pcap, quick
 from generating import codes
@@ -193,6 +194,24 @@ def test_joined_segments_are_cut_up_again(ip):
     joined = frame(MACS / Dot1Q(vlan=9), 0, 251, "CPFA")
     assert offloads.as_on_the_wire(note + joined, struct.pack("=I12xHH", 0x50, 0x6005, 0x88A8)) == [
         frame(tagged, 100 * index, 100, flags, index) for index, flags in enumerate(["CA", "A", "PFA"])
+    ]
+
+
+@pytest.mark.parametrize("inner", [IPV4, IPV6], ids=["IPv4", "IPv6"])
+@pytest.mark.parametrize("outer", [IPV4, IPV6], ids=["IPv4", "IPv6"])
+@pytest.mark.parametrize("tunnel", [UDP() / VXLAN() / MACS, GRE(chksum_present=1), None], ids=str)
+def test_segments_joined_inside_a_tunnel_are_cut_up_again(tunnel, outer, inner):
+    def frame(index, payload):
+        packet = MACS / outer / tunnel / inner if tunnel else MACS / outer / inner
+        for layer in packet.iterpayloads():
+            if isinstance(layer, IP):
+                layer.id = 7 + index
+        return bytes(packet / TCP(seq=100 * index, flags="A") / payload)
+
+    data = Random(1).randbytes(251)
+    note = offloads.NOTE.pack(1, 1, 100, len(frame(0, b"")) - len(TCP()), 16)
+    assert offloads.as_on_the_wire(note + frame(0, data), bytes(offloads.AUXILIARY.size)) == [
+        frame(index, data[100 * index :][:100]) for index in range(3)
     ]
 
 

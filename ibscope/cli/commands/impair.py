@@ -12,7 +12,7 @@ from ibscope.errors import IbscopeError, PortError
 from ibscope.report.documents import document
 
 _LOSSES = {
-    "missed": "arrived on {port} faster than they were taken, or joined inside a tunnel; lower the rate",
+    "missed": "arrived on {port} faster than they were taken, or joined after IP options; lower the rate",
     "unsent": "found the queue of {port} full; lower the rate",
     "too_long": "were above the MTU of {port}; raise it with: ip link set {port} mtu 9000",
 }

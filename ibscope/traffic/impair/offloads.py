@@ -7,7 +7,7 @@ and checksums to a device that never comes.
 import struct
 
 from ibscope.traffic.endpoints import internet
-from ibscope.traffic.impair.layout import layout_of, repair_ip, repair_transport, tcp_data
+from ibscope.traffic.impair.layout import Layout, layout_of, repair_ip, repair_transport, tcp_data
 from ibscope.wire import numbers as n
 
 # struct virtio_net_hdr: flags, the kind of segments, their size, and where a checksum starts and goes.
@@ -16,10 +16,12 @@ NOTE = struct.Struct("=BBxxHHH")
 AUXILIARY = struct.Struct("=I12xHH")
 _NEEDS_CHECKSUM, _HAS_TAG, _HAS_TAG_TYPE = 1, 0x10, 0x40
 _CWR, _FIN_AND_PSH = 0x80, 0x09
+_GRE_HAS_CHECKSUM = 0x80
+_TUNNELS = (n.IP_UDP, n.IP_GRE, n.IP_IPV4, n.IP_IPV6)
 
 
 def as_on_the_wire(data: bytes, auxiliary: bytes) -> list[bytes]:
-    """`data` begins with its NOTE. Nothing comes of segments that were joined inside a tunnel."""
+    """`data` begins with its NOTE. Nothing comes of joined segments that follow IP options or extensions."""
     flags, is_joined, size, start, offset = NOTE.unpack_from(data)
     frames = [data[NOTE.size :]]
     if is_joined and size:
@@ -36,25 +38,60 @@ def as_on_the_wire(data: bytes, auxiliary: bytes) -> list[bytes]:
 
 def _segments(frame: bytes, size: int, checksum_start: int | None) -> list[bytes]:
     layout = layout_of(frame)
+    if checksum_start and checksum_start > layout.transport and _carried(frame, layout) in _TUNNELS:
+        return _tunnelled_segments(frame, layout, size, checksum_start)
     if not layout.protocol or checksum_start not in (None, layout.transport):
         return []
-    ip, transport, is_tcp = layout.ip, layout.transport, layout.protocol == n.IP_TCP
+    transport, is_tcp = layout.transport, layout.protocol == n.IP_TCP
     data = tcp_data(frame, layout) if is_tcp else transport + internet.UDP_SIZE
     segments = []
     for index, start in enumerate(range(data, layout.end, size)):
         segment = bytearray(frame[:data] + frame[start : min(start + size, layout.end)])
-        if len(layout.source) == 4:
-            identification = int.from_bytes(frame[ip + 4 : ip + 6]) + index & 0xFFFF
-            struct.pack_into(">HH", segment, ip + 2, len(segment) - ip, identification)
-        else:
-            struct.pack_into(">H", segment, ip + 4, len(segment) - transport)
         if is_tcp:
             sequence = int.from_bytes(frame[transport + 4 : transport + 8]) + start - data
             struct.pack_into(">I", segment, transport + 4, sequence & 0xFFFFFFFF)
             segment[transport + 13] &= ~(_CWR * bool(index) | _FIN_AND_PSH * (start + size < layout.end))
-        else:
-            struct.pack_into(">H", segment, transport + 4, len(segment) - transport)
-        repair_ip(segment, layout)
-        repair_transport(segment, layout._replace(end=len(segment)))
-        segments.append(bytes(segment))
+        segments.append(_sealed(segment, layout, index))
     return segments
+
+
+def _carried(frame: bytes | bytearray, layout: Layout) -> int | None:
+    """The protocol that directly follows an IP header without options."""
+    if len(layout.source) == 4:
+        return frame[layout.ip + 9] if frame[layout.ip] == 0x45 else None
+    return frame[layout.ip + 6] if layout.ip else None
+
+
+def _tunnelled_segments(frame: bytes, outer: Layout, size: int, transport: int) -> list[bytes]:
+    """Cuts up the inner packet, whose TCP or UDP header is at `transport`, and wraps each piece again."""
+    for version, ethertype, ip in (
+        (4, n.ETHERTYPE_IPV4, transport - internet.IPV4_SIZE),
+        (6, n.ETHERTYPE_IPV6, transport - internet.IPV6_SIZE),
+    ):
+        inner = ethertype.to_bytes(internet.ETHERNET_SIZE) + frame[ip:]
+        if outer.transport <= ip < len(frame) and frame[ip] >> 4 == version:
+            layout = layout_of(inner)
+            if layout.protocol and layout.end == len(inner):
+                return [
+                    _sealed(bytearray(frame[:ip] + piece[layout.ip :]), outer, index)
+                    for index, piece in enumerate(_segments(inner, size, None))
+                ]
+    return []
+
+
+def _sealed(segment: bytearray, layout: Layout, index: int) -> bytes:
+    """Gives a segment its own lengths, IP ID and checksums."""
+    ip, transport, is_ipv4 = layout.ip, layout.transport, len(layout.source) == 4
+    if is_ipv4:
+        identification = int.from_bytes(segment[ip + 4 : ip + 6]) + index & 0xFFFF
+        struct.pack_into(">HH", segment, ip + 2, len(segment) - ip, identification)
+    else:
+        struct.pack_into(">H", segment, ip + 4, len(segment) - transport)
+    if layout.protocol == n.IP_UDP:
+        struct.pack_into(">H", segment, transport + 4, len(segment) - transport)
+    elif _carried(segment, layout) == n.IP_GRE and segment[transport] & _GRE_HAS_CHECKSUM:
+        struct.pack_into(">H", segment, transport + 4, 0)
+        struct.pack_into(">H", segment, transport + 4, internet.checksum(segment[transport:]))
+    repair_ip(segment, layout)
+    repair_transport(segment, layout._replace(end=len(segment)))
+    return bytes(segment)
