@@ -15,10 +15,12 @@ from ibscope.report import svg, verdict
 from ibscope.report.pictures import Pictures
 from ibscope.traffic import loading
 from ibscope.traffic.drafts import Draft
+from ibscope.traffic.peer.programs import perftest
 from ibscope.tui.app import Shell
 from ibscope.tui.generator.form import fault_line
 from ibscope.tui.graphs.latency import Latency
 from ibscope.tui.path.segments import abbreviated
+from peering import Bench
 from piloting import Terminal, browsing, synchronous
 
 SNAPPED = {"capture": {"snaplen": 128}}
@@ -99,6 +101,34 @@ def test_advice_fits_the_carrier(tmp_path, carrier):
         advice("mtu-black-hole", {"kind": "mtu-limit", "mtu": 1500}, mtu=4096, size=[64, 8192]),
     ):
         assert ("ping" in words) == (carrier != "ib")
+
+
+def test_the_p_key_advice_tells_an_index_from_a_value(talk):
+    talk.answer("UD SEND Only", 0, 8, p_key=0x8002)
+    talk.retry(lambda: talk.write(0, p_key=0x8001), 8)
+    advice = talk.only("pkey-mismatch", "error").advice
+    assert re.search(r"NCCL_IB_PKEY is an index.*UCX_IB_PKEY a key's value", advice)
+
+
+def test_an_old_perftest_is_refused_in_terms_of_its_package(monkeypatch):
+    def converse(*_):
+        yield perftest.Hear(16)
+        yield b"5.60".ljust(16, b"\0")
+        yield perftest.Hear(4)
+
+    monkeypatch.setattr(perftest.Server, "converse", converse)
+    [problem] = Bench(op="write").run("ib_write_bw")["problems"]
+    assert re.search(r"version 5\.60.*package 4\.4-0\.29", problem)
+
+
+@pytest.mark.usefixtures("home")
+@synchronous
+async def test_the_generator_describes_its_faults():
+    async with browsing(None) as terminal:
+        await terminal.press("5", "a")
+        await terminal.shows("Lets later packets overtake one")
+        await terminal.enter("overtake")
+        await terminal.shows("reorder", "#form")
 
 
 def test_every_fault_has_a_description():
