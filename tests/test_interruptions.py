@@ -15,7 +15,7 @@ from ibscope.errors import CaptureError
 from support import command, made, run
 
 MANY = pcap([quick(1, 2, "RC SEND Only", 5, 0)] * 5000)
-EARLIER = b"what an earlier run wrote"
+EARLIER = made("write").read_bytes()
 
 
 @pytest.fixture
