@@ -18,10 +18,10 @@ CONSTANT_MODULES = (
     "ibscope/limits.py",
     "ibscope/wire/numbers.py",
     "ibscope/decode/kinds.py",
-    *map(str, sorted(Path("ibscope").rglob("slots.py"))),
+    *map(str, sorted(Path("ibscope").rglob("constants.py"))),
 )
-# Their Record classes become C structs; see ibscope/analysis/tables.py.
-RECORD_MODULES = ("ibscope/analysis/records.py", "ibscope/traffic/bulk/records.py")
+# Their Record classes become C structs; see ibscope/analysis/tracking/tables.py.
+RECORD_MODULES = ("ibscope/analysis/tracking/records.py", "ibscope/traffic/generate/bulk/records.py")
 HEADER_ONLY = Path("ibscope/native.pxd")
 GENERATED = Path("build/pxd")
 DIRECTIVES = {"language_level": 3, "cdivision": True, "embedsignature": False}

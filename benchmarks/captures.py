@@ -13,9 +13,9 @@ from scapy.packet import Packet
 
 from ibscope import layers as ib
 from ibscope.capture import blocks
-from ibscope.traffic import loading
-from ibscope.traffic.drafts import Draft
-from ibscope.traffic.generator import Generator
+from ibscope.traffic.generate.generator import Generator
+from ibscope.traffic.scenario import loading
+from ibscope.traffic.scenario.drafts import Draft
 from ibscope.wire.checksums import icrc
 from ibscope.wire.numbers import ROCE_V2_IPV4
 

@@ -9,9 +9,9 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from ibscope.traffic import loading
-from ibscope.traffic.drafts import Draft
-from ibscope.traffic.generator import Generator
+from ibscope.traffic.generate.generator import Generator
+from ibscope.traffic.scenario import loading
+from ibscope.traffic.scenario.drafts import Draft
 from run import _IBSCOPE, _medians, _row, _table
 
 _FILES = (100, 250, 500, 1000)

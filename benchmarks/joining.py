@@ -24,7 +24,7 @@ def _write_downstream(source: str, target: str) -> int:
     import numpy as np
 
     import ibscope
-    from ibscope.capture import slots as record
+    from ibscope.capture import constants as record
     from ibscope.capture.reader import Reader
     from ibscope.capture.writer import open_writer
 

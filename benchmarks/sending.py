@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ibscope.capture import slots
+from ibscope.capture import constants
 from ibscope.capture.reader import Reader
 
 _IBSCOPE = [sys.executable, "-m", "ibscope"]
@@ -157,8 +157,8 @@ def _received(folder: Path, command: list[str], packets: int) -> tuple[float, fl
             tcpdump.kill()
     with Reader(path) as reader:
         tables = [records.table for records in reader]
-    seconds = (tables[-1][-1, slots.TIME] - tables[0][0, slots.TIME]) / 1e9
-    octets = sum(table[:, slots.LENGTH].sum() for table in tables) - tables[-1][-1, slots.LENGTH]
+    seconds = (tables[-1][-1, constants.TIME] - tables[0][0, constants.TIME]) / 1e9
+    octets = sum(table[:, constants.LENGTH].sum() for table in tables) - tables[-1][-1, constants.LENGTH]
     return (packets - 1) / seconds, 8 * octets / seconds
 
 

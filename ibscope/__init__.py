@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from ibscope.analysis.comparison.differences import Comparison, Difference
     from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Paused
     from ibscope.analysis.fleet.results import Fleet
-    from ibscope.analysis.flows import Endpoint, Flow, Latency, Marking, Messages
     from ibscope.analysis.joining.results import JoinedDiagnosis
     from ibscope.analysis.reports import Report
+    from ibscope.analysis.tracking.flows import Endpoint, Flow, Latency, Marking, Messages
     from ibscope.api import Capture, Packet, fleet, generate, join, open, write
 
 __version__ = "0.1.0"

@@ -13,12 +13,12 @@ from ibscope.analysis.comparison.differences import Comparison, Difference, comp
 from ibscope.analysis.comparison.profile import profile_of
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Paused
 from ibscope.analysis.fleet.results import Fleet
-from ibscope.analysis.flows import Endpoint, Flow, Latency, Marking, Messages
 from ibscope.analysis.joining.results import JoinedDiagnosis
 from ibscope.analysis.passes import Passes, compile_filter
 from ibscope.analysis.reports import Report
+from ibscope.analysis.tracking.flows import Endpoint, Flow, Latency, Marking, Messages
+from ibscope.capture import constants as record
 from ibscope.capture import kinds
-from ibscope.capture import slots as record
 from ibscope.capture.destination import destination, files_among
 from ibscope.capture.reader import Reader
 from ibscope.capture.source import Location, can_reopen
@@ -299,8 +299,8 @@ def write(
 
 def generate(scenario: str | os.PathLike[str], path: str | os.PathLike[str], *, force: bool = False) -> int:
     """Write a scenario, by its path or built-in name, as a capture. Returns the count of packets."""
-    from ibscope.traffic import library, loading
-    from ibscope.traffic.generator import Generator
+    from ibscope.traffic.generate.generator import Generator
+    from ibscope.traffic.scenario import library, loading
 
     loaded = loading.load(library.find(scenario))
     if loaded.is_endless:

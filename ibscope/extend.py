@@ -8,17 +8,17 @@ import numpy as np
 
 from ibscope import codes
 from ibscope.analysis.diagnosis import observers
-from ibscope.analysis.diagnosis.case import Case, finding
+from ibscope.analysis.diagnosis.context import Case, finding
 from ibscope.analysis.diagnosis.findings import SEVERITIES, WARNING, Finding
-from ibscope.analysis.tallies import Tallies
+from ibscope.analysis.tracking.tallies import Tallies
 from ibscope.api import Packet
+from ibscope.decode import constants as slot
 from ibscope.decode import layouts, registry
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
+from ibscope.decode.dispatch import catalog
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import Malformed, Protocol, Setup
 from ibscope.decode.filters import Filter
-from ibscope.decode.upper import catalog
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import Malformed, Protocol, Setup
 from ibscope.errors import IbscopeError
 from ibscope.layers import table
 from ibscope.layers.declaration import Declaration, Header, Octets, Text, Uint, flag, little

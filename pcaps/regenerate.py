@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import ibscope
-from ibscope.traffic import library
+from ibscope.traffic.scenario import library
 
 
 def main(folder: Path) -> None:

@@ -1,9 +1,9 @@
 """Scenarios from plain tables, and random ones."""
 
 import ibscope
-from ibscope.traffic import library, loading
-from ibscope.traffic.drafts import Draft
-from ibscope.traffic.generator import Generator
+from ibscope.traffic.generate.generator import Generator
+from ibscope.traffic.scenario import library, loading
+from ibscope.traffic.scenario.drafts import Draft
 
 BUILT_IN = {name: loading.load(library.built_in(name)) for name in library.names()}
 HEALTHY = [name for name, each in BUILT_IN.items() if not each.expect.findings]

@@ -4,10 +4,10 @@ from collections import deque
 
 import ibscope
 from craft import pcap, saved
-from ibscope.traffic.drafts import Draft
 from ibscope.traffic.endpoints import NEVER
 from ibscope.traffic.impair.faults import load_faults
 from ibscope.traffic.impair.middlebox import Middlebox
+from ibscope.traffic.scenario.drafts import Draft
 from peering import Bench
 
 

@@ -11,7 +11,7 @@ from ibscope.traffic.peer.node import Node
 from ibscope.traffic.peer.results import summed
 from ibscope.traffic.peer.roles import BY_TCP, program_named
 from ibscope.traffic.peer.sessions import CLIENT, SERVER
-from ibscope.traffic.plan import Planner
+from ibscope.traffic.scenario.plan import Planner
 
 DELAY_NS = 5000
 

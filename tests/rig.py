@@ -14,7 +14,7 @@ from ibscope.traffic.peer.host import Host
 from ibscope.traffic.peer.node import Node
 from ibscope.traffic.peer.roles import BY_CM, BY_HAND, program_named
 from ibscope.traffic.peer.sessions import SERVER
-from ibscope.traffic.plan import Planner
+from ibscope.traffic.scenario.plan import Planner
 
 DELAY_NS = 5000
 BY_HAND_KEYS = {"src_qp": 17, "dst_qp": 18, "psn": 100, "op": ["write", "read", "send", "fetch-add"]}

@@ -5,7 +5,7 @@ from unittest import mock
 
 from generating import scenario, written
 from ibscope.traffic.endpoints.verbs import Application, Region, Work
-from ibscope.traffic.plays import Play, plays
+from ibscope.traffic.scenario.protocol_generators import Play, plays
 
 CLIENT, SERVER = 0, 1
 

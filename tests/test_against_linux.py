@@ -19,13 +19,13 @@ from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.queue_pair import QueuePair
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.verbs import Application, Region, Work
-from ibscope.traffic.peer.gates import Faults
 from ibscope.traffic.peer.host import Host
+from ibscope.traffic.peer.live_faults import Faults
 from ibscope.traffic.peer.node import Node
 from ibscope.traffic.peer.roles import Job, Refused, Role, program_named
 from ibscope.traffic.peer.sessions import CLIENT, SERVER
-from ibscope.traffic.peer.streams import IwarpSession
-from ibscope.traffic.plan import Planner
+from ibscope.traffic.peer.tcp_sessions import IwarpSession
+from ibscope.traffic.scenario.plan import Planner
 from ibscope.wire.iwarp import mpa_crc
 from understudy import BTH, CM, DREQ, REP, REQ, Lines, recording
 

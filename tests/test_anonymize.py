@@ -18,9 +18,9 @@ from ibscope.analysis.passes import Passes
 from ibscope.capture.writer import open_writer
 from ibscope.cli.commands.generate import generate
 from ibscope.decode import kinds
-from ibscope.decode.upper.catalog import number_of, protocols
-from ibscope.decode.upper.storage import Storage
-from ibscope.traffic.rewrite import streams
+from ibscope.decode.dispatch.catalog import number_of, protocols
+from ibscope.decode.dispatch.storage import Storage
+from ibscope.traffic.rewrite import fpdu_rewriter
 from ibscope.traffic.rewrite.allowed import PAYLOAD_KINDS
 from ibscope.traffic.rewrite.plan import Plan
 from ibscope.traffic.rewrite.pseudonyms import Pseudonyms
@@ -293,7 +293,7 @@ def _stream_of(packets, cuts):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("crc", "markers"), [(1, 0), (1, 1), (0, 0), (0, 1)])
 def test_iwarp_comes_out_the_same_however_tcp_cut_it(crc, markers, seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "HELD_BYTES", 20_000)
+    monkeypatch.setattr(fpdu_rewriter, "HELD_BYTES", 20_000)
     random = Random(seed)
     stream = Stream(random, crc, markers)
     cuts = stream.cuts(random)

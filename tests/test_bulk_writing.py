@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ibscope.capture import slots as slot
+from ibscope.capture import constants as slot
 from ibscope.capture.frames import Frame, gathered
 from ibscope.capture.reader import Reader
 from ibscope.capture.writer import Writer, open_writer

@@ -10,7 +10,7 @@ from scapy.layers.inet6 import IPv6
 import ibscope
 from craft import CARRIERS, conversation, decoded, link_of, route, transport
 from ibscope import layers as ib
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.reader import Reader
 from ibscope.wire.checksums import vcrc
 from support import every_public, public

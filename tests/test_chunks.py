@@ -10,8 +10,8 @@ from ibscope.analysis.passes import Passes, compile_filter
 from ibscope.capture import reader
 from ibscope.capture.store import Store
 from ibscope.decode import registry
+from ibscope.decode.decode_as import PortRules
 from ibscope.decode.index import CaptureIndex
-from ibscope.decode.rules import PortRules
 from ibscope.report.packets import detailed, summary_lines
 from ibscope.report.tables import Style, field_lines
 from support import ROOT, every_capture

@@ -9,7 +9,7 @@ from generating import scenario
 from ibscope.analysis.comparison.traits import TRAITS
 from ibscope.codes import TITLES
 from ibscope.decode import registry
-from ibscope.traffic.generator import Generator
+from ibscope.traffic.generate.generator import Generator
 from support import every_public, made, public, run
 
 

@@ -18,7 +18,7 @@ from ibscope.decode import registry
 from ibscope.errors import CaptureError
 from ibscope.report import export
 from ibscope.report import flows as flow_report
-from ibscope.traffic.generator import Generator
+from ibscope.traffic.generate.generator import Generator
 from support import run
 
 

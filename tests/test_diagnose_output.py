@@ -13,7 +13,7 @@ from craft import route, saved
 from dialogue import Dialogue
 from ibscope import layers as ib
 from ibscope import limits
-from ibscope.analysis.latencies import Latencies
+from ibscope.analysis.tracking.latencies import Latencies
 from ibscope.codes import TITLES
 from support import ROOT, run, sample
 

@@ -15,8 +15,8 @@ from ibscope.analysis.passes import Passes
 from ibscope.errors import IbscopeError
 from ibscope.report import export
 from ibscope.report.export_files import csv_text, writer_for
-from ibscope.traffic import loading
-from ibscope.traffic.generator import Generator
+from ibscope.traffic.generate.generator import Generator
+from ibscope.traffic.scenario import loading
 from support import every_public, made, run, tshark_fields
 
 

@@ -21,7 +21,7 @@ from ibscope.analysis.fleet.summary import Direction, Fault, Summary
 from ibscope.analysis.fleet.verdict import judge
 from ibscope.report.fleet import headline
 from ibscope.report.fleet_page import page
-from ibscope.traffic.generator import Generator
+from ibscope.traffic.generate.generator import Generator
 from support import made, public, run
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import ibscope
 from generating import BUILT_IN, codes, frames
-from ibscope.traffic import drafts, loading
+from ibscope.traffic.scenario import drafts, loading
 from support import ROOT, command, run
 
 

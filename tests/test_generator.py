@@ -6,9 +6,9 @@ from itertools import pairwise
 import pytest
 
 from generating import codes, frames, random_healthy, scenario, written
-from ibscope.traffic import loading
-from ibscope.traffic.bulk.templates import can_serve
-from ibscope.traffic.generator import Generator
+from ibscope.traffic.generate.bulk.templates import can_serve
+from ibscope.traffic.generate.generator import Generator
+from ibscope.traffic.scenario import loading
 
 
 def column(capture, field, display_filter=None):

@@ -13,9 +13,9 @@ from ibscope.analysis.passes import Passes
 from ibscope.analysis.session.series import Distribution, Window
 from ibscope.report import svg, verdict
 from ibscope.report.pictures import Pictures
-from ibscope.traffic import loading
-from ibscope.traffic.drafts import Draft
 from ibscope.traffic.peer.programs import perftest
+from ibscope.traffic.scenario import loading
+from ibscope.traffic.scenario.drafts import Draft
 from ibscope.tui.app import Shell
 from ibscope.tui.generator.form import fault_line
 from ibscope.tui.graphs.latency import Latency

@@ -12,11 +12,11 @@ from scapy.layers.vxlan import VXLAN
 from craft import opened, pcap, quick
 from generating import codes
 from ibscope.errors import IbscopeError
-from ibscope.traffic import library
+from ibscope.traffic.impair import classifier, offloads
 from ibscope.traffic.impair import middlebox as box_module
-from ibscope.traffic.impair import offloads, streams
 from ibscope.traffic.impair.faults import load_faults
 from ibscope.traffic.impair.middlebox import Middlebox
+from ibscope.traffic.scenario import library
 from ibscope.wire.iwarp import REPLY_KEY, REQUEST_KEY
 from impairing import Impaired, middlebox
 
@@ -93,7 +93,7 @@ def test_delay_keeps_order_and_reorder_does_not_wait_for_ever():
 
 def test_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(box_module, "MOST_DELAYED_BYTES", 1000)
-    monkeypatch.setattr(streams, "MOST_STREAMS", 8)
+    monkeypatch.setattr(classifier, "MOST_STREAMS", 8)
     box = middlebox("delay delay=1s")
     through(box, *(write(1, qp) for qp in range(2, 102)))
     assert (len(box.take(2 * 10**9)[0]), box.overflow, len(box._streams._streams)) == (4, [96, 0], 8)

@@ -25,8 +25,8 @@ from ibscope.cli.main import commands
 from ibscope.codes import TITLES
 from ibscope.decode import registry
 from ibscope.report.documents import VERSION
-from ibscope.traffic import library, loading
-from ibscope.traffic.plays import plays
+from ibscope.traffic.scenario import library, loading
+from ibscope.traffic.scenario.protocol_generators import plays
 from ibscope.tui.settings import Settings
 from support import ROOT, command, made, run
 

@@ -12,8 +12,8 @@ import ibscope
 import test_upper_layers as generic
 from craft import ether, opened, pcap, route, transport
 from generating import scenario, written
-from ibscope.analysis.ipoib import subnet
-from ibscope.capture.slots import LINK_INFINIBAND
+from ibscope.analysis.protocols.ipoib import subnet
+from ibscope.capture.constants import LINK_INFINIBAND
 from ibscope.capture.writer import open_writer
 from ibscope.errors import IbscopeError
 from ibscope.layers import GRH, LRH, MAD, IPoIB

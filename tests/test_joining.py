@@ -13,7 +13,7 @@ from ibscope import limits
 from ibscope.analysis.joining import ladder
 from ibscope.analysis.joining.join import Join
 from ibscope.analysis.session.jobs import finished
-from ibscope.traffic.generator import Generator
+from ibscope.traffic.generate.generator import Generator
 from ibscope.tui.app import Shell
 from pathway import Pathway, Sniffer, Stretch
 from piloting import Terminal, synchronous

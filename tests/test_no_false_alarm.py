@@ -6,7 +6,7 @@ import ibscope
 from craft import opened, pcap
 from dialogue import faults
 from ibscope import engine
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.reader import Reader
 from support import every_capture
 

@@ -10,11 +10,11 @@ from fake_host import INITIALIZING, ROCE_GIDS, FakeHost
 from ibscope.capture.ports import discover
 from ibscope.errors import IbscopeError
 from ibscope.report import offload as report
-from ibscope.traffic import offload as driver
-from ibscope.traffic.offload import offload
-from ibscope.traffic.perftest import measured, plan
-from ibscope.traffic.scenario import Fault, Flow, Scenario
-from ibscope.traffic.values import ENDLESS, Sizes
+from ibscope.traffic.offload import running as driver
+from ibscope.traffic.offload.perftest import measured, plan
+from ibscope.traffic.offload.running import offload
+from ibscope.traffic.scenario.schema import Fault, Flow, Scenario
+from ibscope.traffic.scenario.values import ENDLESS, Sizes
 
 PEER = "192.0.2.2"  # only ever given to the stand-in
 # The heading and the row's format are those in Debian's ib_write_bw.

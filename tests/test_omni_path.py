@@ -6,7 +6,7 @@ from scapy.layers.inet import IP, UDP
 import differential
 import ibscope
 from generating import codes, scenario, written
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.writer import open_writer
 from ibscope.layers import AETH, DETH, RETH, AtomicAckETH, AtomicETH, ImmDt, IPoIB
 from ibscope.layers.omnipath import Opa9B, Opa9BBTH, Opa16B, Opa16BBTH, OpaCapture, OpaGRH, OpaMAD, OpaTidRdma

@@ -13,11 +13,11 @@ from scapy.layers.vxlan import VXLAN
 
 from craft import ether, opened, pcap, quick, route, saved, segment, transport
 from dialogue import MTU, Dialogue
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.frames import Frames
 from ibscope.capture.reader import Reader
 from ibscope.errors import IbscopeError
-from ibscope.traffic.replay import slots
+from ibscope.traffic.replay import constants
 from ibscope.traffic.replay.playback import Options, Replay
 from ibscope.traffic.sending.pace import Pace, Pause
 from ibscope.traffic.sending.port import Port
@@ -178,7 +178,7 @@ def test_udp_checksums_follow(tmp_path, tunnelled):
 def test_a_streamed_capture_loops_as_a_kept_one(tmp_path, monkeypatch):
     data = mixed_talk(Dialogue())
     kept = played(data, loops=300)
-    monkeypatch.setattr(slots, "KEPT_BYTES", 0)
+    monkeypatch.setattr(constants, "KEPT_BYTES", 0)
     assert played(saved(tmp_path, data), loops=5) == played(data, loops=5) == kept[:45]
     assert column(kept[-1:], "bth.psn") == [100 + 5 * 300 - 1]
 

@@ -9,7 +9,7 @@ import pytest
 import ibscope
 from generating import BUILT_IN, HEALTHY, codes
 from ibscope.codes import TITLES
-from ibscope.traffic.plan import host_pairs
+from ibscope.traffic.scenario.plan import host_pairs
 from support import ROOT, tool, tshark, tshark_fields
 
 # From the InfiniBand specification: the opcodes that end a message, without the transport's bits.

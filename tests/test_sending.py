@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from craft import pcap, quick, route, saved, transport
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.frames import empty_table
 from ibscope.errors import IbscopeError
 from ibscope.report.sent import shortfall

@@ -9,18 +9,18 @@ from scapy.layers.l2 import Ether
 import ibscope
 from generating import BUILT_IN, WITH_PROTOCOL, codes, scenario, written
 from ibscope.analysis.passes import Passes
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.store import Store
 from ibscope.capture.writer import open_writer
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds
-from ibscope.decode import slots as slot
+from ibscope.decode.decode_as import PortRules
+from ibscope.decode.dispatch.catalog import protocols
+from ibscope.decode.dispatch.protocol import SENDS
 from ibscope.decode.index import CaptureIndex
-from ibscope.decode.rules import PortRules
-from ibscope.decode.upper.catalog import protocols
-from ibscope.decode.upper.protocol import SENDS
 from ibscope.layers import BTH
 from ibscope.report.packets import detailed
-from ibscope.traffic.plays import plays
+from ibscope.traffic.scenario.protocol_generators import plays
 from support import every_public, made, run
 
 ON_SENDS = {each.name for each in protocols() if each.name and each.rides == SENDS}

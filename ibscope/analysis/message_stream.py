@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ibscope import limits
-from ibscope.analysis import slots as state
 from ibscope.analysis.diagnosis.damage import bad_crcs
-from ibscope.analysis.flows import addresses
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.messages import Dialogue, Message, Packet, datagram
 from ibscope.analysis.session.rdmap import RdmapDialogue, Segment, segments
-from ibscope.analysis.tracker import Tracker
-from ibscope.decode import slots as slot
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.flows import addresses
+from ibscope.analysis.tracking.tracker import Tracker
+from ibscope.decode import constants as slot
 from ibscope.decode import text
 from ibscope.decode.batch import Batch
 from ibscope.decode.layouts import OPCODE_TABLE

@@ -10,14 +10,14 @@ from ibscope.capture.reader import CHUNK_BYTES, Reader
 from ibscope.capture.source import Location, can_reopen, display_name, pinned
 from ibscope.capture.spool import spooled
 from ibscope.decode.batch import Batch
+from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.decoder import Decoder
 from ibscope.decode.field import Field
-from ibscope.decode.rules import parse_rules
 from ibscope.errors import CaptureError, DamagedCaptureError
 
 if TYPE_CHECKING:
     from ibscope.analysis.diagnosis.findings import Diagnosis
-    from ibscope.analysis.flows import Flow
+    from ibscope.analysis.tracking.flows import Flow
     from ibscope.decode.filters import Filter
 
 
@@ -76,7 +76,7 @@ class Passes:
         """The first `count` frames or all, able to give the named fields that take a pass of their own."""
         with self._reading(bool(hindsight)) as read:
             if hindsight:
-                from ibscope.analysis.hindsight import with_hindsight
+                from ibscope.analysis.second_pass_fields import with_hindsight
 
                 yield from with_hindsight(hindsight, read, lambda: read(count))
             else:
@@ -92,8 +92,8 @@ class Passes:
 
     def flows(self, filter: "Filter | None" = None) -> "list[Flow]":
         """Paired and numbered from every packet, but counting only those that match."""
-        from ibscope.analysis.flows import FlowTable
-        from ibscope.analysis.tracker import Tracker
+        from ibscope.analysis.tracking.flows import FlowTable
+        from ibscope.analysis.tracking.tracker import Tracker
 
         tracker = Tracker()
         for batch in self.unfiltered(filter.hindsight if filter else frozenset()):
@@ -111,7 +111,7 @@ class Passes:
         """`illustrate` gets a second pass, whose batches have the `flow` field."""
         from ibscope.analysis.diagnosis.logs import read_log
         from ibscope.analysis.diagnosis.survey import Survey
-        from ibscope.analysis.hindsight import labelled
+        from ibscope.analysis.second_pass_fields import labelled
 
         mentions = None if log is None else read_log(log)
         with self._reading(illustrate is not None) as read:

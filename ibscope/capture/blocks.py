@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterable
 
 from ibscope import limits
+from ibscope.capture import constants as slot
 from ibscope.capture import formats
-from ibscope.capture import slots as slot
 
 _USUAL_SNAPLEN = 262144  # the most that libpcap and Wireshark accept
 

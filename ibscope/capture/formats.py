@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from ibscope import limits
-from ibscope.capture import slots as slot
+from ibscope.capture import constants as slot
 from ibscope.capture.walker import Walker
 
 PCAP_MICROSECONDS = 0xA1B2C3D4

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.capture import slots as slot
+from ibscope.capture import constants as slot
 
 
 class Frame(NamedTuple):

@@ -1,6 +1,6 @@
 """A hex dump does not say what its first header is, so the length fields have to."""
 
-from ibscope.capture import slots as slot
+from ibscope.capture import constants as slot
 
 _VLAN_TAGS = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
 _IP_VERSIONS = {b"\x08\x00": 4, b"\x86\xdd": 6, b"\x89\x15": 6}  # a GRH has IPv6's layout

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ibscope import limits
 from ibscope.capture import blocks, formats
-from ibscope.capture import slots as slot
+from ibscope.capture import constants as slot
 from ibscope.capture.dump_times import Clock, Stamp, are_gaps
 from ibscope.capture.guess_link import claimed_length, guess_link, is_evidently_packet
 from ibscope.capture.source import Readable, Rewound, SourceFailure

@@ -1,2 +1,2 @@
 from ibscope.native cimport *
-cimport ibscope.capture.slots as slot
+cimport ibscope.capture.constants as slot

@@ -5,7 +5,7 @@ from typing import Any
 import cython
 
 if not cython.compiled:
-    from ibscope.capture import slots as slot
+    from ibscope.capture import constants as slot
     from ibscope.native import (
         Bytes,
         Flag,

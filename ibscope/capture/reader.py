@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ibscope.capture import constants as slot
 from ibscope.capture import formats
-from ibscope.capture import slots as slot
 from ibscope.capture.formats import Damage, Format, Interface
 from ibscope.capture.source import Location, Readable, Source, SourceFailure
 from ibscope.capture.walker import Walker, with_room

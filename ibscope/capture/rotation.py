@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ibscope.capture import slots as slot
+from ibscope.capture import constants as slot
 from ibscope.capture.reader import CHUNK_BYTES, Reader, Records
 from ibscope.capture.source import Location, can_reopen, display_name, pinned
 from ibscope.capture.spool import Spool, spooled

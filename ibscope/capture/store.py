@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ibscope import units
-from ibscope.capture import slots as slot
+from ibscope.capture import constants as slot
 from ibscope.capture.formats import Format
 from ibscope.capture.live.growing import GrowingFile
 from ibscope.capture.live.stream import Live

@@ -6,7 +6,7 @@ import cython
 
 if not cython.compiled:
     from ibscope import limits
-    from ibscope.capture import slots as slot
+    from ibscope.capture import constants as slot
     from ibscope.native import (
         Bytes,
         Flag,

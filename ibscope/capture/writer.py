@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibscope.capture import blocks, kinds
-from ibscope.capture import slots as slot
+from ibscope.capture import constants as slot
 from ibscope.capture.destination import Destination, destination
 from ibscope.capture.frames import Frames
 from ibscope.capture.output import open_output

@@ -16,7 +16,7 @@ def _fields() -> Iterable[str]:
 
 
 def _scenarios() -> Iterable[str]:
-    from ibscope.traffic import library
+    from ibscope.traffic.scenario import library
 
     return library.names()
 

@@ -13,10 +13,10 @@ from ibscope.report.documents import document
 
 if TYPE_CHECKING:
     from ibscope.cli.sending import Sending
-    from ibscope.traffic.drafts import Draft
     from ibscope.traffic.peer.host import Call, Host
     from ibscope.traffic.peer.roles import Program
-    from ibscope.traffic.scenario import Flow, Scenario
+    from ibscope.traffic.scenario.drafts import Draft
+    from ibscope.traffic.scenario.schema import Flow, Scenario
 
 PROGRAM_HELP = "ibscope, rping, ibv_rc_pingpong, ib_write_bw, ib_read_bw, ib_send_bw, ib_atomic_bw or manual"
 CARRIERS = ("rocev2", "rocev1", "iwarp")
@@ -54,7 +54,7 @@ def is_given(draft: "Draft", key: str) -> bool:
 
 def complete(draft: "Draft", **defaults: object) -> None:
     """The program decides how to connect, so faults on the set-up need no cm = true."""
-    from ibscope.traffic.scenario import STREAMS
+    from ibscope.traffic.scenario.schema import STREAMS
 
     for flow in draft.rows("flow"):
         if isinstance(flow, dict) and flow.get("op") not in STREAMS and not flow.get("protocol"):
@@ -65,7 +65,7 @@ def complete(draft: "Draft", **defaults: object) -> None:
 def suit(draft: "Draft", name: str) -> None:
     """Fills in what a stock server without options expects. A scenario's op gives way to the program's."""
     from ibscope.traffic.peer.roles import program_named
-    from ibscope.traffic.scenario import STREAMS
+    from ibscope.traffic.scenario.schema import STREAMS
 
     program = program_named(name)
     for index, flow in enumerate(draft.rows("flow")):

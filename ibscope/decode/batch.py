@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.reader import Records
+from ibscope.decode import constants as slot
 from ibscope.decode import gather
-from ibscope.decode import slots as slot
 from ibscope.decode.kinds import COUNT, TCP
 
 Indexes = NDArray[np.integer[Any]]

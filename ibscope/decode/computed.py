@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.codes import NUMBERS
+from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch, Column, Indexes
 from ibscope.decode.field import Field, objects, slices
 from ibscope.decode.groups import ip_groups
@@ -160,7 +160,7 @@ def _payload_lengths(batch: Batch) -> Column:
 
 
 def _upper_protocols(batch: Batch) -> list[tuple[int, str]]:
-    from ibscope.decode.upper.catalog import protocols
+    from ibscope.decode.dispatch.catalog import protocols
 
     rows = np.flatnonzero(batch.facts[:, slot.UPPER])
     numbers = batch.facts[rows, slot.UPPER].tolist()

@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.reader import Records
+from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
+from ibscope.decode.decode_as import PortRules
 from ibscope.decode.long_lids import with_long_lids
-from ibscope.decode.rules import PortRules
 from ibscope.decode.scanner import Scanner
 from ibscope.decode.tcp import Reassembler
 from ibscope.errors import CaptureError, DamagedCaptureError
 
 if TYPE_CHECKING:
-    from ibscope.decode.upper.stage import Stage
+    from ibscope.decode.dispatch.stage import Stage
 
 _BEARERS = frozenset((kinds.MAD, kinds.LLDP, kinds.TCP))  # of upper layers, as SENDs are
 
 
 def _stage(rules: PortRules, keeps_journal: bool, journal: bytes | None) -> "Stage":
-    from ibscope.decode.upper.stage import Stage  # it imports every protocol
+    from ibscope.decode.dispatch.stage import Stage  # it imports every protocol
 
     return Stage(rules, keeps_journal, journal)
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ibscope.decode import constants as slot
 from ibscope.decode import gather
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch, Column, Indexes
 
 # How a column holds each type of value.

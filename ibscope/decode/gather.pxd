@@ -1,4 +1,4 @@
 from ibscope.native cimport *
-cimport ibscope.capture.slots as record
-cimport ibscope.decode.slots as slot
+cimport ibscope.capture.constants as record
+cimport ibscope.decode.constants as slot
 from ibscope.wire.checksums cimport long_icrc, short_icrc

@@ -8,8 +8,8 @@ import numpy as np
 from ibscope.wire.checksums import vcrc
 
 if not cython.compiled:
-    from ibscope.capture import slots as record
-    from ibscope.decode import slots as slot
+    from ibscope.capture import constants as record
+    from ibscope.decode import constants as slot
     from ibscope.native import (
         Bytes,
         Ints,

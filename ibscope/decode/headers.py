@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any
 
+from ibscope.decode import constants as slot
 from ibscope.decode import gather, registry
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch, Indexes
 from ibscope.decode.field import Field
 

@@ -14,8 +14,8 @@ import numpy as np
 from ibscope.capture.spool import Spool
 from ibscope.capture.store import Store
 from ibscope.decode.batch import Batch
+from ibscope.decode.decode_as import PortRules
 from ibscope.decode.decoder import Decoder
-from ibscope.decode.rules import PortRules
 
 _CACHED_CHUNKS = 16
 _LONGEST_RUN = 64

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ibscope.capture.reader import Records
+from ibscope.decode import constants as slot
 from ibscope.decode import gather
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch, Indexes
 
 

@@ -19,8 +19,8 @@ from ibscope.wire import iwarp
 
 if not cython.compiled:
     from ibscope import limits
+    from ibscope.decode import constants as slot
     from ibscope.decode import kinds as kind
-    from ibscope.decode import slots as slot
     from ibscope.native import Bytes, Flag, Ints, be16, be32, bytes_of, i64, ints_of, le32, view_of
     from ibscope.wire import numbers as n
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from ibscope.decode import kinds
+from ibscope.decode.dispatch.protocol import Phrase
 from ibscope.decode.strings import strings_of
 from ibscope.decode.text import ipv4, ipv6, mac
-from ibscope.decode.upper.protocol import Phrase
 from ibscope.wire import fabrics, iwarp, mad, names
 from ibscope.wire import numbers as n
 from ibscope.wire.opcodes import OPCODE_NAMES

@@ -14,9 +14,9 @@ from ibscope.decode.layouts import HEADER_SIZES, OPCODE_TABLE
 
 if not cython.compiled:
     from ibscope import limits
-    from ibscope.capture import slots as record
+    from ibscope.capture import constants as record
+    from ibscope.decode import constants as slot
     from ibscope.decode import kinds as kind
-    from ibscope.decode import slots as slot
     from ibscope.native import (
         Bytes,
         Flag,

@@ -1,2 +1,2 @@
 from ibscope.native cimport *
-cimport ibscope.decode.slots as slot
+cimport ibscope.decode.constants as slot

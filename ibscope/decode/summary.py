@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ibscope.capture import slots as record
-from ibscope.decode import bystanders, gather, kinds, phrases, registry, text
-from ibscope.decode import slots as slot
+from ibscope.capture import constants as record
+from ibscope.decode import constants as slot
+from ibscope.decode import gather, kinds, other_traffic, phrases, registry, text
 from ibscope.decode.batch import Batch, Indexes
 from ibscope.decode.computed import PROBLEMS
 from ibscope.decode.decoder import link_name
@@ -92,7 +92,7 @@ def summary_pieces(batch: Batch) -> tuple[Piece, Piece, Piece, list[Piece]]:
         protocols += named.tolist()
         info.append(Piece(strings_of(words), rows))
     if len(rows := np.flatnonzero(batch.facts[:, slot.UPPER])):
-        from ibscope.decode.upper.wording import titles, upper_phrases
+        from ibscope.decode.dispatch.wording import titles, upper_phrases
 
         before, after = upper_phrases(batch)
         info = [before, *info, after]
@@ -200,7 +200,7 @@ def _describe_tcp(batch: Batch, protocol: Any, info: list[str]) -> None:
             words = info[row].removeprefix("| ")
         else:
             if not note & slot.IS_MPA:
-                protocol[row] = bystanders.discovery_name(source, destination) or protocol[row]
+                protocol[row] = other_traffic.discovery_name(source, destination) or protocol[row]
             ack = f" Ack={acknowledged}" if flags & n.TCP_ACK else ""
             words = f"[{phrases.TCP_FLAGS[flags & 0xFF]}] Seq={sequence}{ack} Len={length}"
             if length and note & slot.IS_MPA:
@@ -215,10 +215,10 @@ def _describe_udp(batch: Batch, protocol: Any, info: list[str]) -> None:
         batch, kinds.UDP, "srcport dstport length"
     ).items():
         info[row] = f"{source} → {destination} Len={max(length - 8, 0)}"
-        protocol[row] = bystanders.discovery_name(source, destination) or protocol[row]
-        if source in bystanders.UDP_PORTS or destination in bystanders.UDP_PORTS:
+        protocol[row] = other_traffic.discovery_name(source, destination) or protocol[row]
+        if source in other_traffic.UDP_PORTS or destination in other_traffic.UDP_PORTS:
             payload = bytes(batch.data[batch.spans[span, slot.STOP] : batch.spans[span, slot.LIMIT]])
-            if described := bystanders.describe_udp((source, destination), payload):
+            if described := other_traffic.describe_udp((source, destination), payload):
                 protocol[row], info[row] = described[0], printable(described[1])
 
 
@@ -236,7 +236,7 @@ def _describe_the_rest(batch: Batch, info: list[str]) -> None:
         top = int(batch.facts[row, slot.TOP])
         if top == kinds.LLDP:
             _, _, start, stop, *_ = next(span for span in batch.spans_of(row) if span[slot.KIND] == top)
-            info[row] = printable(bystanders.describe_lldp(bytes(batch.data[start:stop])))
+            info[row] = printable(other_traffic.describe_lldp(bytes(batch.data[start:stop])))
         else:
             info[row] = (
                 HEADERS[top]["title"] if top else link_name(int(batch.records.table[row, record.LINK]))

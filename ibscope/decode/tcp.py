@@ -16,7 +16,7 @@ from ibscope.decode.mpa import Framer, Output, Session, worth_a_look
 
 if not cython.compiled:
     from ibscope import limits
-    from ibscope.decode import slots as slot
+    from ibscope.decode import constants as slot
     from ibscope.decode.mpa import feed_aligned
     from ibscope.native import (
         Bytes,

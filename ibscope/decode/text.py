@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.decode import slots as slot
+from ibscope.decode import constants as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.field import DTYPES, Field, objects
 from ibscope.decode.strings import Strings, numerals, strings_of

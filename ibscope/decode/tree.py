@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry, text
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.computed import PROBLEMS, STATUSES
 from ibscope.decode.field import Field, text_of

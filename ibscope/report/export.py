@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ibscope.analysis.passes import Passes
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.decode import registry, text
 from ibscope.decode.field import Field
 from ibscope.errors import IbscopeError

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ibscope import units
-from ibscope.analysis.flows import Endpoint, Flow
+from ibscope.analysis.tracking.flows import Endpoint, Flow
 from ibscope.report.columns import aligned
 from ibscope.report.documents import as_object, long_document
 

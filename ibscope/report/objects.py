@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.decode import registry, text
 from ibscope.decode.batch import Batch
 from ibscope.decode.field import Field

@@ -7,7 +7,7 @@ from ibscope import units
 from ibscope.report.columns import aligned
 from ibscope.report.documents import document
 from ibscope.terminal import printable
-from ibscope.traffic.offload import Offloaded
+from ibscope.traffic.offload.running import Offloaded
 
 
 def as_json(result: Offloaded) -> Iterator[str]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ibscope.capture import slots as record
-from ibscope.decode import slots as slot
+from ibscope.capture import constants as record
+from ibscope.decode import constants as slot
 from ibscope.decode import text
 from ibscope.decode.batch import Batch
 from ibscope.decode.strings import Piece, Strings, numerals, weave

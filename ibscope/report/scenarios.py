@@ -7,9 +7,9 @@ from typing import Any
 from ibscope import units
 from ibscope.report.columns import aligned
 from ibscope.report.documents import document
-from ibscope.traffic import library, loading
-from ibscope.traffic.plays import plays
-from ibscope.traffic.values import Sizes
+from ibscope.traffic.scenario import library, loading
+from ibscope.traffic.scenario.protocol_generators import plays
+from ibscope.traffic.scenario.values import Sizes
 
 
 def library_listing(as_json: bool) -> Iterator[str]:

@@ -28,14 +28,14 @@ def growing_store(path: str) -> Store:
 
 
 def sample_store(name: str) -> Store:
-    from ibscope.traffic import library, loading
-    from ibscope.traffic.preview import preview
+    from ibscope.traffic.generate.preview import preview
+    from ibscope.traffic.scenario import library, loading
 
     return Store(preview(loading.load(library.built_in(name)), f"sample {name}")[0])
 
 
 def sample_titles() -> dict[str, str]:
-    from ibscope.traffic import library
+    from ibscope.traffic.scenario import library
 
     return {name: library.built_in(name).tables.get("title", "") for name in library.names()}
 

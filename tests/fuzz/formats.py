@@ -11,7 +11,7 @@ from craft import block, enhanced, interface, option, pcap, quick, section
 from fuzz.samples import paths
 from fuzz.target import Target, one_line, poke
 from fuzz.uses import as_json, diagnosis, summaries
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.reader import Reader, reread
 from ibscope.capture.source import codec
 from ibscope.capture.writer import Writer

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from fuzz.samples import captures
 from fuzz.target import Target, poke
 from fuzz.uses import USES, loud_dissectors, passes
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds, layouts
-from ibscope.decode import slots as slot
-from ibscope.decode.upper.catalog import protocols
-from ibscope.decode.upper.protocol import SENDS
+from ibscope.decode.dispatch.catalog import protocols
+from ibscope.decode.dispatch.protocol import SENDS
 from ibscope.errors import CaptureError
 from ibscope.wire.checksums import icrc, vcrc
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from fuzz.target import Target, one_line
 from ibscope.errors import IbscopeError
-from ibscope.traffic import drafts, library, loading, rules
-from ibscope.traffic import scenario as declared
-from ibscope.traffic.generator import Generator
-from ibscope.traffic.plays import plays
+from ibscope.traffic.generate.generator import Generator
+from ibscope.traffic.scenario import drafts, library, loading, validation
+from ibscope.traffic.scenario import schema as declared
+from ibscope.traffic.scenario.protocol_generators import plays
 
 _MOST_BYTES = 5000
 # Larger scenarios are only loaded: they are slow by right.
@@ -25,7 +25,7 @@ _VALUES = (
 
 
 def _is_small(scenario):
-    counts = [rules.connection_count(flow) for flow in scenario.flows]
+    counts = [validation.connection_count(flow) for flow in scenario.flows]
     messages = [count * flow.count for count, flow in zip(counts, scenario.flows, strict=True)]
     payload = sum(count * flow.size.largest for count, flow in zip(messages, scenario.flows, strict=True))
     return sum(counts) <= _MOST_CONNECTIONS and sum(messages) <= _MOST_MESSAGES and payload <= _MOST_PAYLOAD

@@ -11,16 +11,16 @@ import numpy as np
 from fuzz.target import exact, is_inert
 from ibscope.analysis.diagnosis.survey import Survey
 from ibscope.analysis.passes import Passes
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.reader import Reader
+from ibscope.decode import constants as slot
 from ibscope.decode import registry, text
-from ibscope.decode import slots as slot
+from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.decoder import Decoder
-from ibscope.decode.rules import parse_rules
+from ibscope.decode.dispatch.catalog import protocols
+from ibscope.decode.dispatch.protocol import Cut, Malformed, Protocol
 from ibscope.decode.summary import summarise
 from ibscope.decode.tree import build_tree
-from ibscope.decode.upper.catalog import protocols
-from ibscope.decode.upper.protocol import Cut, Malformed, Protocol
 from ibscope.report import flows, objects, packets, tables, topics, verdict
 from ibscope.report.page import page
 from ibscope.report.pictures import Pictures

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis import slots as state
 from ibscope.analysis.comparison.traits import TRAITS
 from ibscope.analysis.diagnosis.findings import Diagnosis
 from ibscope.analysis.diagnosis.survey import Survey
-from ibscope.analysis.flows import Flow, FlowTable
 from ibscope.analysis.passes import Passes
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.flows import Flow, FlowTable
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.errors import IbscopeError

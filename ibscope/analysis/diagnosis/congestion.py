@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ibscope.analysis import slots as state
-from ibscope.analysis.diagnosis.case import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import Case, at_frames, finding
 from ibscope.analysis.diagnosis.findings import LIKELY, NOTE, WARNING, Finding, as_consequence
-from ibscope.analysis.flows import dscp_of, pcp_of
-from ibscope.analysis.tables import distinct
-from ibscope.analysis.tallies import Tally, combined
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.flows import dscp_of, pcp_of
+from ibscope.analysis.tracking.tables import distinct
+from ibscope.analysis.tracking.tallies import Tally, combined
 from ibscope.units import rate, several
 from ibscope.wire import names
 from ibscope.wire import numbers as n

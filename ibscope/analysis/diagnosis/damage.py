@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ibscope import limits
-from ibscope.analysis import slots as state
 from ibscope.analysis.diagnosis import icrc_mistakes, quality
-from ibscope.analysis.diagnosis.case import Case, finding
+from ibscope.analysis.diagnosis.context import Case, finding
 from ibscope.analysis.diagnosis.findings import (
     ERROR,
     FLUSHED,
@@ -20,10 +19,11 @@ from ibscope.analysis.diagnosis.findings import (
     Finding,
     as_consequence,
 )
-from ibscope.analysis.tallies import Tallies, Tally, combined
-from ibscope.capture import slots as record
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tallies import Tallies, Tally, combined
+from ibscope.capture import constants as record
+from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.computed import PROBLEMS
 from ibscope.units import several

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from ibscope.analysis import slots as state
-from ibscope.analysis.diagnosis.case import Case, finding
+from ibscope.analysis.diagnosis.context import Case, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE, WARNING, Finding
 from ibscope.analysis.diagnosis.quality import Quality
 from ibscope.analysis.diagnosis.timers import Timeouts, rnr_wait
-from ibscope.analysis.tallies import Tally, combined
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tallies import Tally, combined
 from ibscope.units import duration, several, times
 from ibscope.wire import numbers as n
 

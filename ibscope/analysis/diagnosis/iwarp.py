@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ibscope.analysis import slots as state
-from ibscope.analysis.diagnosis.case import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import Case, at_frames, finding
 from ibscope.analysis.diagnosis.findings import (
     ERROR,
     FLUSHED,
@@ -15,9 +14,10 @@ from ibscope.analysis.diagnosis.findings import (
     Finding,
     as_consequence,
 )
-from ibscope.analysis.diagnosis.silence import HEADER_SLACK, SMALLEST_BLACK_HOLE
-from ibscope.analysis.iwarp import TERMINATED, Enhanced, Side
-from ibscope.analysis.tallies import Tally, combined
+from ibscope.analysis.diagnosis.unanswered import HEADER_SLACK, SMALLEST_BLACK_HOLE
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.iwarp.connections import TERMINATED, Enhanced, Side
+from ibscope.analysis.tracking.tallies import Tally, combined
 from ibscope.decode import text
 from ibscope.units import duration, several, times
 from ibscope.wire import iwarp, names

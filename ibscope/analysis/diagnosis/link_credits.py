@@ -6,12 +6,12 @@ A packet says how many blocks its port has sent, and up to how many the other po
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ibscope.analysis import slots as state
-from ibscope.analysis.diagnosis.case import finding
+from ibscope.analysis.diagnosis.context import finding
 from ibscope.analysis.diagnosis.findings import LIKELY, WARNING, Finding
-from ibscope.analysis.tallies import Tally
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tallies import Tally
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import read_headers
 from ibscope.units import duration, times

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ibscope.analysis.flows import FlowTable, addresses
+from ibscope.analysis.tracking.flows import FlowTable, addresses
 from ibscope.errors import IbscopeError
 
 _LONGEST_LINE = 4096

@@ -1,10 +1,10 @@
-"""Runs the observers of analysis/upper/, from the first batch that could interest one."""
+"""Runs the observers of analysis/protocols/observers/, from the first batch that could interest one."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, ClassVar, TypeVar
 
-from ibscope.analysis.diagnosis.case import Case
+from ibscope.analysis.diagnosis.context import Case
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.reports import Report
 from ibscope.decode import kinds
@@ -52,7 +52,7 @@ PLUGGED_IN: list[type[Observer]] = []
 
 @cache
 def _built_in() -> list[type[Observer]]:
-    return offered("ibscope.analysis.upper", "OBSERVERS")
+    return offered("ibscope.analysis.protocols.observers", "OBSERVERS")
 
 
 class Observers:

@@ -12,11 +12,11 @@ import numpy as np
 
 from ibscope import limits
 from ibscope.analysis.diagnosis import congestion
-from ibscope.analysis.diagnosis.case import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import Case, at_frames, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, WARNING, Finding, Paused
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
+from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds, registry, text
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import read_columns
 from ibscope.units import duration, rate, several

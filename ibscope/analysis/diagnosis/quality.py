@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ibscope.analysis import slots as state
-from ibscope.analysis.diagnosis.case import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import Case, at_frames, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE, WARNING, Finding
 from ibscope.analysis.diagnosis.timers import may_be_rnr_retries
-from ibscope.analysis.tallies import Tally, combined
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tallies import Tally, combined
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.units import several, size
 

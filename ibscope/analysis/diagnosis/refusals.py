@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis import slots as state
 from ibscope.analysis.diagnosis import findings as f
-from ibscope.analysis.diagnosis.case import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import Case, at_frames, finding
 from ibscope.analysis.diagnosis.findings import ERROR, LIKELY, POSSIBLE, WARNING, Finding, as_consequence
-from ibscope.analysis.diagnosis.silence import P_KEY_ADVICE, p_key_words
-from ibscope.analysis.tallies import Tally, combined
+from ibscope.analysis.diagnosis.unanswered import P_KEY_ADVICE, p_key_words
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tallies import Tally, combined
 from ibscope.units import times
 from ibscope.wire import numbers as n
 from ibscope.wire.opcodes import OPCODE_NAMES, OPCODES

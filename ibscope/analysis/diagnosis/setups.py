@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis import slots as state
 from ibscope.analysis.diagnosis import refusals
-from ibscope.analysis.diagnosis.case import Case, finding
+from ibscope.analysis.diagnosis.context import Case, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, LIKELY, WARNING, Finding
-from ibscope.analysis.diagnosis.silence import Silence
-from ibscope.analysis.tallies import Tallies, Tally
+from ibscope.analysis.diagnosis.unanswered import Silence
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tallies import Tallies, Tally
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import addresses, read_headers
 from ibscope.units import duration, times

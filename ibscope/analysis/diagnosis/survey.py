@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis import slots as state
-from ibscope.analysis.diagnosis import congestion, delivery, iwarp, quality, refusals, starts
-from ibscope.analysis.diagnosis.case import Case
+from ibscope.analysis.diagnosis import congestion, delivery, initial_psn, iwarp, quality, refusals
+from ibscope.analysis.diagnosis.context import Case
 from ibscope.analysis.diagnosis.damage import Damage, bad_crcs
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, merged, rank
 from ibscope.analysis.diagnosis.link_credits import LinkCredits
@@ -18,14 +17,15 @@ from ibscope.analysis.diagnosis.logs import Mention, named_flows
 from ibscope.analysis.diagnosis.observers import Observers
 from ibscope.analysis.diagnosis.pauses import Pauses
 from ibscope.analysis.diagnosis.setups import Setups
-from ibscope.analysis.diagnosis.silence import Silence
-from ibscope.analysis.flows import FlowTable
-from ibscope.analysis.tables import joined
-from ibscope.analysis.tallies import Tallies
-from ibscope.analysis.tracker import Tracker
-from ibscope.capture import slots as record
+from ibscope.analysis.diagnosis.unanswered import Silence
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.flows import FlowTable
+from ibscope.analysis.tracking.tables import joined
+from ibscope.analysis.tracking.tallies import Tallies
+from ibscope.analysis.tracking.tracker import Tracker
+from ibscope.capture import constants as record
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.wire import numbers as n
 
@@ -170,13 +170,13 @@ class Survey:
         return diagnosis, flows
 
     def _findings(self, case: Case) -> Iterator[Finding]:
-        wrong_starts = list(starts.wrong_starts(case))
+        wrong_starts = list(initial_psn.wrong_starts(case))
         explained = {flow for _, flows in wrong_starts for flow in flows}
         yield from (found for found, _ in wrong_starts)
         yield from (
             each
             for each in self._by_rule(case)
-            if each.flow not in explained or each.code not in starts.SYMPTOMS
+            if each.flow not in explained or each.code not in initial_psn.SYMPTOMS
         )
 
     def _by_rule(self, case: Case) -> Iterator[Finding]:

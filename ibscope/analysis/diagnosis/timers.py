@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ibscope.analysis import slots as state
-from ibscope.analysis.diagnosis.case import Case
-from ibscope.analysis.tallies import Tally
+from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tallies import Tally
 from ibscope.wire import names
 from ibscope.wire.opcodes import OPCODES
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from ibscope.analysis.diagnosis.findings import ERROR
 from ibscope.analysis.fleet.overlap import Overlap
 from ibscope.analysis.fleet.summary import Direction, Fault, Summary, Turns
-from ibscope.analysis.slots import TURN
+from ibscope.analysis.tracking.constants import TURN
 
 LOSS, SILENCE = "loss", "silence"
 # Two capture points can give one event different codes, so those count as one kind of fault.

@@ -13,7 +13,7 @@ from ibscope.analysis.fleet.reduction import reduce
 from ibscope.analysis.fleet.results import Fleet, Problem
 from ibscope.analysis.fleet.summary import Summary, decoded
 from ibscope.analysis.fleet.verdict import judge
-from ibscope.decode.rules import parse_rules
+from ibscope.decode.decode_as import parse_rules
 from ibscope.errors import CaptureError, IbscopeError
 
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from ibscope import plugins
-from ibscope.analysis import slots as state
 from ibscope.analysis.diagnosis.findings import NOTE, Finding
 from ibscope.analysis.diagnosis.survey import Survey
 from ibscope.analysis.fleet.inputs import Input, Outcome, opened
 from ibscope.analysis.fleet.summary import Direction, Fault, Summary, ends_of
 from ibscope.analysis.fleet.turns import TurnTimer, quartiles
-from ibscope.analysis.flows import FlowTable
 from ibscope.analysis.passes import Passes
-from ibscope.analysis.tallies import Tallies
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.flows import FlowTable
+from ibscope.analysis.tracking.tallies import Tallies
 from ibscope.errors import IbscopeError
 from ibscope.wire import numbers as n
 

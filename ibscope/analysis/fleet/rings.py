@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Iterator
 
-from ibscope.analysis.cycles import cycles
 from ibscope.analysis.fleet.fabric import Fabric, named, place
 from ibscope.analysis.fleet.results import Ring
+from ibscope.analysis.host_rings import cycles
 from ibscope.units import duration, several
 
 _FEWEST_SAMPLES = 12

@@ -3,8 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
-from ibscope.analysis.flows import addresses
-from ibscope.analysis.slots import TURN
+from ibscope.analysis.tracking.constants import TURN
+from ibscope.analysis.tracking.flows import addresses
 from ibscope.errors import CaptureError
 
 VERSION = 3  # raise it when a field or its meaning changes

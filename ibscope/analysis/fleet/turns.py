@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis import slots as state
 from ibscope.analysis.fleet.summary import Turns, ends_of
-from ibscope.analysis.latencies import Latencies
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.latencies import Latencies
 
 _MOST_RELAYS = 4096
 

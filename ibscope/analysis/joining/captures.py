@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis import slots as state
 from ibscope.analysis.diagnosis.logs import Mention
 from ibscope.analysis.diagnosis.survey import Survey
-from ibscope.analysis.hindsight import labelled
-from ibscope.analysis.joining import slots as col
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.sketches import Sketch
+from ibscope.analysis.second_pass_fields import labelled
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.threads import ahead
-from ibscope.analysis.tracker import Tracker
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tracker import Tracker
 from ibscope.capture.rotation import File, Rotation, series_name
 from ibscope.capture.spool import Spool
 from ibscope.decode.batch import Batch
+from ibscope.decode.decode_as import PortRules
 from ibscope.decode.decoder import Decoder
-from ibscope.decode.rules import PortRules
 from ibscope.errors import DamagedCaptureError
 
 _SAMPLES, _GLANCE_SAMPLES = 1 << 16, 1 << 11

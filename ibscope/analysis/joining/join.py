@@ -10,8 +10,8 @@ import numpy as np
 
 from ibscope.analysis.diagnosis.findings import Diagnosis
 from ibscope.analysis.diagnosis.logs import read_log
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining import rotations, taps
-from ibscope.analysis.joining import slots as col
 from ibscope.analysis.joining.captures import Capture
 from ibscope.analysis.joining.clocks import MOST_DRIFT
 from ibscope.analysis.joining.matching import Matcher
@@ -26,7 +26,7 @@ from ibscope.analysis.session.jobs import Work
 from ibscope.capture.reader import Reader
 from ibscope.capture.rotation import File
 from ibscope.capture.source import Location
-from ibscope.decode.rules import parse_rules
+from ibscope.decode.decode_as import parse_rules
 from ibscope.errors import CaptureError, DamagedCaptureError, IbscopeError
 
 _FEW_FILES = 4  # so many are probably a point each, and are studied without a glance first

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ibscope.analysis.joining import slots as col
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.join import Join
 from ibscope.analysis.session.jobs import Work
 from ibscope.wire.opcodes import OPCODES

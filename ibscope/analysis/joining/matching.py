@@ -9,9 +9,9 @@ import cython
 import numpy as np
 
 if not cython.compiled:
-    from ibscope.analysis import slots as state
-    from ibscope.analysis.joining import slots as col
-    from ibscope.analysis.joining.fates import Fates
+    from ibscope.analysis.joining import constants as col
+    from ibscope.analysis.joining.loss_outcomes import Fates
+    from ibscope.analysis.tracking import constants as state
     from ibscope.native import Flag, Longs, i64, longs_of
 
 _SEQUENCE_BITS = cython.declare(i64, 0xFFFFFFFF)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis.joining import slots as col
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.captures import Capture
 from ibscope.analysis.joining.pairs import BY_ARGUMENTS, Pair, host_pairs
 

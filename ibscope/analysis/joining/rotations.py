@@ -9,7 +9,7 @@ from itertools import permutations, takewhile
 
 import numpy as np
 
-from ibscope.analysis.joining import slots as col
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.sketches import Sketch
 
 _JITTER_NS = 1_000_000  # by which a sniffer's times may run backward

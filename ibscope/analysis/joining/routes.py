@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis.cycles import cycles
-from ibscope.analysis.joining import slots as col
+from ibscope.analysis.host_rings import cycles
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.captures import Capture
 from ibscope.analysis.joining.paths import Paths
 from ibscope.analysis.joining.results import Route

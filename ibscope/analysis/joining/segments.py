@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis.joining import slots as col
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.pairs import EVIDENCE
 from ibscope.analysis.joining.paths import Paths
 from ibscope.analysis.joining.results import Delay, Segment

@@ -5,13 +5,13 @@ from typing import Any
 import cython
 import numpy as np
 
-from ibscope.analysis.tables import with_rows
+from ibscope.analysis.tracking.tables import with_rows
 from ibscope.decode.layouts import OPCODE_TABLE
 
 if not cython.compiled:
-    from ibscope.analysis.joining import slots as col
-    from ibscope.capture import slots as record
-    from ibscope.decode import slots as slot
+    from ibscope.analysis.joining import constants as col
+    from ibscope.capture import constants as record
+    from ibscope.decode import constants as slot
     from ibscope.native import (
         Bytes,
         Flag,

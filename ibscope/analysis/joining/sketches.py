@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis.joining import slots as col
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.sightings import Sighter
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.decode.batch import Batch
 
 _SHORT_PAUSE_NS = 1_000_000

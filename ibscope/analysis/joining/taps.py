@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis.joining import slots as col
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.captures import Capture
 from ibscope.analysis.session.jobs import Work
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.frames import Frames
 from ibscope.capture.rotation import File, Rotation
 from ibscope.capture.spool import Spool

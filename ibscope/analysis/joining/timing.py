@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis.joining import slots as col
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.clocks import chained
 from ibscope.analysis.joining.pairs import Pair
 from ibscope.analysis.joining.sketches import Sketch

@@ -18,7 +18,7 @@ from ibscope.analysis.diagnosis.findings import (
     rank,
 )
 from ibscope.analysis.diagnosis.quality import DROP_ADVICE
-from ibscope.analysis.joining import slots as col
+from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.captures import Capture
 from ibscope.analysis.joining.pairs import BY_ARGUMENTS
 from ibscope.analysis.joining.paths import Paths

@@ -31,8 +31,8 @@ _LATEST: WeakKeyDictionary[Outcome, tuple[tuple[int, ...], list[Command]]] = Wea
 
 
 def is_storage(trace: Trace) -> bool:
-    from ibscope.decode.upper.catalog import number_of, protocols
-    from ibscope.decode.upper.storage import Storage
+    from ibscope.decode.dispatch.catalog import number_of, protocols
+    from ibscope.decode.dispatch.storage import Storage
 
     name = trace.outcome.protocols.get(trace.flow)
     return name is not None and isinstance(protocols()[number_of(name)], Storage)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ibscope.analysis.session.session import Session
+from ibscope.decode import constants as slot
 from ibscope.decode import registry
-from ibscope.decode import slots as slot
-from ibscope.decode.upper.catalog import protocols
-from ibscope.decode.upper.protocol import SENDS
+from ibscope.decode.dispatch.catalog import protocols
+from ibscope.decode.dispatch.protocol import SENDS
 
 _USUAL = "nvme"
 

@@ -9,10 +9,10 @@ from ibscope.analysis.session.mads import paired
 from ibscope.analysis.session.messages import Message, Part, transport_messages
 from ibscope.analysis.session.rdmap import iwarp_messages, segments
 from ibscope.analysis.session.trace import Trace
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.destination import Destination
 from ibscope.capture.output import open_output
-from ibscope.decode import slots as slot
+from ibscope.decode import constants as slot
 from ibscope.decode.index import CaptureIndex
 
 _ZEROS = bytes(1 << 20)

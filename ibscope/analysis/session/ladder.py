@@ -7,7 +7,7 @@ import numpy as np
 
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.trace import Trace
-from ibscope.decode import slots as slot
+from ibscope.decode import constants as slot
 from ibscope.decode.layouts import OPCODE_TABLE
 
 _CONTEXT = 2

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis import slots as state
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.signs import signs_of
-from ibscope.capture import slots as record
+from ibscope.analysis.tracking import constants as state
+from ibscope.capture import constants as record
 from ibscope.capture.spool import Spool
+from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds, registry
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.wire import numbers as n
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ibscope.analysis.diagnosis.damage import bad_crcs
 from ibscope.analysis.session.session import Session
 from ibscope.analysis.session.signs import signs_of
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.decode import text
 from ibscope.decode.batch import Batch
 from ibscope.decode.field import Field

@@ -8,8 +8,8 @@ import numpy as np
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.outcome import Outcome
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import addresses, read_headers
 from ibscope.decode.index import CaptureIndex

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ibscope.analysis import slots as state
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.trace import Trace
+from ibscope.analysis.tracking import constants as state
 from ibscope.native import serial_distance
 from ibscope.wire import names
 from ibscope.wire import numbers as n

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.session import signs as sign
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 
 _CARRIERS = ("", "Omni-Path", "IB", "IB", "RoCE v1", "RoCE v2", "RoCE v2")

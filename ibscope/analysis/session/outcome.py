@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis import slots as state
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding
-from ibscope.analysis.flows import Flow, FlowTable
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.ledger import Ledger
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.flows import Flow, FlowTable
 from ibscope.codes import NUMBERS
-from ibscope.decode import slots as slot
+from ibscope.decode import constants as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.wire import numbers as n

@@ -11,8 +11,8 @@ from ibscope import limits
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.messages import Message, Part
 from ibscope.analysis.session.trace import Trace
+from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import read_headers
 from ibscope.decode.index import CaptureIndex

@@ -9,8 +9,8 @@ from ibscope.analysis.session.jobs import WAIT_SECONDS, Job
 from ibscope.capture.live.growing import GrowingFile
 from ibscope.capture.source import Location
 from ibscope.capture.store import Store
+from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.index import CaptureIndex
-from ibscope.decode.rules import parse_rules
 from ibscope.errors import IbscopeError, PortError
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds, registry
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.wire import mad

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ibscope import limits
-from ibscope.analysis.handshakes import Connection
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.ledger import ENTRY, taken
 from ibscope.analysis.session.outcome import Outcome
+from ibscope.analysis.tracking.handshakes import Connection
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.wire import numbers as n
 

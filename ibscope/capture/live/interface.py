@@ -13,8 +13,8 @@ import threading
 import time
 
 from ibscope.capture import blocks, ports
-from ibscope.capture import slots as slot
-from ibscope.capture.live import slots as ring
+from ibscope.capture import constants as slot
+from ibscope.capture.live import constants as ring
 from ibscope.capture.live.ring import Unloader
 from ibscope.capture.live.stream import BUFFER_BYTES, PATIENCE_MS, Drops, Live, Options
 from ibscope.errors import PortError

@@ -6,7 +6,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from ibscope.capture import slots as slot
+from ibscope.capture import constants as slot
 from ibscope.capture.live.stream import Live
 from ibscope.capture.reader import Reader, Records
 from ibscope.capture.series import Series

@@ -1,3 +1,3 @@
 from ibscope.native cimport *
-cimport ibscope.capture.live.slots as ring
-cimport ibscope.capture.slots as slot
+cimport ibscope.capture.live.constants as ring
+cimport ibscope.capture.constants as slot

@@ -6,8 +6,8 @@ from typing import Any
 import cython
 
 if not cython.compiled:
-    from ibscope.capture import slots as slot
-    from ibscope.capture.live import slots as ring
+    from ibscope.capture import constants as slot
+    from ibscope.capture.live import constants as ring
     from ibscope.native import Bytes, Flag, WritableBytes, be16, be32, bytes_of, copy_bytes, i64, le16, le32
 
 

@@ -129,8 +129,8 @@ def capture(
 
 def _selector(text: str | None, rules: tuple[str, ...]) -> "Callable[[Records], Records] | None":
     from ibscope.analysis.passes import compile_filter
+    from ibscope.decode.decode_as import parse_rules
     from ibscope.decode.decoder import Decoder
-    from ibscope.decode.rules import parse_rules
 
     decoder = Decoder(parse_rules(rules))
     if (wanted := compile_filter(text)) is None:

@@ -15,9 +15,9 @@ from ibscope.report.documents import document
 
 if TYPE_CHECKING:
     from ibscope.capture.destination import Destination
-    from ibscope.traffic.drafts import Draft
-    from ibscope.traffic.generator import Generator, Written
-    from ibscope.traffic.scenario import Scenario
+    from ibscope.traffic.generate.generator import Generator, Written
+    from ibscope.traffic.scenario.drafts import Draft
+    from ibscope.traffic.scenario.schema import Scenario
 
 # Scenario keys that have a flag of their own: the metavar and the help.
 _KEYS = {
@@ -98,7 +98,7 @@ def generate(
       ibscope generate incast.toml -i eth1 --side a --rate 10G
       ibscope generate --op write --size 1MiB -i eth1 --connect 192.0.2.2
     """
-    from ibscope.traffic.loading import load
+    from ibscope.traffic.scenario.loading import load
 
     if lists or explains:
         from ibscope.report import scenarios
@@ -142,8 +142,8 @@ def generate(
 def drafted(
     name: str | None, keys: Mapping[str, str | None], settings: tuple[str, ...], faults: tuple[str, ...]
 ) -> "Draft":
-    from ibscope.traffic import library
-    from ibscope.traffic.drafts import Draft, typed
+    from ibscope.traffic.scenario import library
+    from ibscope.traffic.scenario.drafts import Draft, typed
 
     draft = Draft({"flow": [{}]}) if name is None else library.find(name)
     for key, value in keys.items():
@@ -175,7 +175,7 @@ def _check_usage(places: list[str], connect: str | None, listen: bool, check: bo
 def _write(
     scenario: "Scenario", wanted: "Destination", sending: shared.Sending, as_json: bool, check: bool
 ) -> None:
-    from ibscope.traffic.generator import Generator
+    from ibscope.traffic.generate.generator import Generator
 
     pace, output = sending.pace(), wanted.name
     if scenario.is_endless and not pace.is_limited and output != "-":
@@ -243,7 +243,7 @@ def _check(path: str, expected: tuple[str, ...]) -> None:
 
 
 def _send(scenario: "Scenario", sending: shared.Sending, as_json: bool) -> None:
-    from ibscope.traffic.transmission import for_ports
+    from ibscope.traffic.generate.transmission import for_ports
 
     pace = sending.pace()
     with sending.ports() as ports:
@@ -258,7 +258,7 @@ def _offload(
     scenario: "Scenario", device: str, peer: str | None, listen: bool, sending: shared.Sending, as_json: bool
 ) -> None:
     from ibscope.report import offload as wording
-    from ibscope.traffic.offload import offload
+    from ibscope.traffic.offload.running import offload
 
     pace = sending.pace()
     if pace.is_limited or sending.forever or sending.side or sending.multiplier:

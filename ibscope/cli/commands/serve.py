@@ -11,10 +11,10 @@ from ibscope.errors import IbscopeError, PortError
 from ibscope.report.documents import document
 
 if TYPE_CHECKING:
-    from ibscope.traffic.drafts import Draft
     from ibscope.traffic.peer.host import Call
     from ibscope.traffic.peer.roles import Program
-    from ibscope.traffic.scenario import Scenario
+    from ibscope.traffic.scenario.drafts import Draft
+    from ibscope.traffic.scenario.schema import Scenario
 
 
 @click.command()
@@ -144,7 +144,7 @@ def serve(
 def _loaded(draft: "Draft") -> "Scenario":
     """A fault's `qp` counts the clients, so it may be more than the flow's `qps`."""
     from ibscope import limits
-    from ibscope.traffic.loading import load
+    from ibscope.traffic.scenario.loading import load
 
     has_qps = peering.is_given(draft, "qps")
     peering.complete(draft, op=["write", "send"], qps=limits.SERVED_CONNECTIONS)

@@ -39,7 +39,7 @@ def view(
     from ibscope.analysis.passes import compile_filter
     from ibscope.analysis.session.session import Session
     from ibscope.capture.store import Store
-    from ibscope.decode.rules import parse_rules
+    from ibscope.decode.decode_as import parse_rules
     from ibscope.tui import sources
     from ibscope.tui.settings import Settings
     from ibscope.units import parse_rate

@@ -1,8 +1,8 @@
 """What perftest, the ibv_*_pingpong programs and NCCL say over TCP before they use RDMA."""
 
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import TCP, Cut, Protocol
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import TCP, Cut, Protocol
 from ibscope.wire import bootstraps, nccl
 
 _SIZES = {

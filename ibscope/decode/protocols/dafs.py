@@ -1,9 +1,9 @@
 """The Direct Access File System: its request and response headers."""
 
 from ibscope.decode import packing
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import Malformed, Protocol
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import Malformed, Protocol
 from ibscope.wire import dafs
 
 _REQUESTS = {b"DAFS": KINDS["DAFS_REQUEST"], b"SFAD": KINDS["DAFS_REQUEST_LITTLE"]}

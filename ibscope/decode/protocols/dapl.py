@@ -1,9 +1,9 @@
 """uDAPL's connection messages: the UCM provider sends them by UD, and the socket provider over TCP."""
 
 from ibscope.decode import packing
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import TCP, Protocol
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import TCP, Protocol
 from ibscope.wire import dapl
 
 _CM, _SIGNAL = KINDS["DAPL_CM"], KINDS["DAPL_SIGNAL"]

@@ -1,8 +1,8 @@
 """The set-up of IPoIB's connected mode. Its packets are known by their own header, without it."""
 
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import Protocol, Setup
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import Protocol, Setup
 from ibscope.wire import groups
 
 _PRIVATE = KINDS["IPOIB_CM"]

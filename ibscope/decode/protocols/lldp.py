@@ -1,9 +1,9 @@
 """LLDP, and the DCBX in it."""
 
 from ibscope.decode import packing
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import LLDP, Malformed, Protocol
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import LLDP, Malformed, Protocol
 from ibscope.wire import lldp
 
 _BASIC = {

@@ -1,9 +1,9 @@
 """Subnet management and administration, performance management and congestion control."""
 
+from ibscope.decode.dispatch.management_words import PHRASES
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import MADS, Malformed, Protocol
 from ibscope.decode.layouts import KINDS, SIZES
-from ibscope.decode.upper.management_words import PHRASES
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import MADS, Malformed, Protocol
 from ibscope.wire import mad
 from ibscope.wire import numbers as n
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.decode import slots as slot
+from ibscope.decode import constants as slot
 from ibscope.decode.batch import Batch
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import Malformed, Setup
+from ibscope.decode.dispatch.storage import Buffers, Commands, Completions, Storage
 from ibscope.decode.headers import read_columns
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import Malformed, Setup
-from ibscope.decode.upper.storage import Buffers, Commands, Completions, Storage
 from ibscope.wire import nvme
 
 _IO, _ADMIN, _FABRICS, _COMPLETION = (

@@ -1,9 +1,9 @@
 """Reliable Datagram Sockets, from version 3.1, where the header comes before the data."""
 
 from ibscope.decode import packing
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import Malformed, Protocol, Setup
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import Malformed, Protocol, Setup
 from ibscope.wire import rds
 
 _HEADER, _CONNECT, _CONNECT6 = KINDS["RDS"], KINDS["RDS_CONNECT"], KINDS["RDS_CONNECT6"]

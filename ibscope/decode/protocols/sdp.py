@@ -2,9 +2,9 @@
 
 import struct
 
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import Malformed, Protocol, Setup
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import Malformed, Protocol, Setup
 from ibscope.wire import sdp
 
 _BSDH, _SOURCE, _SIZE = KINDS["SDP_BSDH"], KINDS["SDP_SOURCE"], KINDS["SDP_SIZE"]

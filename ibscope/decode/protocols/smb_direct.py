@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from ibscope import limits
+from ibscope.decode import constants as slot
 from ibscope.decode import packing
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import Cut, Malformed, Setup
+from ibscope.decode.dispatch.storage import Buffers, Commands, Completions, Storage, beneath, offered
 from ibscope.decode.headers import read_columns
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import Cut, Malformed, Setup
-from ibscope.decode.upper.storage import Buffers, Commands, Completions, Storage, beneath, offered
 from ibscope.wire import smb
 
 _DATA, _REQUEST, _RESPONSE, _BUFFER = (

@@ -1,8 +1,8 @@
 """SMC-R. Its handshake on TCP names the QPs whose SENDs then steer the link and the data's WRITEs."""
 
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import TCP, Malformed, Protocol
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import TCP, Malformed, Protocol
 from ibscope.wire import smc
 
 _CLC, _LLC, _CDC = KINDS["SMC_CLC"], KINDS["SMC_LLC"], KINDS["SMC_CDC"]

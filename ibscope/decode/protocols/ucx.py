@@ -1,9 +1,9 @@
 """UCX. On RC its header is one byte, which no heuristic could know; on UD a connection request is plain."""
 
 from ibscope.decode import packing
+from ibscope.decode.dispatch.message import Message
+from ibscope.decode.dispatch.protocol import Protocol, Setup
 from ibscope.decode.layouts import KINDS
-from ibscope.decode.upper.message import Message
-from ibscope.decode.upper.protocol import Protocol, Setup
 from ibscope.wire import ucx
 
 _RC, _MLX5, _UD, _CONNECT, _CONNECTED, _SOCKADDR = (

@@ -9,7 +9,7 @@ from ibscope.errors import PortError
 from ibscope.traffic.conformance.verdicts import Unreachable
 from ibscope.traffic.endpoints import internet
 from ibscope.traffic.endpoints.internet import as_gid
-from ibscope.traffic.peer import neighbourly
+from ibscope.traffic.peer import neighbour_responder
 from ibscope.traffic.peer.station import Address, Station
 from ibscope.wire import numbers as n
 
@@ -58,7 +58,9 @@ class LiveMedium:
             if (source, destination) == self._inward and protocol in (n.IP_UDP, n.IP_BTH):
                 self.record(frame)
                 found.append(frame)
-            elif wire and (reply := neighbourly.answer(frame, wire.port.mac, self._borrowed, self._vlan)):
+            elif wire and (
+                reply := neighbour_responder.answer(frame, wire.port.mac, self._borrowed, self._vlan)
+            ):
                 wire.send([reply])
         return found
 

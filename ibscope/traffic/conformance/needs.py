@@ -4,7 +4,7 @@ from enum import Enum
 
 from ibscope.traffic.peer.load import right_of
 from ibscope.traffic.peer.roles import BY_CM, Program
-from ibscope.traffic.scenario import Flow
+from ibscope.traffic.scenario.schema import Flow
 
 
 class Need(Enum):

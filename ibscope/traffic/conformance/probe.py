@@ -19,7 +19,7 @@ from ibscope.traffic.endpoints.packets import PSN_MASK
 from ibscope.traffic.endpoints.verbs import Work
 from ibscope.traffic.peer.programs import own
 from ibscope.traffic.peer.roles import BY_CM, BY_HAND, BY_TCP, Buffer, Job, Program, Refused
-from ibscope.traffic.plan import Connection
+from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import numbers as n
 
 LONG_TIMEOUT_NS = 4096 << 18  # so that the target repeats nothing unless it is told to

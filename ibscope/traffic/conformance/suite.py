@@ -19,7 +19,7 @@ from ibscope.traffic.conformance.verdicts import (
     Unsupported,
 )
 from ibscope.traffic.peer.roles import Program
-from ibscope.traffic.plan import Connection
+from ibscope.traffic.scenario.plan import Connection
 
 PATIENCE_NS = 2 * 10**9
 _START_UP = 5  # times the patience

@@ -17,13 +17,13 @@ from ibscope.traffic.conformance.needs import CARRIERS, PROGRAMS
 from ibscope.traffic.conformance.requests import PACKETS
 from ibscope.traffic.conformance.suite import PATIENCE_NS, Suite
 from ibscope.traffic.conformance.verdicts import Unreachable
-from ibscope.traffic.drafts import Draft, typed
-from ibscope.traffic.loading import load
 from ibscope.traffic.peer import station
 from ibscope.traffic.peer.roles import BY_HAND, Program, program_named
 from ibscope.traffic.peer.sessions import CLIENT
 from ibscope.traffic.peer.wire import rival
-from ibscope.traffic.scenario import Scenario
+from ibscope.traffic.scenario.drafts import Draft, typed
+from ibscope.traffic.scenario.loading import load
+from ibscope.traffic.scenario.schema import Scenario
 from ibscope.traffic.sending.port import Port, next_hop
 
 KEYS = ("src", "dst_mac", "vlan", "priority", "dscp", "ttl", "src_port", "pkey", "mtu")

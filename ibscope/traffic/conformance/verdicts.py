@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from ibscope.capture import slots
+from ibscope.capture import constants
 from ibscope.capture.writer import Writer, open_writer
 from ibscope.errors import IbscopeError
 
@@ -54,4 +54,4 @@ class Result:
 
     def _write(self, writer: Writer) -> None:
         for time_ns, frame in self.frames:
-            writer.add(frame, slots.LINK_ETHERNET, time_ns)
+            writer.add(frame, constants.LINK_ETHERNET, time_ns)

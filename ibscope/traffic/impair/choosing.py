@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ibscope.analysis.passes import compile_filter
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.formats import Interface, Pcap
 from ibscope.capture.frames import Frame, gathered
 from ibscope.capture.reader import Place, Records
+from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.decoder import Decoder
-from ibscope.decode.rules import parse_rules
 from ibscope.traffic.endpoints import Outgoing
 from ibscope.traffic.impair.faults import WireFault
-from ibscope.traffic.triggers import Trigger, overlaps
+from ibscope.traffic.scenario.triggers import Trigger, overlaps
 
 _COUNTED_PACKETS = 1 << 12  # whose rounds a trigger knows
 _LEAD = Frame(bytes(8), 0, 8)  # no header may start at 0

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from ibscope.analysis.passes import compile_filter
 from ibscope.errors import IbscopeError
-from ibscope.traffic import loading, rules
-from ibscope.traffic import values as v
-from ibscope.traffic.drafts import Draft
-from ibscope.traffic.rules import Mistake
-from ibscope.traffic.scenario import FAULT_ALIASES, LINK_FAULTS, MESSAGE_FAULTS, Fault, key
-from ibscope.traffic.values import Ranges
+from ibscope.traffic.scenario import loading, validation
+from ibscope.traffic.scenario import values as v
+from ibscope.traffic.scenario.drafts import Draft
+from ibscope.traffic.scenario.schema import FAULT_ALIASES, LINK_FAULTS, MESSAGE_FAULTS, Fault, key
+from ibscope.traffic.scenario.validation import Mistake
+from ibscope.traffic.scenario.values import Ranges
 
 ANY = "any"  # as `on`
 REFUSALS = ("nak", "rnr", "responder-error")
@@ -69,7 +69,7 @@ def _check(fault: WireFault, given: dict[str, object]) -> None:
         except IbscopeError as error:
             raise Mistake("value", str(error)) from None
         fault, given = replace(fault, value=None), {name: given[name] for name in given if name != "value"}
-    rules.check_fault_alone(fault, given)
+    validation.check_fault_alone(fault, given)
 
 
 def _settled(fault: WireFault, has_on: bool) -> WireFault:

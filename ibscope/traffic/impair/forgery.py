@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ibscope.native import serial_distance
-from ibscope.traffic import values
 from ibscope.traffic.endpoints import Outgoing, packets
 from ibscope.traffic.endpoints.internet import ETHERNET_SIZE, VLAN_SIZE, Path
 from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, shape_of
@@ -12,7 +11,8 @@ from ibscope.traffic.endpoints.queue_pair import cnp_frame, cnp_route
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.impair.faults import NAK_CODES
 from ibscope.traffic.impair.layout import Layout
-from ibscope.traffic.triggers import Trigger
+from ibscope.traffic.scenario import values
+from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import numbers as n
 
 _RELIABLE = (packets.BASES["rc"], packets.BASES["xrc"])

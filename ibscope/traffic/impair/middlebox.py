@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ibscope.traffic.endpoints import DATA, NEVER, Outgoing
+from ibscope.traffic.generate.link import Passage
 from ibscope.traffic.impair.choosing import Filters
+from ibscope.traffic.impair.classifier import Stream, Streams, described
 from ibscope.traffic.impair.faults import WireFault
 from ibscope.traffic.impair.forgery import Forger
 from ibscope.traffic.impair.layout import Layout, layout_of
-from ibscope.traffic.impair.streams import Stream, Streams, described
-from ibscope.traffic.link import Passage
 
 MOST_DELAYED_BYTES = 256 << 20
 _BOOKKEEPING_BYTES = 200  # for each delayed frame

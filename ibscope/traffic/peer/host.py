@@ -9,14 +9,14 @@ from ibscope import limits
 from ibscope.traffic.endpoints import cm
 from ibscope.traffic.endpoints.internet import Path, as_gid
 from ibscope.traffic.endpoints.settings import Settings
-from ibscope.traffic.peer.gates import Faults
+from ibscope.traffic.peer.live_faults import Faults
 from ibscope.traffic.peer.node import NO_LISTENER, Node, Request, transport_overhead
 from ibscope.traffic.peer.roles import BY_CM, BY_HAND, Card, Job, Program, Refused, Role
 from ibscope.traffic.peer.sessions import CLIENT, PATIENCE_NS, SERVER, RoceSession, Session, peer_name
-from ibscope.traffic.peer.streams import Bootstrap, IwarpSession
-from ibscope.traffic.plan import Connection
-from ibscope.traffic.scenario import Fault
-from ibscope.traffic.triggers import targets
+from ibscope.traffic.peer.tcp_sessions import Bootstrap, IwarpSession
+from ibscope.traffic.scenario.plan import Connection
+from ibscope.traffic.scenario.schema import Fault
+from ibscope.traffic.scenario.triggers import targets
 from ibscope.wire import numbers as n
 from ibscope.wire.partitions import keys_match
 

@@ -9,11 +9,11 @@ from functools import cache
 
 import cython
 
-from ibscope.traffic import workload
-from ibscope.traffic.bulk.slots import MEMORY_SLOTS
 from ibscope.traffic.endpoints.requester import FETCHING
+from ibscope.traffic.generate import workload
+from ibscope.traffic.generate.bulk.constants import MEMORY_SLOTS
 from ibscope.traffic.peer.roles import Job, Refused, Role
-from ibscope.traffic.scenario import ATOMICS
+from ibscope.traffic.scenario.schema import ATOMICS
 
 if not cython.compiled:
     from ibscope.native import i64, u64

@@ -10,7 +10,7 @@ from typing import Any
 
 from ibscope.traffic.endpoints import NEVER
 from ibscope.traffic.peer.node import Node
-from ibscope.traffic.peer.streams import Talker
+from ibscope.traffic.peer.tcp_sessions import Talker
 from ibscope.traffic.peer.wire import Wire
 
 _LONGEST_WAIT_NS = 100_000_000  # so that a stop is noticed

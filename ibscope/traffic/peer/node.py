@@ -8,7 +8,7 @@ from ibscope.traffic.endpoints import NEVER, cm, internet
 from ibscope.traffic.endpoints.internet import Path, as_gid
 from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.endpoints.routes import Route
-from ibscope.traffic.peer import neighbourly
+from ibscope.traffic.peer import neighbour_responder
 from ibscope.traffic.peer.runs import end_of_run
 from ibscope.traffic.peer.sessions import RoceSession
 from ibscope.wire import numbers as n
@@ -92,7 +92,9 @@ class Node:
             self._manage(
                 frame, bth, Path(carrier, destination, source, self.mac, frame[6:12], vlan=self._vlan), now
             )
-        elif self._borrowed and (reply := neighbourly.answer(frame, self.mac, self._borrowed, self._vlan)):
+        elif self._borrowed and (
+            reply := neighbour_responder.answer(frame, self.mac, self._borrowed, self._vlan)
+        ):
             self._replies.append(reply)
         return stop
 

@@ -10,9 +10,9 @@ from ibscope.discovery import offered
 from ibscope.errors import IbscopeError
 from ibscope.traffic.endpoints.verbs import Application, Receives
 from ibscope.traffic.peer.totals import Totals
-from ibscope.traffic.plan import Connection
-from ibscope.traffic.scenario import Flow
-from ibscope.traffic.triggers import Trigger
+from ibscope.traffic.scenario.plan import Connection
+from ibscope.traffic.scenario.schema import Flow
+from ibscope.traffic.scenario.triggers import Trigger
 
 BY_CM, BY_TCP, BY_HAND = "cm", "tcp", "hand"  # on iWARP, MPA takes CM's place
 

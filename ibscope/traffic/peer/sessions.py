@@ -10,7 +10,7 @@ from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.queue_pair import QueuePair
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.settings import Settings
-from ibscope.traffic.peer.gates import Faults, Watcher
+from ibscope.traffic.peer.live_faults import Faults, Watcher
 from ibscope.traffic.peer.roles import Refused, Role
 from ibscope.wire import names
 

@@ -11,18 +11,18 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from ibscope import limits
 from ibscope.errors import IbscopeError, PortError
-from ibscope.traffic.damage import is_above_tcp
 from ibscope.traffic.endpoints.internet import Path, as_gid
+from ibscope.traffic.generate.damage import is_above_tcp
 from ibscope.traffic.peer import port_mapper
 from ibscope.traffic.peer.host import Host
 from ibscope.traffic.peer.loop import Loop
 from ibscope.traffic.peer.node import Node, transport_overhead
 from ibscope.traffic.peer.roles import BY_CM, BY_HAND, BY_TCP, Program, Refused
 from ibscope.traffic.peer.sessions import CLIENT, PATIENCE_NS, SERVER
-from ibscope.traffic.peer.streams import Bootstrap, IwarpSession
+from ibscope.traffic.peer.tcp_sessions import Bootstrap, IwarpSession
 from ibscope.traffic.peer.wire import Wire
-from ibscope.traffic.plan import Connection, Planner
-from ibscope.traffic.scenario import MESSAGE_FAULTS, Flow, Scenario
+from ibscope.traffic.scenario.plan import Connection, Planner
+from ibscope.traffic.scenario.schema import MESSAGE_FAULTS, Flow, Scenario
 from ibscope.traffic.sending import netlink
 from ibscope.traffic.sending.port import Port, next_hop
 from ibscope.wire import numbers as n

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ibscope.analysis.latencies import Latencies
+from ibscope.analysis.tracking.latencies import Latencies
 
 _KEPT = 4096
 

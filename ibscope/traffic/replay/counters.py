@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ibscope.decode import constants as fact
 from ibscope.decode import gather, kinds
-from ibscope.decode import slots as fact
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import read_columns
 from ibscope.decode.layouts import OPCODE_TABLE
-from ibscope.traffic.replay import slots as slot
+from ibscope.traffic.replay import constants as slot
 from ibscope.wire import numbers as n
 
 _PSN_AT, _MSN_AT, _CHECKSUM_AT = 9, 1, 6

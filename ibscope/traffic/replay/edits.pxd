@@ -1,2 +1,2 @@
 from ibscope.native cimport *
-cimport ibscope.traffic.replay.slots as slot
+cimport ibscope.traffic.replay.constants as slot

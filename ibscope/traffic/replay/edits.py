@@ -17,7 +17,7 @@ if not cython.compiled:
         i64,
         longs_of,
     )
-    from ibscope.traffic.replay import slots as slot
+    from ibscope.traffic.replay import constants as slot
 
 _POLYNOMIAL = cython.declare(i64, 0xEDB88320)  # CRC-32, reflected: bit 31 is x to the power 0
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.frames import Frames, empty_table
+from ibscope.decode import constants as fact
 from ibscope.decode import gather, kinds
-from ibscope.decode import slots as fact
 from ibscope.decode.batch import Batch
 from ibscope.errors import CaptureError, PortError
-from ibscope.traffic.replay import slots as slot
+from ibscope.traffic.replay import constants as slot
 from ibscope.traffic.replay.edits import copy_pieces
 from ibscope.traffic.sending.port import ETHERNET_SIZE, Port
 from ibscope.wire import numbers as n

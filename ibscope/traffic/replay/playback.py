@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 
 from ibscope import units
 from ibscope.analysis.passes import Passes, compile_filter
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.frames import Frames
 from ibscope.capture.reader import CHUNK_BYTES
 from ibscope.capture.source import Location, can_reopen, display_name, open_binary, pinned
 from ibscope.capture.spool import Spool
+from ibscope.decode import constants as fact
 from ibscope.decode import kinds, registry
-from ibscope.decode import slots as fact
 from ibscope.decode.batch import Batch
 from ibscope.errors import CaptureError, DamagedCaptureError
-from ibscope.traffic.replay import slots as slot
+from ibscope.traffic.replay import constants as slot
 from ibscope.traffic.replay.counters import find_counters, moved
 from ibscope.traffic.replay.edits import Advancer
 from ibscope.traffic.replay.framing import Framer, Piece
@@ -32,7 +32,7 @@ from ibscope.traffic.sending.schedule import Schedule
 from ibscope.traffic.sending.sent import Sent
 
 if TYPE_CHECKING:
-    from ibscope.analysis.tracker import Tracker
+    from ibscope.analysis.tracking.tracker import Tracker
 
 _EPOCH_NS = 1 << 50  # frames a little out of order come before the first, and a time must not be negative
 _TIME_WRAP_NS = 1 << 61
@@ -145,7 +145,7 @@ class Replay:
     def _tracker(self) -> "Tracker | None":
         if self._options.loops == 1 or not self._options.advances:
             return None
-        from ibscope.analysis.tracker import Tracker
+        from ibscope.analysis.tracking.tracker import Tracker
 
         return Tracker()
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ibscope.decode import constants as slot
 from ibscope.decode import gather
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import addresses
 from ibscope.decode.layouts import OPCODE_TABLE

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.analysis.tracker import Tracker
-from ibscope.traffic.replay import slots as slot
+from ibscope.analysis.tracking.tracker import Tracker
+from ibscope.traffic.replay import constants as slot
 from ibscope.wire import numbers as n
 
 _HALF = 1 << (n.PSN_BITS - 1)

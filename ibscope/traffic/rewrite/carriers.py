@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.decoder import Decoder
 from ibscope.errors import CaptureError
-from ibscope.traffic.rewrite import frames, sealing
+from ibscope.traffic.rewrite import checksum_repair, frames
 from ibscope.traffic.rewrite.roles import IPV4_MAPPED, offset
 from ibscope.wire import numbers as n
 
@@ -74,7 +74,7 @@ class Converter:
         kept, packets = self._choose(batch)
         if not kept.any():
             return None
-        errors = sealing.icrc_errors(batch)[packets.rows]
+        errors = checksum_repair.icrc_errors(batch)[packets.rows]
         records = replace(batch.records, data=bytearray(batch.data))
         self._adjust_transport(records.data, batch, packets)
         self._adjust_paths(records.data, batch, packets)
@@ -96,7 +96,7 @@ class Converter:
             records, packets.rows, heads, (packets.bth, stop), missing, link, sizes, vcrc * is_whole
         )
         converted = self._decoder.decode(replace(records, table=records.table[kept]))
-        sealing.stamp(converted, np.cumsum(kept)[packets.rows] - 1, errors)
+        checksum_repair.stamp(converted, np.cumsum(kept)[packets.rows] - 1, errors)
         return converted
 
     def _choose(self, batch: Batch) -> tuple[Any, _Packets]:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds, packing
-from ibscope.decode import slots as slot
 from ibscope.decode.headers import addresses
 from ibscope.decode.layouts import KINDS, OPCODE_TABLE
 from ibscope.traffic.rewrite import frames

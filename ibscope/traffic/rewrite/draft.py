@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.layouts import HEADER_SIZES, OPCODE_TABLE, SIZES
 from ibscope.traffic.rewrite import allowed, edits

@@ -1,3 +1,3 @@
 from ibscope.native cimport *
 cimport ibscope.decode.kinds as kind
-cimport ibscope.decode.slots as slot
+cimport ibscope.decode.constants as slot

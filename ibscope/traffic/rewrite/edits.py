@@ -7,8 +7,8 @@ import cython
 import numpy as np
 
 if not cython.compiled:
+    from ibscope.decode import constants as slot
     from ibscope.decode import kinds as kind
-    from ibscope.decode import slots as slot
     from ibscope.native import (
         Bytes,
         Flag,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.reader import Records
 from ibscope.traffic.rewrite import frames
 from ibscope.traffic.rewrite.plan import Plan

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.reader import Records
 from ibscope.traffic.rewrite import edits
 

@@ -1,7 +1,7 @@
 """Addresses and keys in RDMA-CM's header and in the bodies of management datagrams."""
 
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds, packing
-from ibscope.decode import slots as slot
 from ibscope.decode.headers import addresses
 from ibscope.decode.layouts import KINDS
 from ibscope.traffic.rewrite import allowed

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.layouts import HEADER_SIZES
 from ibscope.traffic.rewrite.draft import Draft, Header
 from ibscope.traffic.rewrite.roles import Role, offset

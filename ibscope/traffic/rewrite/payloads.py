@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds, packing
-from ibscope.decode import slots as slot
+from ibscope.decode.dispatch.protocol import Cut, Malformed
 from ibscope.decode.headers import addresses
 from ibscope.decode.layouts import KINDS, OPCODE_TABLE
 from ibscope.decode.protocols.rpcrdma import RpcOverRdma
-from ibscope.decode.upper.protocol import Cut, Malformed
 from ibscope.traffic.rewrite import allowed, frames
 from ibscope.traffic.rewrite.draft import Draft, Header
 from ibscope.traffic.rewrite.roles import Role

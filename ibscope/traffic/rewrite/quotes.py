@@ -1,7 +1,7 @@
 """Makes the maps reach the packet that an ICMP error quotes. Anonymizing zeroes the quotation instead."""
 
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds
-from ibscope.decode import slots as slot
 from ibscope.traffic.rewrite.draft import Draft, Header
 from ibscope.traffic.rewrite.roles import Role, offset
 from ibscope.wire import numbers as n

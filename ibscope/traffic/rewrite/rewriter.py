@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ibscope.analysis.passes import Passes
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.formats import Interface
 from ibscope.capture.reader import Records
 from ibscope.decode.batch import Batch
+from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.decoder import Decoder
 from ibscope.decode.field import Field
-from ibscope.decode.rules import parse_rules
 from ibscope.traffic.rewrite import fabrics
 from ibscope.traffic.rewrite.carriers import Converter
+from ibscope.traffic.rewrite.checksum_repair import Sealer
 from ibscope.traffic.rewrite.copies import Copies
 from ibscope.traffic.rewrite.derived import with_derived
 from ibscope.traffic.rewrite.draft import Draft
 from ibscope.traffic.rewrite.ethernet import readdress
+from ibscope.traffic.rewrite.fpdu_rewriter import Streams
 from ibscope.traffic.rewrite.management import Management
 from ibscope.traffic.rewrite.ordinary import rewrite_ordinary
 from ibscope.traffic.rewrite.payloads import Payloads
@@ -28,8 +30,6 @@ from ibscope.traffic.rewrite.plan import Plan, shifting
 from ibscope.traffic.rewrite.pseudonyms import Pseudonyms
 from ibscope.traffic.rewrite.quotes import rewrite_quotes
 from ibscope.traffic.rewrite.roles import Change, Role
-from ibscope.traffic.rewrite.sealing import Sealer
-from ibscope.traffic.rewrite.streams import Streams
 from ibscope.traffic.rewrite.unwrapping import unwrap
 from ibscope.wire import numbers as n
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.reader import Records
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds
-from ibscope.decode import slots as slot
 from ibscope.decode.batch import Batch
 from ibscope.traffic.rewrite import frames
 from ibscope.wire import numbers as n

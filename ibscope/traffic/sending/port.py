@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ibscope.capture import constants as slot
 from ibscope.capture import ports
-from ibscope.capture import slots as slot
 from ibscope.errors import PortError
 from ibscope.traffic.sending import neighbours, netlink
 from ibscope.wire import numbers as n

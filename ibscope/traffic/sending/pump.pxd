@@ -5,8 +5,8 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
 from posix.uio cimport iovec
 
 from ibscope.native cimport *
-cimport ibscope.capture.slots as record
-cimport ibscope.traffic.sending.slots as slot
+cimport ibscope.capture.constants as record
+cimport ibscope.traffic.sending.constants as slot
 
 cdef extern from "<sys/socket.h>" nogil:
     enum: AF_INET, AF_INET6, MSG_DONTWAIT

@@ -5,9 +5,9 @@ from typing import Any
 import cython
 
 if not cython.compiled:
-    from ibscope.capture import slots as record
+    from ibscope.capture import constants as record
     from ibscope.native import Bytes, Flag, Longs, bytes_of, i64, longs_of
-    from ibscope.traffic.sending import slots as slot
+    from ibscope.traffic.sending import constants as slot
     from ibscope.traffic.sending.system import clock_ns, is_queue_full, send_rows, sleep_ns
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.capture import slots as slot
+from ibscope.capture import constants as slot
 from ibscope.traffic.sending.pace import Pace
 
 _JITTER_NS = 1_000_000

@@ -17,10 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibscope import units
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.capture.frames import Frames
 from ibscope.errors import IbscopeError, PortError
-from ibscope.traffic.sending import slots as slot
+from ibscope.traffic.sending import constants as slot
 from ibscope.traffic.sending.pace import Pace, Pause
 from ibscope.traffic.sending.port import Port
 from ibscope.traffic.sending.pump import Pump

@@ -6,7 +6,7 @@ import socket
 import time
 from functools import cache
 
-from ibscope.capture import slots as record
+from ibscope.capture import constants as record
 from ibscope.native import Bytes, Flag, Longs, i64
 
 

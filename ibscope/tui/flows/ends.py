@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ibscope.analysis.flows import Endpoint
+from ibscope.analysis.tracking.flows import Endpoint
 
 
 def end_within(end: Endpoint, width: int) -> str:

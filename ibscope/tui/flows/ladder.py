@@ -7,9 +7,9 @@ from textual.geometry import Region
 from textual.strip import Strip
 
 from ibscope import units
-from ibscope.analysis.flows import Endpoint
 from ibscope.analysis.session.ladder import Ladder
 from ibscope.analysis.session.listing import Listing
+from ibscope.analysis.tracking.flows import Endpoint
 from ibscope.tui.flows.ends import end_within
 from ibscope.tui.packets.marks import brief, look
 from ibscope.tui.widgets.canvas import Span

@@ -9,9 +9,9 @@ from textual.binding import Binding
 from textual.widgets import Input
 
 from ibscope import units
-from ibscope.analysis.flows import Endpoint, Flow
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.outcome import Outcome
+from ibscope.analysis.tracking.flows import Endpoint, Flow
 from ibscope.errors import IbscopeError
 from ibscope.report.flows import HEADINGS, as_row
 from ibscope.tui.flows.ends import end_within

@@ -7,8 +7,8 @@ from ibscope.decode.batch import Batch
 from ibscope.decode.summary import summarise
 from ibscope.decode.tree import build_tree
 from ibscope.errors import IbscopeError
-from ibscope.traffic.editing import EditedFrame
-from ibscope.traffic.overrides import settable_field
+from ibscope.traffic.rewrite.editing import EditedFrame
+from ibscope.traffic.scenario.overrides import settable_field
 from ibscope.tui.generator.sending import replay
 from ibscope.tui.packets.details import Details
 from ibscope.tui.packets.filter_box import filter_for

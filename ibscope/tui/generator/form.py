@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ibscope.report.scenarios import default_text
-from ibscope.traffic import loading
-from ibscope.traffic.drafts import REPEATED, Draft, typed
-from ibscope.traffic.scenario import Flow
+from ibscope.traffic.scenario import loading
+from ibscope.traffic.scenario.drafts import REPEATED, Draft, typed
+from ibscope.traffic.scenario.schema import Flow
 from ibscope.tui.widgets.canvas import Span
 from ibscope.tui.widgets.rows import Rows
 

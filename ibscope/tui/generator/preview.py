@@ -11,8 +11,8 @@ from ibscope.analysis.session.selection import Selection
 from ibscope.analysis.session.session import Session
 from ibscope.analysis.session.trace import traced
 from ibscope.capture.store import Store
-from ibscope.traffic.preview import preview
-from ibscope.traffic.scenario import Scenario
+from ibscope.traffic.generate.preview import preview
+from ibscope.traffic.scenario.schema import Scenario
 from ibscope.tui.bars import verdict
 from ibscope.tui.flows.ladder import LadderPane
 from ibscope.tui.packets.packet_list import PacketList

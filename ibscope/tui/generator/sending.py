@@ -15,8 +15,8 @@ from ibscope.capture.source import Location
 from ibscope.capture.spool import Spool
 from ibscope.errors import IbscopeError, PortError
 from ibscope.report import sent as wording
-from ibscope.traffic import values
 from ibscope.traffic.replay.playback import Options, Replay
+from ibscope.traffic.scenario import values
 from ibscope.traffic.sending.pace import Pace, Pause
 from ibscope.traffic.sending.port import Port
 from ibscope.traffic.sending.sender import send

@@ -14,12 +14,12 @@ from ibscope.capture.destination import Destination, destination
 from ibscope.capture.frames import Frames
 from ibscope.capture.output import open_output
 from ibscope.errors import IbscopeError, ScenarioError
-from ibscope.traffic import library, loading
-from ibscope.traffic.drafts import REPEATED, Draft
-from ibscope.traffic.generator import Generator
-from ibscope.traffic.scenario import Scenario
+from ibscope.traffic.generate.generator import Generator
+from ibscope.traffic.generate.transmission import for_ports
+from ibscope.traffic.scenario import library, loading
+from ibscope.traffic.scenario.drafts import REPEATED, Draft
+from ibscope.traffic.scenario.schema import Scenario
 from ibscope.traffic.sending.port import Port
-from ibscope.traffic.transmission import for_ports
 from ibscope.tui import sources
 from ibscope.tui.generator.form import Entry, Form, changed, fault_line, value_text, values_of
 from ibscope.tui.generator.preview import Preview, previewed

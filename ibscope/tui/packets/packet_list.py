@@ -9,7 +9,7 @@ from rich.style import Style
 from ibscope.analysis.passes import compile_filter
 from ibscope.analysis.session.listing import Line, Listing
 from ibscope.analysis.session.selection import Selection
-from ibscope.capture.slots import NO_TIME
+from ibscope.capture.constants import NO_TIME
 from ibscope.decode import registry
 from ibscope.errors import IbscopeError
 from ibscope.tui.packets.marks import brief, look, shows_fault

@@ -3,7 +3,7 @@
 import time
 
 from ibscope.analysis.session.listing import Line
-from ibscope.capture.slots import NO_TIME
+from ibscope.capture.constants import NO_TIME
 from ibscope.decode.text import seconds
 
 

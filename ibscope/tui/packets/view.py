@@ -13,7 +13,7 @@ from ibscope.analysis.passes import compile_filter
 from ibscope.analysis.session import saving
 from ibscope.analysis.session.selection import Search, complete, next_match
 from ibscope.decode import registry
-from ibscope.decode.rules import parse_rules
+from ibscope.decode.decode_as import parse_rules
 from ibscope.errors import FilterError, IbscopeError
 from ibscope.tui import sources
 from ibscope.tui.packets.filter_box import FieldNames

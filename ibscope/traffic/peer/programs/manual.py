@@ -1,11 +1,11 @@
 """No set-up at all: the scenario gives both QP numbers, the PSN, the key and the address."""
 
-from ibscope.traffic import workload
-from ibscope.traffic.bulk.slots import MEMORY_SLOTS
 from ibscope.traffic.endpoints.verbs import Region, Work
+from ibscope.traffic.generate import workload
+from ibscope.traffic.generate.bulk.constants import MEMORY_SLOTS
 from ibscope.traffic.peer.load import Load
 from ibscope.traffic.peer.roles import BY_HAND, Buffer, Job, Program, Role
-from ibscope.traffic.scenario import Flow
+from ibscope.traffic.scenario.schema import Flow
 
 _LEAST_MEMORY = 1 << 20
 

@@ -25,7 +25,7 @@ from ibscope.traffic.peer.roles import (
     Role,
     Talk,
 )
-from ibscope.traffic.scenario import Flow
+from ibscope.traffic.scenario.schema import Flow
 from ibscope.wire import bootstraps
 
 # From 6.28 on, perftest compares its options with the peer's, unless that says it is older.

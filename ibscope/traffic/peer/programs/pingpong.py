@@ -12,7 +12,7 @@ from ibscope.traffic.endpoints.verbs import Work
 from ibscope.traffic.peer.load import LONGEST_SLICE
 from ibscope.traffic.peer.roles import BY_TCP, Card, Finish, Hear, Job, Program, Refused, Role, Talk
 from ibscope.traffic.peer.rounds import Rounds
-from ibscope.traffic.scenario import Flow
+from ibscope.traffic.scenario.schema import Flow
 from ibscope.wire import bootstraps
 
 LARGEST = 1 << 22

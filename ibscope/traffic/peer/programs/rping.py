@@ -10,7 +10,7 @@ from itertools import cycle, islice
 from ibscope.traffic.endpoints.verbs import Region, Work
 from ibscope.traffic.peer.roles import Buffer, Job, Program, Refused, Role
 from ibscope.traffic.peer.rounds import Rounds
-from ibscope.traffic.scenario import Flow
+from ibscope.traffic.scenario.schema import Flow
 
 LARGEST = 0xFFFF  # rping's own limit
 _ADVERT = struct.Struct(">QII")  # address, key and size

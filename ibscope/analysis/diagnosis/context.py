@@ -1,0 +1,195 @@
+"""What the rules have to go by: a finished tracker, its tallies, and ways to name what they speak of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ibscope.analysis.diagnosis.findings import Finding
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.flows import FlowTable, addresses
+from ibscope.analysis.tracking.tallies import Tallies, Tally
+from ibscope.decode import text
+from ibscope.wire import numbers as n
+
+if TYPE_CHECKING:
+    from ibscope.analysis.diagnosis.observers import Observers
+
+
+@dataclass(frozen=True)
+class Route:
+    """All that went from one address to another, on one carrier."""
+
+    serials: Any
+    last_frame: int
+    last_time: int
+    cnps: int
+    largest_passed: int
+    largest_response: int
+    p_keys: frozenset[int]
+    # Of the directions that could not be paired, and so may belong to any connection
+    strays: list[int]  # the connected ones
+    has_stray_requests: bool
+    has_stray_responses: bool
+    stray_naks: int
+
+
+class Case:
+    """A direction is known by its serial, the row that it has in `directions` and `tracks`."""
+
+    def __init__(self, flows: FlowTable, tallies: Tallies, observers: "Observers", end_time: int) -> None:
+        self.observers = observers
+        self.end_time = end_time  # of the capture
+        self.flows = flows
+        self.tallies = tallies
+        self.tracker = flows.tracker
+        self.directions = flows.directions
+        self.tracks = self.tracker.transport.tracks[: len(self.directions)]
+        self.windows = self.tracker.transport.windows[: 2 * len(self.directions) : 2]
+        self.used = np.flatnonzero(self.directions["first_frame"])
+        self.is_reliable = np.isin(self.directions["opcode"] >> 5, (n.TRANSPORT_RC, n.TRANSPORT_XRC))
+        # Those with packets of their own that go the other way.
+        self.peers = np.where(
+            self.directions["first_frame"][self.directions["peer"]], self.directions["peer"], 0
+        )
+        self.route = cache(self._route)
+
+    def _address(self, serial: int, end: str) -> str:
+        [address] = addresses(self.directions[serial : serial + 1], end)
+        return f"LID {address}" if address.isdigit() else address
+
+    def sender(self, serial: int) -> str:
+        return self._address(serial, "source")
+
+    def receiver(self, serial: int) -> str:
+        return self._address(serial, "destination")
+
+    def is_infiniband(self, serial: int) -> bool:
+        """Whether it is on a native link, with or without a GRH."""
+        return bool(self.directions["carrier"][serial] < n.ROCE_V1)
+
+    def port(self, mac: int) -> str:
+        """A MAC, with the address that it sends as if there is only one."""
+        senders = self.directions[self.used[self.directions["source_mac"][self.used] == mac]]
+        hosts = {each.removeprefix("::ffff:") for each in addresses(senders, "source")} if mac else set()
+        return text.mac(mac) + (f" (which sends as {hosts.pop()})" if len(hosts) == 1 else "")
+
+    def flow(self, serial: int) -> int | None:
+        return int(self.flows.of_direction[serial]) or None
+
+    def is_closed(self, serial: int) -> bool:
+        """Whether CM took its connection down."""
+        setup = self.tracker.manager.setups.get(serial)
+        return bool(setup and setup.is_closed)
+
+    def precedes_capture(self, serial: int, psn: int) -> bool:
+        """Whether this PSN was first sent before the capture began."""
+        first = int(self.tracker.table.sequences["first"][self.directions["requests"][serial]])
+        return 0 < (first - psn) % state.TURN < state.IN_FLIGHT
+
+    def follows_reuse(self, serial: int, psn: int) -> bool:
+        """Whether trouble with this PSN is what the last request on a used PSN led to."""
+        reused = int(self.tracks["reused_psn"][serial])
+        return reused > 0 and (psn - reused) % state.TURN <= 1
+
+    def forth(self, serial: int) -> Route:
+        return self.route(int(self.directions["route"][serial]))
+
+    def back(self, serial: int) -> Route:
+        return self.route(int(self.directions["route_back"][serial]))
+
+    @cached_property
+    def _by_route(self) -> tuple[Any, Any]:
+        serials = self.used[np.argsort(self.directions["route"][self.used], kind="stable")]
+        return serials, self.directions["route"][serials]
+
+    def _route(self, route: int) -> Route:
+        ordered, routes = self._by_route
+        serials = ordered[
+            routes.searchsorted(np.uint64(route)) : routes.searchsorted(np.uint64(route), "right")
+        ]
+        directions, tracks = self.directions[serials], self.tracks[serials]
+        is_stray = directions["peer"] == 0
+        return Route(
+            serials,
+            int(tracks["last_frame"].max(initial=0)),
+            int(tracks["last_time"].max(initial=0)),
+            int(tracks["notifications"].sum()),
+            int(tracks["largest_passed"].max(initial=0)),
+            int(tracks["largest_response"].max(initial=0)),
+            frozenset(tracks["p_key"][tracks["marking"] != 0].tolist()),
+            serials[is_stray & self.is_reliable[serials]].tolist(),
+            bool(directions["requests"][is_stray].any()),
+            bool(directions["responses"][is_stray].any()),
+            int(tracks["naks"][is_stray].sum()),
+        )
+
+    def responder(self, serial: int) -> int:
+        """Its peer, or else the only responder between these hosts that began after it and fits no other."""
+        peer = int(self.peers[serial])
+        if peer or not self.back(serial).has_stray_responses:
+            return peer if self.directions["responses"][peer] else 0
+        strays, firsts = self.back(serial).strays, self.directions["first_frame"]
+        is_alone = len(strays) == 1 == len(self.forth(serial).strays)
+        return strays[0] if is_alone and firsts[strays[0]] > firsts[serial] else 0
+
+    @cached_property
+    def stuck_on_strays(self) -> Mapping[int, Tally]:
+        """For stuck, unpaired requesters: the NAKs for a PSN just before theirs, which never came by."""
+        found = {}
+        for serial, tally in self.stuck.items():
+            responder = 0 if self.peers[serial] else self.responder(serial)
+            naks = self.tallies.of(state.LOSS).get(responder, {}).get(state.STRAY)
+            if naks and 0 < (tally.first.psn - naks.first.psn) % state.TURN <= state.SLACK:
+                found[serial] = naks
+        return found
+
+    def may_have_unseen_naks(self, serial: int) -> bool:
+        """Whether NAKs that could not be tied to their requester may be this one's."""
+        peer = self.peers[serial]
+        return bool(self.tracks["stray_naks"][peer] if peer else self.back(serial).stray_naks)
+
+    @cached_property
+    def stuck(self) -> Mapping[int, Tally]:
+        """Requesters that were still retrying one PSN when the capture ended, with no NAK to end it."""
+        refused = {self.flow(serial) for serial in self.tallies.of(state.REFUSED)}
+        needless = self.tallies.totals(state.NEEDLESS)
+
+        def is_explained(serial: int, tally: Tally) -> bool:
+            """By NAKs that may be for it, or by an answer that is still on its way."""
+            round_trip = max(
+                self.tracks["round_trip"][serial], needless[serial].first.detail if serial in needless else 0
+            )
+            has_naks = not self.peers[serial] and 2 * self.back(serial).stray_naks >= tally.first.extra
+            return bool(has_naks or (tally.stalled < round_trip and tally.first.extra < 7))
+
+        return {
+            serial: tally
+            for serial, tally in self.tallies.totals(state.STUCK).items()
+            if self.flow(serial) not in refused and not is_explained(serial, tally)
+        }
+
+
+def finding(
+    code: str, severity: str, flow: int | None, tally: Tally, summary: str, advice: str, **more: Any
+) -> Finding:
+    more.setdefault("count", tally.count)
+    return Finding(
+        code=code,
+        severity=severity,
+        flow=flow,
+        frames=tuple(sorted(tally.frames)),
+        summary=summary,
+        advice=advice,
+        stalled_ns=tally.stalled,
+        repeated_bytes=tally.bytes,
+        **more,
+    )
+
+
+def at_frames(*frames: int, count: int = 1) -> Tally:
+    tally = Tally()
+    tally.add(map(int, frames), count)
+    return tally

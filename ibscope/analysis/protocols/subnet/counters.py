@@ -1,0 +1,104 @@
+"""Follows each port's error counters from one reading to the next."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ibscope.analysis.tracking.subnet.datagrams import Address, Datagram
+from ibscope.analysis.tracking.tallies import Tally
+from ibscope.wire import mad
+
+MOST_PORTS = 1 << 16
+
+_EXTENDED = "PERF_COUNTERS_EXTENDED"
+
+
+@dataclass(slots=True)
+class Series:
+    """One port's readings of one attribute."""
+
+    first_time: int
+    serial: int
+    last_time: int = 0
+    frame: int = 0
+    readings: int = 0
+    has_errors: bool = False  # for PortCountersExtended, where they are optional
+    errors: dict[str, int] = field(default_factory=dict)  # as last read, those that are not zero
+    traffic: dict[str, int] = field(default_factory=dict)
+    rises: Counter[str] = field(default_factory=Counter)
+    evidence: Tally = field(default_factory=Tally)
+
+
+@dataclass(slots=True)
+class Port:
+    basic: Series | None = None
+    extended: Series | None = None
+
+    @property
+    def series(self) -> list[Series]:
+        return [each for each in (self.basic, self.extended) if each]
+
+    @property
+    def rises(self) -> Counter[str]:
+        """Both attributes may count the same errors."""
+        most: Counter[str] = Counter()
+        for each in self.series:
+            most |= each.rises
+        return most
+
+    @property
+    def span_ns(self) -> int:
+        return max(each.last_time - each.first_time for each in self.series)
+
+    @property
+    def saturated(self) -> list[str]:
+        """The counters that have stopped at their highest value, with no wider one to go by."""
+        errors = self.basic.errors if self.basic else {}
+        wider = self.extended.errors if self.extended else {}
+        return [
+            name
+            for name in errors
+            if errors[name] == (1 << mad.ERROR_COUNTERS[name]) - 1 and name not in wider
+        ]
+
+
+class Counters:
+    def __init__(self) -> None:
+        self.ports: dict[tuple[Address, int], Port] = {}
+        self._wide: set[Address] = set()  # those whose extended counters include the errors
+
+    def observe(self, answer: Datagram, serial: int) -> None:
+        if answer.group != mad.PERFORMANCE or not answer.is_response or answer.status:
+            return
+        agent = answer.first("MAD_CLASS_PORT_INFO")
+        if agent and agent["capabilitymask2"] & mad.HAS_WIDE_ERROR_COUNTERS and len(self._wide) < MOST_PORTS:
+            self._wide.add(answer.source)
+        for kind, fields in answer.each("PERF_COUNTERS", _EXTENDED):
+            key = answer.source, fields["portselect"]
+            if key not in self.ports and len(self.ports) == MOST_PORTS:
+                return
+            port, fresh = self.ports.setdefault(key, Port()), Series(answer.time, serial)
+            if kind == _EXTENDED:
+                series = port.extended = port.extended or fresh
+                if answer.source not in self._wide:
+                    fields |= dict.fromkeys(map(str.lower, (*mad.ERROR_COUNTERS, "PortXmitWait")), 0)
+                elif not series.has_errors:  # the readings so far are nothing to compare with
+                    series = port.extended = fresh
+                    series.has_errors = True
+            else:
+                series = port.basic = port.basic or fresh
+            _read(series, answer, fields)
+
+
+def _read(series: Series, answer: Datagram, fields: dict[str, int]) -> None:
+    errors = {name: count for name in mad.ERROR_COUNTERS if (count := fields[name.lower()])}
+    rises = Counter(errors) - Counter(series.errors)  # one that fell was cleared, at an unknown time
+    if series.readings and rises:
+        series.rises += rises
+        series.evidence.add([series.frame, answer.frame])
+    series.errors, series.frame, series.last_time = errors, answer.frame, answer.time
+    series.traffic = {name: fields[name.lower()] for name in (*mad.TRAFFIC_COUNTERS, "PortXmitWait")}
+    series.readings += 1
+
+
+def port_name(number: int) -> str:
+    return "all ports" if number == mad.ALL_PORTS else f"port {number}"

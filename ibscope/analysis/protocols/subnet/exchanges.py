@@ -1,0 +1,217 @@
+"""Matches management requests to their answers."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ibscope import limits
+from ibscope.analysis.tracking.latencies import Latencies
+from ibscope.analysis.tracking.subnet.datagrams import Address, Datagram
+from ibscope.analysis.tracking.tallies import Tally
+from ibscope.wire import mad
+
+MOST_OPEN = 1 << 14
+MOST_SUBJECTS = 1 << 12  # kinds of request, of failure and of silence, each
+MOST_LISTED = 1 << 18
+MOST_PAIRS = 1 << 18
+
+_SOONEST_RETRY_NS = 1_000_000  # a copy that comes sooner is the mirror's
+_ANSWERS_REMEMBERED = 32  # to know a second copy
+_UNASKING = (0x03, mad.TRAP_REPRESS)
+
+
+class Kind(NamedTuple):
+    group: int
+    method: int
+    attribute: int
+
+    def words(self) -> dict[str, str]:
+        return {
+            "class": mad.class_name(self.group),
+            "method": mad.method_name(self.method),
+            "attribute": mad.attribute_name(self.group, self.attribute),
+        }
+
+    def __str__(self) -> str:
+        return "{class} {method}({attribute})".format_map(self.words())
+
+
+@dataclass(slots=True)
+class Exchange:
+    request: Datagram
+    serial: int  # the request's direction
+    last_time: int
+    frames: list[int]
+    tries: int = 1
+    answer: Datagram | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.request.group, self.request.method, self.request.attribute)
+
+    @property
+    def pair(self) -> tuple[object, ...]:
+        """Who asks whom, in which class."""
+        asked = self.request
+        if asked.group == mad.DIRECTED:
+            return asked.group, asked.transaction >> 32, asked.route
+        return asked.group, asked.source, asked.destination
+
+
+@dataclass(slots=True)
+class Totals:
+    number: int  # its owner in `latencies`
+    frame: int
+    requests: int = 0
+    retries: int = 0
+    answered: int = 0
+    statuses: Counter[int] = field(default_factory=Counter)
+
+
+class Failure(NamedTuple):
+    kind: Kind
+    serial: int
+    words: str
+    is_routine: bool
+
+
+class Exchanges:
+    def __init__(self, is_itemised: bool) -> None:
+        self.totals: dict[Kind, Totals] = {}
+        self.failures: dict[Failure, Tally] = {}  # whose `first` is an Exchange
+        self.listed: list[Exchange] = []
+        self.latencies = Latencies()
+        self.last_answers: dict[tuple[object, ...], int] = {}  # frames, by pair
+        self.unasked = 0  # answers whose request was not captured
+        self._is_itemised = is_itemised
+        self._open: dict[tuple[int, int, Address], Exchange] = {}
+        self._answered: deque[tuple[int, int, Address]] = deque(maxlen=_ANSWERS_REMEMBERED)
+        self._given_up: list[Exchange] = []
+        self._measured: list[tuple[int, int]] = []
+
+    def observe(self, datagrams: list[Datagram], serials: list[int]) -> None:
+        for each in datagrams:
+            rmpp = each.first("SA")
+            if each.group == mad.SA and not rmpp:
+                continue  # snapped, and it may be an ACK
+            if (
+                rmpp
+                and rmpp["rmpp_flags"] & mad.RMPP_ACTIVE
+                and not self._follow_transfer(each, rmpp, serials)
+            ):
+                continue
+            if each.is_response:
+                self._answer(each, serials[each.row])
+            elif each.method not in _UNASKING:
+                self._ask(each, serials[each.row])
+        if self._measured:
+            self.latencies.add(*np.array(self._measured, np.int64).T)
+            self._measured.clear()
+
+    def unanswered(self) -> list[Exchange]:
+        return [*self._given_up, *self._open.values()]
+
+    def _follow_transfer(self, datagram: Datagram, rmpp: dict[str, int], serials: list[int]) -> bool:
+        """Whether it counts as the request or the answer. ACKs have the method of the other of the two."""
+        if rmpp["rmpp_type"] in (mad.RMPP_STOP, mad.RMPP_ABORT):
+            request = _as_request(datagram) if datagram.is_response else datagram
+            exchange = Exchange(request, serials[datagram.row], datagram.time, [], answer=datagram)
+            reason = mad.RMPP_STATUSES.get(rmpp["rmpp_status"], rmpp["rmpp_status"])
+            self._fail(exchange, f"RMPP {mad.RMPP_TYPES[rmpp['rmpp_type']]}: {reason}", False)
+        if rmpp["rmpp_type"] != mad.RMPP_DATA:
+            return False
+        return rmpp["segment"] == 1 or (datagram.is_response and _key(datagram) in self._open)
+
+    def _ask(self, request: Datagram, serial: int) -> None:
+        key = _key(request)
+        earlier = self._open.get(key)
+        if earlier and _question(earlier.request) == _question(request):
+            if request.time - earlier.last_time >= _SOONEST_RETRY_NS:
+                earlier.tries, earlier.last_time = earlier.tries + 1, request.time
+                earlier.frames += [request.frame] * (len(earlier.frames) < limits.EVIDENCE_FRAMES)
+                self._totals(earlier).retries += 1
+            return
+        exchange = self._open[key] = Exchange(request, serial, request.time, [request.frame])
+        self._totals(exchange).requests += 1
+        if self._is_itemised and len(self.listed) < MOST_LISTED:
+            self.listed.append(exchange)
+        if len(self._open) > MOST_OPEN:
+            oldest = self._open.pop(next(iter(self._open)))
+            self._given_up += [oldest] * (oldest.tries > 1 and len(self._given_up) < MOST_SUBJECTS)
+
+    def _answer(self, answer: Datagram, serial: int) -> None:
+        exchange = self._open.pop(key := _key(answer), None)
+        if not exchange and key in self._answered:
+            return
+        self._answered.append(key)
+        if exchange:
+            totals = self._totals(exchange)
+            totals.answered += 1
+            if answer.status and len(totals.statuses) < MOST_SUBJECTS:
+                totals.statuses[answer.status] += 1
+            self._measured.append((totals.number, max(answer.time - exchange.request.time, 0)))
+        else:
+            self.unasked += 1
+            exchange = Exchange(_as_request(answer), serial, answer.time, [])
+        exchange.answer = answer._replace(headers=[])
+        if exchange.pair in self.last_answers or len(self.last_answers) < MOST_PAIRS:
+            self.last_answers[exchange.pair] = answer.frame
+        if answer.status and not _is_no_failure(exchange.kind, answer.status):
+            words = mad.status_name(answer.group, answer.status)
+            self._fail(exchange, words, _is_routine(exchange, answer.status))
+
+    def _totals(self, exchange: Exchange) -> Totals:
+        totals = self.totals.get(exchange.kind) or Totals(len(self.totals), exchange.request.frame)
+        if totals.number < MOST_SUBJECTS:
+            self.totals[exchange.kind] = totals
+        return totals
+
+    def _fail(self, exchange: Exchange, words: str, is_routine: bool) -> None:
+        assert exchange.answer
+        failure = Failure(exchange.kind, exchange.serial, words, is_routine)
+        if failure in self.failures or len(self.failures) < MOST_SUBJECTS:
+            self.failures.setdefault(failure, Tally(exchange)).add(
+                [*exchange.frames[-1:], exchange.answer.frame]
+            )
+
+
+def _key(datagram: Datagram) -> tuple[int, int, Address]:
+    asker = datagram.destination if datagram.is_response else datagram.source
+    is_anonymous = datagram.group == mad.DIRECTED or datagram.method in (mad.TRAP, mad.TRAP_REPRESS)
+    return datagram.group, datagram.transaction, 0 if is_anonymous else asker
+
+
+def _question(request: Datagram) -> tuple[object, ...]:
+    return request.destination, request.method, request.attribute, request.modifier, request.route
+
+
+def _as_request(answer: Datagram) -> Datagram:
+    """For one that was not captured. GetResp answers Get and Set alike, so it stays the method."""
+    method = answer.method if answer.method == mad.GET | mad.RESPONSE else answer.method & ~mad.RESPONSE
+    return answer._replace(source=answer.destination, destination=answer.source, method=method)
+
+
+def _is_no_failure(kind: Kind, status: int) -> bool:
+    """The ways in which a healthy node says "not here", "not now" or "none"."""
+    fault, own = status & mad.BAD_VALUE, status & 0xFF00
+    if own:
+        is_empty = own in (mad.NO_RECORDS, mad.TOO_MANY_RECORDS, mad.PRIORITY_SUGGESTED)
+        return kind.group == mad.SA and is_empty
+    return fault != mad.BAD_VALUE or (kind.method != mad.SET and kind.group != mad.SA)
+
+
+def _is_routine(exchange: Exchange, status: int) -> bool:
+    """Hosts try groups that may not exist before they send to them, and leave groups that are gone.
+
+    A manager activates both ends of a link, and the second may have gone active by itself.
+    """
+    group, method, attribute = exchange.kind
+    if method == mad.SET and (port := exchange.request.first("SMP_PORT_INFO")):
+        return bool(port["portstate"] == mad.PORT_ACTIVE)
+    if (group, attribute) != (mad.SA, mad.MC_MEMBER_RECORD):
+        return False
+    member = exchange.request.first("SA_MC_MEMBER_RECORD")
+    only_sends = bool(member and member["joinstate"] and not member["joinstate"] & 1)
+    return method == mad.DELETE or only_sends or status == mad.TOO_FEW_COMPONENTS

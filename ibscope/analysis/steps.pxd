@@ -1,8 +1,0 @@
-from ibscope.analysis.records cimport *
-cimport ibscope.analysis.slots as state
-cimport ibscope.capture.slots as record
-cimport ibscope.decode.slots as slot
-cimport ibscope.wire.numbers as n
-
-cdef i64 inner_length(Longs records, Ints facts, i64 row) noexcept nogil
-cdef Flag describe(Step step, Bytes data, Ints facts, i64 fact, Ints opcodes, i64 captured) noexcept nogil

@@ -1,0 +1,1 @@
+"""Sorts packets into directions, pairs those into connections, and follows their sequence numbers."""

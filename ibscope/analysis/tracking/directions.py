@@ -1,0 +1,415 @@
+"""The hot loop that sorts InfiniBand and RoCE packets into directions, and samples their PSNs for pairing."""
+
+import os
+from typing import Any
+
+import cython
+import numpy as np
+
+from ibscope.analysis.tracking import records
+from ibscope.analysis.tracking.tables import new_table, resized
+from ibscope.decode.layouts import OPCODE_TABLE
+
+if not cython.compiled:
+    from ibscope.analysis.tracking import constants as state
+    from ibscope.analysis.tracking.ib.other_fabrics import amend, naming_opcode
+    from ibscope.analysis.tracking.records import (
+        Direction,
+        Sequence,
+        Step,
+        direction_at,
+        sequence_at,
+        step_at,
+    )
+    from ibscope.analysis.tracking.steps import describe, inner_length
+    from ibscope.capture import constants as record
+    from ibscope.decode import constants as slot
+    from ibscope.native import (
+        Bytes,
+        Flag,
+        Ints,
+        Longs,
+        WritableBytes,
+        be16,
+        be24,
+        be32,
+        be64,
+        bytes_of,
+        i64,
+        ints_of,
+        longs_of,
+        prefetch,
+        serial_distance,
+        u64,
+    )
+    from ibscope.wire import numbers as n
+
+_ALL_BITS = cython.declare(u64, 0xFFFFFFFFFFFFFFFF)
+
+
+@cython.final
+@cython.cclass
+class DirectionTable:
+    """An open-addressed hash table. Row 0 of `directions` holds the key that is being looked up."""
+
+    directions = cython.declare(object, visibility="readonly")
+    sequences = cython.declare(object, visibility="readonly")
+    marks = cython.declare(object, visibility="readonly")
+    count = cython.declare(i64, visibility="readonly")
+    step_count = cython.declare(i64, visibility="readonly")
+    sequence_count: i64
+    steps: Any
+    buckets: Any
+    direction_rows: WritableBytes
+    sequence_rows: WritableBytes
+    step_rows: WritableBytes
+    mark_rows: Ints
+    bucket_rows: Ints
+    bucket_mask: i64
+    capacity: i64
+    opcodes: Ints
+    multiplier: u64
+
+    def __init__(self, steps_per_block: int) -> None:
+        self.directions, self.sequences = new_table(records.Direction), new_table(records.Sequence)
+        self.marks = np.zeros((1, 2 * state.MARKS), np.int32)
+        self.steps = new_table(records.Step, steps_per_block)
+        self.step_rows = bytes_of(self.steps)
+        self.count = self.sequence_count = 1
+        self.step_count = self.capacity = 0
+        self.multiplier = int.from_bytes(os.urandom(8)) | 1  # so that no capture can aim at one bucket
+        self.opcodes = ints_of(OPCODE_TABLE)
+        self._make_room()
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        copy: DirectionTable = DirectionTable(1)
+        copy.take_steps(resized(self.steps, self.step_count, len(self.steps)))
+        copy.count, copy.sequence_count, copy.step_count = self.count, self.sequence_count, self.step_count
+        copy.directions, copy.sequences, copy.marks = self.directions, self.sequences, self.marks
+        copy.multiplier = self.multiplier
+        copy._move_to(self.capacity)
+        return copy
+
+    def announce(
+        self, carrier: i64, source: bytes, destination: bytes, qp: i64, since: i64, connection: i64
+    ) -> i64:
+        """CM began to set up this direction at frame `since`; what came before is another. Returns it."""
+        self._make_room()
+        both = source + destination
+        _set_key(
+            direction_at(self.direction_rows, 0), bytes_of(both), len(source), 0, len(source), carrier, qp, -1
+        )
+        if len(source) == slot.LONG_LID:
+            key: Direction = direction_at(self.direction_rows, 0)
+            key.source_low, key.destination_low = int.from_bytes(source), int.from_bytes(destination)
+        serial: i64 = self._find()
+        if 0 < direction_at(self.direction_rows, serial).first_frame <= since or (
+            direction_at(self.direction_rows, serial).connection
+        ):
+            direction_at(self.direction_rows, serial).retired = True
+            serial = self._find()
+        direction_at(self.direction_rows, serial).connection = connection
+        return serial
+
+    def pair(self, one: i64, other: i64) -> None:
+        first: Direction = direction_at(self.direction_rows, one)
+        second: Direction = direction_at(self.direction_rows, other)
+        first.peer, second.peer = other, one
+        first.paired_by = second.paired_by = state.BY_CM
+
+    def withdraw(self, serial: i64) -> None:
+        """Its connection has ended. If it was never used, later packets are not that connection's."""
+        direction: Direction = direction_at(self.direction_rows, serial)
+        if not direction.first_frame:
+            direction.retired = True
+
+    def take_steps(self, spare: Any) -> Any:
+        """The steps so far. Further ones go to `spare`, a table of the same size."""
+        taken, self.steps = self.steps[: self.step_count], spare
+        self.step_rows, self.step_count = bytes_of(spare), 0
+        return taken
+
+    def sort(self, batch: Any, flags: Any, serials: Any, row: i64, stop: i64) -> i64:
+        """Reads rows until `stop` or a full table, notes their directions, and returns the next.
+
+        `flags` holds each frame's first bits of Step.flags.
+        """
+        self._make_room()
+        data: Bytes = bytes_of(batch.data)
+        facts: Ints = ints_of(batch.facts)
+        table: Longs = longs_of(batch.records.table)
+        frames: Longs = longs_of(batch.numbers)
+        given: Bytes = bytes_of(flags)
+        result: Ints = ints_of(serials)
+        block: i64 = len(self.steps)
+        step_size: i64 = self.steps.itemsize
+        with cython.nogil:
+            while row < stop and self.step_count < block and self.count < self.capacity:
+                soon: i64 = min(row + record.PREFETCH_ROWS, stop - 1) * slot.FACT_WIDTH
+                prefetch(data, facts[soon + slot.ROUTE] - 8)
+                prefetch(data, facts[soon + slot.BTH])
+                prefetch(data, facts[soon + slot.PAYLOAD] + 15)
+                prefetch(self.step_rows, (self.step_count + record.PREFETCH_ROWS) * step_size)
+                if facts[row * slot.FACT_WIDTH + slot.BTH]:
+                    step: Step = step_at(self.step_rows, self.step_count)
+                    self.step_count += 1
+                    step.frame = frames[row]
+                    step.time = table[row * record.WIDTH + record.TIME]
+                    step.length = min(inner_length(table, facts, row), slot.FAR)
+                    step.flags = given[row]
+                    captured: i64 = (
+                        table[row * record.WIDTH + record.START] + table[row * record.WIDTH + record.CAPTURED]
+                    )
+                    describe(step, data, facts, row * slot.FACT_WIDTH, self.opcodes, captured)
+                    self._packet(step, data, facts, row * slot.FACT_WIDTH)
+                    result[row] = step.direction
+                row += 1
+        return row
+
+    @cython.cfunc
+    def _make_room(self) -> Flag:
+        """For one more direction, and the two sequences that each may have."""
+        if self.count < self.capacity:
+            return False
+        return self._move_to(max(4 * self.capacity, 256))
+
+    @cython.cfunc
+    def _move_to(self, capacity: i64) -> Flag:
+        """Into new tables."""
+        self.capacity = capacity
+        self.directions = resized(self.directions, self.count, self.capacity)
+        self.sequences = resized(self.sequences, self.sequence_count, 2 * self.capacity)
+        self.marks = resized(self.marks, self.sequence_count, 2 * self.capacity)
+        # Enough that few keys collide, as long as they stay in the cache.
+        self.bucket_mask = max(2 * self.capacity, min(16 * self.capacity, 1 << 15)) - 1
+        self.buckets = np.zeros(self.bucket_mask + 1, np.int32)
+        self.direction_rows, self.sequence_rows = bytes_of(self.directions), bytes_of(self.sequences)
+        self.mark_rows, self.bucket_rows = ints_of(self.marks), ints_of(self.buckets)
+        serial: i64
+        for serial in range(1, self.count):  # a retired one gives way to its successor
+            self.bucket_rows[self._bucket(direction_at(self.direction_rows, serial))] = serial
+        return True
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _bucket(self, key: Direction) -> i64:
+        """The one that holds this key, or else the free one where it belongs."""
+        qps: u64 = key.source_qp + 1
+        bucket: i64 = _mixed(key.route ^ qps << 24 ^ key.qp, self.multiplier) >> 32 & self.bucket_mask
+        while self.bucket_rows[bucket]:
+            other: Direction = direction_at(self.direction_rows, self.bucket_rows[bucket])
+            if other.qp == key.qp and other.source_qp == key.source_qp and _same_route(other, key):
+                break
+            bucket = bucket + 1 & self.bucket_mask
+        return bucket
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _find(self) -> i64:
+        """The direction of the key in row 0; a new one if there is none."""
+        key: Direction = direction_at(self.direction_rows, 0)
+        key.route = self._route(
+            key.carrier, key.source_high, key.source_low, key.destination_high, key.destination_low
+        )
+        bucket: i64 = self._bucket(key)
+        serial: i64 = self.bucket_rows[bucket]
+        if serial and not direction_at(self.direction_rows, serial).retired:
+            return serial
+        self.bucket_rows[bucket] = self.count
+        added: Direction = direction_at(self.direction_rows, self.count)
+        added.source_high, added.source_low = key.source_high, key.source_low
+        added.destination_high, added.destination_low = key.destination_high, key.destination_low
+        added.carrier, added.qp, added.source_qp, added.opcode = key.carrier, key.qp, key.source_qp, -1
+        added.route = key.route
+        added.route_back = self._route(
+            key.carrier, key.destination_high, key.destination_low, key.source_high, key.source_low
+        )
+        self.count += 1
+        return self.count - 1
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _route(
+        self, carrier: u64, source_high: u64, source: u64, destination_high: u64, destination: u64
+    ) -> u64:
+        if source_high or destination_high:
+            carrier = _mixed(
+                _mixed(carrier ^ source_high, self.multiplier) ^ destination_high, self.multiplier
+            )
+        return _mixed(
+            _mixed(carrier << 56 & _ALL_BITS ^ carrier ^ source, self.multiplier) ^ destination,
+            self.multiplier,
+        )
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _packet(self, step: Step, data: Bytes, facts: Ints, fact: i64) -> Flag:
+        bth: i64 = facts[fact + slot.BTH]
+        payload: i64 = facts[fact + slot.PAYLOAD]
+        verb: i64 = self.opcodes[data[bth] * slot.OPCODE_WIDTH + slot.OPCODE_VERB]
+        is_datagram: i64 = self.opcodes[data[bth] * slot.OPCODE_WIDTH + slot.OPCODE_DATAGRAM]
+        carrier: i64 = facts[fact + slot.CARRIER]
+        size: i64 = (
+            slot.LID if carrier <= n.IB_LOCAL else slot.IPV4 if carrier == n.ROCE_V2_IPV4 else slot.IPV6
+        )
+        source: i64 = facts[fact + slot.ROUTE] + (6 if size == slot.LID else 12 if size == slot.IPV4 else 8)
+        destination: i64 = source - 4 if size == slot.LID else source + size
+        source_qp: i64 = be24(data, bth + n.BTH_SIZE + 5) if is_datagram and payload else -1
+        key: Direction = direction_at(self.direction_rows, 0)
+        _set_key(key, data, size, source, destination, carrier, be24(data, bth + 5), source_qp)
+        if verb == n.VERB_UNKNOWN or carrier == n.OMNI_PATH:
+            verb = amend(key, step, data, facts, fact, verb)
+        step.direction = self._find()
+
+        direction: Direction = direction_at(self.direction_rows, step.direction)
+        if verb != n.VERB_UNKNOWN and verb != n.VERB_CNP:
+            if not is_datagram:
+                index: i64 = direction.responses if verb >= n.VERB_READ_RESPONSE else direction.requests
+                if index and _starts_over(direction, sequence_at(self.sequence_rows, index), step):
+                    direction.retired = True
+                    step.direction = self._find()
+                    direction = direction_at(self.direction_rows, step.direction)
+                self._follow(direction, step, verb)
+            if direction.opcode < 0:
+                direction.opcode = step.opcode
+        elif direction.opcode < 0:
+            direction.opcode = naming_opcode(step)
+        if not direction.first_frame:
+            direction.first_frame = step.frame
+            ethernet: i64 = facts[fact + slot.ETHERNET]
+            if ethernet:
+                direction.source_mac, direction.destination_mac = (
+                    be64(data, ethernet + 6) >> 16,
+                    be64(data, ethernet) >> 16,
+                )
+        return True
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _follow(self, direction: Direction, step: Step, verb: i64) -> Flag:
+        index: i64 = direction.responses if verb >= n.VERB_READ_RESPONSE else direction.requests
+        sequence: Sequence = sequence_at(self.sequence_rows, index or self.sequence_count)
+        if not index:
+            index = self.sequence_count
+            self.sequence_count += 1
+            if verb >= n.VERB_READ_RESPONSE:
+                direction.responses = index
+            else:
+                direction.requests = index
+            sequence.first = step.psn + state.TURN  # a whole turn up, so that earlier PSNs stay positive
+            sequence.highest = sequence.reach = sequence.first - 1
+            sequence.lowest = sequence.first
+            sequence.stride = 1
+        value: i64 = sequence.highest + serial_distance(step.psn, sequence.highest, n.PSN_BITS)
+        sequence.time = step.time
+        sequence.count += 1
+        sequence.lowest = min(sequence.lowest, value)
+        if value > sequence.highest:
+            sequence.highest = value
+            sequence.reach = max(sequence.reach, value)
+            if value >= sequence.next_mark and not direction.peer:
+                self._mark(sequence, index * 2 * state.MARKS, step.frame)
+        if verb == n.VERB_READ:
+            direction.has_reads = True
+            if step.flags & state.HAS_HEADERS and step.dma_length:
+                sequence.reach = max(sequence.reach, value + (step.dma_length - 1) // n.SMALLEST_MTU)
+        return True
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _mark(self, sequence: Sequence, base: i64, frame: i64) -> Flag:
+        """Marks fall at multiples of `stride`, so a requester's and its responder's coincide."""
+        marks: Ints = self.mark_rows
+        if max(frame, sequence.highest - sequence.first) >> 30:
+            return False
+        marks[base + 2 * sequence.marks] = frame
+        marks[base + 2 * sequence.marks + 1] = sequence.highest - sequence.first
+        sequence.marks += 1
+        at: i64
+        while sequence.marks == state.MARKS:
+            sequence.stride *= 2
+            kept: i64 = base + 2 * state.FIRST_MARKS
+            for at in range(base + 2 * state.FIRST_MARKS, base + 2 * state.MARKS, 2):
+                last: i64 = (sequence.first + marks[kept - 1]) // sequence.stride
+                if (sequence.first + marks[at + 1]) // sequence.stride != last:
+                    marks[kept], marks[kept + 1] = marks[at], marks[at + 1]
+                    kept += 2
+            sequence.marks = (kept - base) // 2
+        sequence.next_mark = (sequence.highest | sequence.stride - 1) + 1
+        return True
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _set_key(
+    key: Direction,
+    data: Bytes,
+    size: i64,
+    source: i64,
+    destination: i64,
+    carrier: i64,
+    qp: i64,
+    source_qp: i64,
+) -> Flag:
+    key.carrier, key.qp, key.source_qp = carrier, qp, source_qp
+    if size == slot.IPV6:
+        key.source_high, key.source_low = be64(data, source), be64(data, source + 8)
+        key.destination_high, key.destination_low = be64(data, destination), be64(data, destination + 8)
+    else:
+        key.source_high = key.destination_high = 0
+        key.source_low = be32(data, source) if size == slot.IPV4 else be16(data, source)
+        key.destination_low = be32(data, destination) if size == slot.IPV4 else be16(data, destination)
+    return True
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _same_route(one: Direction, other: Direction) -> Flag:
+    return (
+        one.source_low == other.source_low
+        and one.destination_low == other.destination_low
+        and one.source_high == other.source_high
+        and one.destination_high == other.destination_high
+        and one.carrier == other.carrier
+    )
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _mixed(value: u64, multiplier: u64) -> u64:
+    return (value ^ value >> 29) * multiplier & _ALL_BITS
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _starts_over(direction: Direction, sequence: Sequence, step: Step) -> Flag:
+    """Whether the PSN is too far from the last for one connection: the QP number is in use again."""
+    value: i64 = sequence.highest + serial_distance(step.psn, sequence.highest, n.PSN_BITS)
+    if sequence.highest - state.IN_FLIGHT <= value <= sequence.reach + state.IN_FLIGHT:
+        return False
+    if step.time - sequence.time >= state.LONG_SILENCE_NS:
+        return not direction.has_reads or not sequence.first <= value <= sequence.highest
+    # Without a silence, a burst that the sniffer missed or a long READ explains more.
+    if direction.connection:
+        return False
+    behind: Flag = value < (sequence.first if direction.has_reads else sequence.highest) - state.IN_FLIGHT
+    return behind or value > sequence.reach + 16 * state.IN_FLIGHT

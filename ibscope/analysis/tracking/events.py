@@ -1,0 +1,16 @@
+"""The log of facts that the hot loops write. Row 0's `count` is the number of rows used."""
+
+import cython
+
+if not cython.compiled:
+    from ibscope.analysis.tracking.records import Event, event_at
+    from ibscope.native import WritableBytes, i64
+
+
+def emit(events: WritableBytes, kind: i64, direction: i64, psn: i64, frame: i64) -> Event:
+    """One occurrence, for the caller to fill in further. The table must be zeroed and have room."""
+    event_at(events, 0).count += 1
+    event: Event = event_at(events, event_at(events, 0).count)
+    event.kind, event.direction, event.count = kind, direction, 1
+    event.psn, event.frame_1 = psn & 0xFFFFFF, frame
+    return event

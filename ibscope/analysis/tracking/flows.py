@@ -1,0 +1,323 @@
+"""Connections: the directions of a capture, paired, with their totals."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tracker import Tracker
+from ibscope.decode import constants as slot
+from ibscope.decode import text
+from ibscope.decode.batch import Batch
+from ibscope.terminal import printable
+from ibscope.wire import numbers as n
+from ibscope.wire.fabrics import transport_name
+from ibscope.wire.names import CARRIERS
+
+_PAIRED_BY = {0: None, state.BY_CM: "cm", state.BY_PSN: "psn", state.BY_BOOTSTRAP: "bootstrap"}
+_TOTALS = ("packets", "bytes", "payload", "sends", "writes", "reads", "atomics", "repeats", "naks")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Endpoint:
+    """`address` is an IP address, a GID, or a LID in decimal. Only iWARP has a `port`, and it has no `qp`.
+
+    `name` and `guid`, the port's, are there if management datagrams in the capture gave them.
+    """
+
+    address: str
+    qp: int | None = None
+    port: int | None = None
+    name: str | None = None
+    guid: str | None = None
+
+    def __str__(self) -> str:
+        address = f"LID {self.address}" if self.address.isdigit() else self.address
+        if label := self.name or self.guid:
+            address += f" ({printable(label)})"
+        if self.port is not None:
+            return f"{address} port {self.port}"
+        return f"{address} QP {'?' if self.qp is None else f'0x{self.qp:06x}'}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Messages:
+    send: int
+    write: int
+    read: int
+    atomic: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Latency:
+    """Nanoseconds from a message's first packet to its answer, at the capture point."""
+
+    p50: int
+    p90: int
+    p99: int
+    max: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Marking:
+    """How one end's packets are marked. `ect`, `ce` and `cnps` count packets, whatever the filter."""
+
+    dscp: int | None
+    pcp: int | None
+    source_port: int | None
+    ect: int
+    ce: int
+    cnps: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Flow:
+    """A connection's two directions; `a` sent first. Repeats count once in `messages` and `payload_bytes`.
+
+    `hidden_bytes` are those of iWARP FPDUs whose headers the snapshot cut off. They count as payload, and
+    their messages are not counted.
+    """
+
+    id: int
+    carrier: str
+    transport: str | None
+    paired_by: str | None
+    a: Endpoint
+    b: Endpoint
+    packets: int
+    bytes: int
+    payload_bytes: int
+    messages: Messages
+    duration_ns: int
+    repeats: int
+    naks: int
+    latency_ns: Latency | None
+    from_a: Marking | None
+    from_b: Marking | None
+    protocol: str | None = None
+    hidden_bytes: int = 0
+
+    @property
+    def throughput_bps(self) -> int | None:
+        return round(8e9 * self.bytes / self.duration_ns) if self.duration_ns else None
+
+    @property
+    def goodput_bps(self) -> int | None:
+        return round(8e9 * self.payload_bytes / self.duration_ns) if self.duration_ns else None
+
+
+class FlowTable:
+    """The flows of a finished tracker, numbered from 1 in the order of their first frames."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker = tracker
+        self.directions = tracker.table.directions[: tracker.table.count]
+        used = np.flatnonzero(self.directions["first_frame"])
+        used = used[np.argsort(self.directions["first_frame"][used])]
+        _, firsts, members = np.unique(self._groups()[used], return_index=True, return_inverse=True)
+        streams = tracker.streams.iwarp()
+        stream_frames = np.array([tracker.streams.stream(each).first_frame for each in streams], np.int64)
+        order = np.argsort(np.concatenate([self.directions["first_frame"][used[firsts]], stream_frames]))
+        ids = np.argsort(order) + 1
+        self.count = len(ids)
+        # The last entry of each stays 0, for what came after the tracker's pass.
+        self.of_direction = np.zeros(len(self.directions) + 1, np.int64)
+        self.of_direction[used] = ids[members]
+        self.of_stream = np.zeros(tracker.streams.count + 1, np.int64)
+        self.of_stream[streams] = ids[len(firsts) :]
+        # By flow id: its first direction, or else minus its TCP stream.
+        self._origins = np.concatenate([[0], np.concatenate([used[firsts], -streams])[order]])
+
+    def _groups(self) -> Any:
+        """For each direction, a number that it shares with the others of its flow."""
+        directions = self.directions
+        serials = np.arange(len(directions))
+        groups = np.where(directions["peer"], np.minimum(serials, directions["peer"]), serials)
+        groups = np.where(directions["connection"], -directions["connection"], groups)
+        datagrams = np.flatnonzero(directions["source_qp"] >= 0)  # each names both of its ends
+        known: dict[object, int] = {}
+        columns = (
+            directions[name][datagrams].tolist() for name in ("route", "qp", "route_back", "source_qp")
+        )
+        for serial, route, qp, back, source_qp in zip(datagrams.tolist(), *columns, strict=True):
+            groups[serial] = known.setdefault(frozenset(((route, qp), (back, source_qp))), serial)
+        return groups
+
+    def flows(self) -> list[Flow]:
+        """Those with a counted packet."""
+        owners = self.of_direction[:-1]
+        tracks = self.tracker.transport.tracks[: len(owners)]
+        totals = np.zeros((len(_TOTALS), self.count + 1), np.int64)
+        for total, name in zip(totals, _TOTALS, strict=True):
+            np.add.at(total, owners, tracks[name])
+        streams = self.tracker.streams.iwarp()
+        totals[:7, self.of_stream[streams]] = self.tracker.streams.totals(streams).T
+        totals[7, self.of_stream[streams]] = [self.tracker.iwarp.repeats(each) for each in streams.tolist()]
+        hidden = np.zeros(self.count + 1, np.int64)
+        hidden[self.of_stream[streams]] = self.tracker.streams.hidden(streams)
+        ids = np.flatnonzero(totals[0])
+        firsts = np.maximum(self._origins[ids], 0)
+        latencies = self._latencies()
+        protocols = self.tracker.carried.by_flow(self.of_direction, self.of_stream)
+        return [
+            Flow(
+                **identity,
+                packets=packets,
+                bytes=size,
+                payload_bytes=payload,
+                messages=Messages(send=send, write=write, read=read, atomic=atomic),
+                duration_ns=duration,
+                repeats=repeats,
+                naks=naks,
+                latency_ns=latencies.get(identity["id"]),
+                from_a=from_a,
+                from_b=from_b,
+                protocol=protocols.get(identity["id"]),
+                hidden_bytes=int(hidden[identity["id"]]),
+            )
+            for identity, (
+                packets,
+                size,
+                payload,
+                send,
+                write,
+                read,
+                atomic,
+                repeats,
+                naks,
+            ), duration, from_a, from_b in zip(
+                self.identities(ids),
+                totals[:, ids].T.tolist(),
+                self._durations()[ids].tolist(),
+                self._markings(firsts),
+                self._markings(self._second_directions()[ids]),
+                strict=True,
+            )
+        ]
+
+    def from_b(self) -> Any:
+        """For each direction, whether it goes the other way than its flow's first."""
+        owners = self.of_direction[:-1]
+        firsts = np.maximum(self._origins, 0)[owners]
+        is_back = (self.directions["route"] == self.directions["route_back"][firsts]) & (owners > 0)
+        return is_back & (np.arange(len(owners)) != firsts)
+
+    def _second_directions(self) -> Any:
+        """By flow id: a direction from b, or 0."""
+        owners, serials = self.of_direction[:-1], np.flatnonzero(self.from_b())
+        seconds = np.zeros(self.count + 1, np.int64)
+        seconds[owners[serials]] = serials
+        return seconds
+
+    def _markings(self, serials: Any) -> Iterator[Marking | None]:
+        tracks = self.tracker.transport.tracks
+        # Serial 0 means none; its row holds whatever key was last looked up.
+        carriers = np.where(serials, self.directions["carrier"][serials], 0).tolist()
+        columns = (
+            tracks[name][serials].tolist() for name in ("marking", "port", "ect", "marked", "notifications")
+        )
+        for carrier, marking, port, ect, ce, cnps in zip(carriers, *columns, strict=True):
+            yield (
+                Marking(
+                    dscp=dscp_of(marking) if marking and carrier > n.IB_LOCAL else None,
+                    pcp=pcp_of(marking),
+                    source_port=port if marking and carrier >= n.ROCE_V2_IPV4 else None,
+                    ect=ect,
+                    ce=ce,
+                    cnps=cnps,
+                )
+                if carrier
+                else None
+            )
+
+    def _durations(self) -> Any:
+        tracks = self.tracker.transport.tracks
+        counted = np.flatnonzero(tracks["packets"])
+        starts, ends = np.full(self.count + 1, np.iinfo(np.int64).max), np.zeros(self.count + 1, np.int64)
+        np.minimum.at(starts, self.of_direction[counted], tracks["first_time"][counted])
+        np.maximum.at(ends, self.of_direction[counted], tracks["end_time"][counted])
+        streams = self.tracker.streams.iwarp()
+        starts[self.of_stream[streams]], ends[self.of_stream[streams]] = self.tracker.streams.times(streams).T
+        return np.maximum(ends - starts, 0)
+
+    def _latencies(self) -> dict[int, Latency]:
+        found = self.tracker.latencies.percentiles(self.of_direction)
+        found |= self.tracker.iwarp.latencies.percentiles(self.of_stream)
+        return {
+            flow: Latency(p50=p50, p90=p90, p99=p99, max=most)
+            for flow, (p50, p90, p99, most) in found.items()
+        }
+
+    def identities(self, ids: Any) -> Iterator[dict[str, Any]]:
+        """The fields of each Flow that say which it is."""
+        origins = self._origins[ids]
+        firsts = self.directions[np.maximum(origins, 0)]
+        opcodes = np.full(self.count + 1, -1, np.int32)
+        np.maximum.at(opcodes, self.of_direction[:-1], self.directions["opcode"])
+        senders = np.where(firsts["peer"], self.directions["qp"][firsts["peer"]], firsts["source_qp"])
+        columns = (ids, origins, opcodes[ids], firsts["carrier"], firsts["paired_by"], senders, firsts["qp"])
+        for number, origin, opcode, carrier, paired_by, sender, qp, source, destination in zip(
+            *(column.tolist() for column in columns),
+            addresses(firsts, "source"),
+            addresses(firsts, "destination"),
+            strict=True,
+        ):
+            if origin <= 0:
+                stream = self.tracker.streams.stream(-origin)
+                a = Endpoint(address=text.address(stream.source), port=stream.source_port)
+                b = Endpoint(address=text.address(stream.destination), port=stream.destination_port)
+                yield {
+                    "id": number,
+                    "carrier": "iwarp",
+                    "transport": "rc",
+                    "paired_by": "tcp",
+                    "a": a,
+                    "b": b,
+                }
+            else:
+                yield {
+                    "id": number,
+                    "carrier": CARRIERS[carrier],
+                    "transport": transport_name(opcode),
+                    "paired_by": _PAIRED_BY[paired_by],
+                    "a": self._endpoint(source, sender if sender >= 0 else None, carrier),
+                    "b": self._endpoint(destination, qp, carrier),
+                }
+
+    def _endpoint(self, address: str, qp: int | None, carrier: int) -> Endpoint:
+        if not self.tracker.topology or carrier not in (n.IB_LOCAL, n.IB_GLOBAL):
+            return Endpoint(address=address, qp=qp)
+        name, guid = self.tracker.topology.label(int(address) if carrier == n.IB_LOCAL else address)
+        return Endpoint(address=address, qp=qp, name=name, guid=f"0x{guid:016x}" if guid else None)
+
+    def labeller(self) -> Callable[[Batch], Any]:
+        """Gives each frame's flow, or 0, when the same batches are passed to it again in order."""
+        again = Tracker()
+
+        def label(batch: Batch) -> Any:
+            ids = self.of_direction[np.minimum(again.track(batch), len(self.of_direction) - 1)]
+            in_stream = self.of_stream[np.minimum(batch.facts[:, slot.TCP_STREAM], len(self.of_stream) - 1)]
+            in_stream[batch.facts[:, slot.TCP] == 0] = 0
+            return np.where(in_stream, in_stream, ids)
+
+        return label
+
+
+def dscp_of(marking: int) -> int:
+    return marking >> 2 & 63
+
+
+def pcp_of(marking: int) -> int | None:
+    return (marking >> 8) - 1 if marking >> 8 else None
+
+
+def addresses(directions: Any, end: str) -> Iterator[str]:
+    """`end` is `source` or `destination`."""
+    columns = (directions[name].tolist() for name in ("carrier", f"{end}_high", f"{end}_low"))
+    for carrier, high, low in zip(*columns, strict=True):
+        if carrier == n.ROCE_V2_IPV4:
+            yield text.ipv4(low)
+        else:
+            yield str(low) if carrier <= n.IB_LOCAL else text.ipv6((high << 64 | low).to_bytes(16))

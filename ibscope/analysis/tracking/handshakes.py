@@ -1,0 +1,107 @@
+"""What connection set-up says about which two QPs belong together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from ibscope.analysis.tracking.directions import DirectionTable
+from ibscope.decode import constants as slot
+from ibscope.decode import kinds
+from ibscope.decode.batch import Batch
+from ibscope.decode.headers import addresses, read_headers
+from ibscope.wire import numbers as n
+
+_Path = tuple[int, bytes, bytes]  # the carrier, the connecting side's address, the listener's
+
+
+@dataclass(eq=False, slots=True)
+class Connection:
+    request_frame: int
+    paths: tuple[_Path, ...]
+    active_id: int
+    active_qp: int
+    active_psn: int  # the first that the connecting side expects
+    passive_id: int | None = None
+    ack_timeout: int = 0  # its exponent
+    directions: tuple[int, ...] = ()  # from the connecting side and back, for each path
+    is_closed: bool = False
+
+
+@dataclass
+class ConnectionManager:
+    table: DirectionTable
+    starting_psns: dict[int, int] = field(default_factory=dict)  # by direction
+    setups: dict[int, Connection] = field(default_factory=dict)  # likewise
+    _connections: dict[tuple[bytes, bytes, int], Connection] = field(default_factory=dict)
+    _count: int = 0
+
+    @property
+    def open_count(self) -> int:
+        return len(self._connections)
+
+    def events(self, batch: Batch) -> list[tuple[int, Callable[[], None]]]:
+        """What to do on reaching each row with a CM message, in order."""
+        events: list[tuple[int, Callable[[], None]]] = []
+        if kinds.MAD not in batch.kinds:
+            return events
+        handlers: tuple[tuple[int, str, Callable[..., None]], ...] = (
+            (kinds.CM_REQ, "local_id qpn starting_psn", self._request),
+            (
+                kinds.CM_REQ,
+                "local_id prim_ack_timeout prim_local_lid prim_remote_lid prim_local_gid prim_remote_gid",
+                self._paths,
+            ),
+            (kinds.CM_REP, "local_id remote_id qpn starting_psn", self._reply),
+            (kinds.CM_DREQ, "local_id remote_id", self._disconnect),
+        )
+        for kind, fields, handler in handlers:
+            found, values = read_headers(batch, kind, fields)
+            for row, *arguments in zip(batch.spans[found, slot.ROW].tolist(), *values, strict=True):
+                events.append((row, partial(handler, batch, row, *arguments)))
+        return sorted(events, key=lambda event: event[0])
+
+    def _request(self, batch: Batch, row: int, local_id: int, qp: int, psn: int) -> None:
+        source, destination = addresses(batch, row)
+        known = self._connections.get((source, destination, local_id))
+        if known is None or known.active_qp != qp:
+            path = (int(batch.facts[row, slot.CARRIER]), source, destination)
+            self._connections[source, destination, local_id] = Connection(
+                int(batch.numbers[row]), (path,), local_id, qp, psn
+            )
+
+    def _paths(self, batch: Batch, row: int, local_id: int, ack_timeout: int, *ends: int | bytes) -> None:
+        """On InfiniBand the data may use other LIDs than the MADs did, or GIDs."""
+        connection = self._connections[(*addresses(batch, row), local_id)]
+        connection.ack_timeout = ack_timeout
+        if batch.facts[row, slot.LRH]:
+            raw = [end.to_bytes(2) if isinstance(end, int) else end.ljust(16, b"\0") for end in ends]
+            named = ((n.IB_LOCAL, raw[0], raw[1]), (n.IB_GLOBAL, raw[2], raw[3]))
+            connection.paths = tuple(dict.fromkeys((connection.paths[0], *named)))
+
+    def _reply(self, batch: Batch, row: int, local_id: int, remote_id: int, qp: int, psn: int) -> None:
+        source, destination = addresses(batch, row)
+        connection = self._connections.get((destination, source, remote_id))
+        if connection is not None and connection.passive_id is None:
+            connection.passive_id = local_id
+            self._count += 1
+            since = connection.request_frame
+            for carrier, active, passive in connection.paths:
+                forward = self.table.announce(carrier, active, passive, qp, since, self._count)
+                back = self.table.announce(carrier, passive, active, connection.active_qp, since, self._count)
+                self.table.pair(forward, back)
+                self.starting_psns |= {forward: psn, back: connection.active_psn}
+                self.setups |= {forward: connection, back: connection}
+                connection.directions += (forward, back)
+
+    def _disconnect(self, batch: Batch, row: int, local_id: int, remote_id: int) -> None:
+        source, destination = addresses(batch, row)
+        for key, other_id in (
+            ((source, destination, local_id), remote_id),
+            ((destination, source, remote_id), local_id),
+        ):
+            connection = self._connections.get(key)
+            if connection is not None and connection.passive_id == other_id:
+                del self._connections[key]
+                connection.is_closed = True
+                for direction in connection.directions:
+                    self.table.withdraw(direction)

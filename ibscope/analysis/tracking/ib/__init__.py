@@ -1,0 +1,1 @@
+"""Follows the InfiniBand transport, which RoCE and Omni-Path use too."""

@@ -1,0 +1,1 @@
+"""Follows iWARP: the TCP connection, and the RDMAP messages on it."""

@@ -1,0 +1,112 @@
+"""Pairs directions that no CM exchange introduced, by which responses can answer which requests.
+
+A responder with one candidate left takes it, which may leave another with one. Many QPs share a
+starting PSN, so this looks ahead of transport tracking, and whatever stays ambiguous stays unpaired.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ibscope import limits
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.directions import DirectionTable
+from ibscope.analysis.tracking.pairing_fit import fits
+from ibscope.analysis.tracking.tables import distinct
+
+_PSN_BITS = 26  # room for three turns in a sort key
+
+
+class _Candidates(NamedTuple):
+    """Sorted by requester."""
+
+    requesters: Any
+    responders: Any
+    grades: Any
+
+    def where(self, mask: Any) -> "_Candidates":
+        return _Candidates(*(column[mask] for column in self))
+
+
+def pair_by_psn(table: DirectionTable, until_frame: int | None = None) -> None:
+    """With `until_frame`, only hosts with a responder from before it that has much more to go by now."""
+    directions, sequences = table.directions[: table.count], table.sequences
+    free = np.flatnonzero(directions["peer"] == 0).astype(np.int32)
+    due = free[directions["responses"][free] != 0]
+    if until_frame is not None:
+        responses = directions["responses"][due]
+        counts = sequences["count"][responses]
+        is_due = (directions["first_frame"][due] <= until_frame) & (
+            counts >= sequences["next_attempt"][responses]
+        )
+        sequences["next_attempt"][responses[is_due]] = 2 * counts[is_due]
+        due = due[is_due]
+    if not len(due):
+        return
+    hosts = directions["route"][free] + directions["route_back"][free]
+    wanted = distinct(directions["route"][due] + directions["route_back"][due])
+    free = free[wanted[np.searchsorted(wanted, hosts) % len(wanted)] == hosts]
+    requesters, responders = _nearby(table, free)
+    found = _Candidates(requesters, responders, fits(table, requesters, responders))
+    sure = found.where(found.grades >= state.UNPROVEN)
+    _eliminate(sure, directions)
+
+    # A near miss counts only where nothing that fits competes for either end.
+    is_free, contested = directions["peer"] == 0, np.zeros(len(directions), bool)
+    rivals = sure.where(is_free[sure.requesters] & is_free[sure.responders])
+    contested[rivals.requesters] = contested[rivals.responders] = True
+    near = found.where((found.grades == state.NEARLY) & is_free[requesters] & is_free[responders])
+    near.grades[contested[near.requesters] | contested[near.responders]] = state.UNPROVEN
+    _eliminate(near, directions)
+
+
+def _ranges(starts: Any, counts: Any) -> Any:
+    """All of arange(start, start + count), joined."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+def _nearby(table: DirectionTable, free: Any) -> tuple[Any, Any]:
+    """Each requester with the responders whose first PSN it may have sent; none if they are too many."""
+    directions, sequences = table.directions, table.sequences
+    requesters = free[directions["requests"][free] != 0]
+    responders = free[directions["responses"][free] != 0]
+    routes = np.concatenate([directions["route"][requesters], directions["route_back"][responders]])
+    asked, answered = np.split(np.unique(routes, return_inverse=True)[1], [len(requesters)])
+
+    keys = answered << _PSN_BITS | sequences["first"][directions["responses"][responders]]
+    keys = np.concatenate([keys - state.TURN, keys, keys + state.TURN])
+    order = np.argsort(keys)
+    rivals = np.bincount(answered, minlength=len(routes))[asked]
+    behind = np.clip(8 * state.TURN // np.maximum(rivals, 1), 1024, state.IN_FLIGHT)
+    low = sequences["first"][directions["requests"][requesters]] - behind
+    high = np.minimum(sequences["reach"][directions["requests"][requesters]], low + state.TURN - 1)
+    starts = np.searchsorted(keys[order], asked << _PSN_BITS | low, "left")
+    counts = np.searchsorted(keys[order], asked << _PSN_BITS | high, "right") - starts
+    counts[np.bincount(asked, counts - 64, len(routes))[asked] > limits.PAIRING_CANDIDATES**2] = 0
+    return np.repeat(requesters, counts), np.tile(responders, 3)[order][_ranges(starts, counts)]
+
+
+def _eliminate(candidates: _Candidates, directions: Any) -> None:
+    requesters, responders, grades = candidates
+    peers, size = directions["peer"], len(directions)
+    options = np.bincount(responders, minlength=size)
+    # With one option left, the sum of a responder's options' indexes is that option.
+    sums = np.bincount(responders, np.arange(len(responders)), size).astype(np.int64)
+    claims, choice, claimant = np.zeros((3, size), np.int64)
+    changed = np.flatnonzero(options)
+    while len(changed := changed[(options[changed] == 1) & (peers[changed] == 0)]):
+        wanted = requesters[sums[changed]]
+        np.add.at(claims, wanted, 1)
+        choice[changed], claimant[wanted] = wanted, changed
+        agreed = (claims[wanted] == 1) & (grades[sums[changed]] != state.UNPROVEN)
+        agreed &= (choice[wanted] == 0) | (choice[wanted] == changed)
+        agreed &= (claimant[changed] == 0) | (claimant[changed] == wanted)
+        changed, wanted = changed[agreed], wanted[agreed]
+        peers[changed], peers[wanted] = wanted, changed
+        taken = distinct(np.concatenate([changed, wanted])).astype(np.int32)
+        directions["paired_by"][taken] = state.BY_PSN
+        starts = np.searchsorted(requesters, taken, "left")
+        gone = _ranges(starts, np.searchsorted(requesters, taken, "right") - starts)
+        np.subtract.at(options, responders[gone], 1)
+        np.subtract.at(sums, responders[gone], gone)
+        changed = distinct(responders[gone])

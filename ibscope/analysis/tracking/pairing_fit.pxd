@@ -1,0 +1,3 @@
+from ibscope.analysis.tracking.records cimport *
+cimport ibscope.analysis.tracking.constants as state
+cimport ibscope.wire.numbers as n

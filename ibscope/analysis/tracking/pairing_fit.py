@@ -1,0 +1,76 @@
+"""The hot loop that judges whether one direction's responses can answer another's requests.
+
+A response cannot come before its request, nor name a PSN that was never sent.
+"""
+
+from typing import Any
+
+import cython
+import numpy as np
+
+if not cython.compiled:
+    from ibscope.analysis.tracking import constants as state
+    from ibscope.analysis.tracking.records import Direction, Sequence, direction_at, sequence_at
+    from ibscope.native import Flag, Ints, WritableBytes, bytes_of, i64, ints_of, serial_distance
+    from ibscope.wire import numbers as n
+
+
+def fits(table: Any, requesters: Any, responders: Any) -> Any:
+    """A grade from slots.py for each pair of directions."""
+    grades = np.zeros(len(requesters), np.uint8)
+    result: WritableBytes = bytes_of(grades)
+    directions: WritableBytes = bytes_of(table.directions)
+    sequences: WritableBytes = bytes_of(table.sequences)
+    marks: Ints = ints_of(table.marks)
+    asking: Ints = ints_of(requesters)
+    answering: Ints = ints_of(responders)
+    index: i64
+    for index in range(len(grades)):
+        one: Direction = direction_at(directions, asking[index])
+        other: Direction = direction_at(directions, answering[index])
+        # One QP may talk to itself; it needs no partner then.
+        if (
+            asking[index] != answering[index]
+            and one.route == other.route_back
+            and one.opcode >> 5 == other.opcode >> 5
+        ):
+            grade: i64 = _fit(one, other, sequences, marks)
+            if grade != state.IMPOSSIBLE and other.requests and one.responses:
+                back: i64 = _fit(other, one, sequences, marks)
+                grade = max(grade, back) if min(grade, back) == state.UNPROVEN else min(grade, back)
+            result[index] = grade
+    return grades
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _fit(requester: Direction, responder: Direction, sequences: WritableBytes, marks: Ints) -> i64:
+    requests: Sequence = sequence_at(sequences, requester.requests)
+    responses: Sequence = sequence_at(sequences, responder.responses)
+    shift: i64 = serial_distance(responses.first, requests.first, n.PSN_BITS)
+    last_answered: i64 = responses.highest - responses.first + shift  # all count from the first request
+    reach: i64 = requests.reach - requests.first
+    if (
+        last_answered < requests.lowest - requests.first
+    ):  # it would have to answer only requests from before the capture
+        return state.UNPROVEN if last_answered >= -state.SLACK else state.IMPOSSIBLE
+    if last_answered > reach + state.SLACK or shift > reach:
+        return state.IMPOSSIBLE
+
+    sent: i64 = requester.requests * 2 * state.MARKS
+    following: i64 = sent
+    end: i64 = sent + 2 * requests.marks
+    early: Flag = last_answered > reach
+    answered: i64 = responder.responses * 2 * state.MARKS
+    at: i64
+    for at in range(answered, answered + 2 * responses.marks, 2):
+        while following < end and marks[following] < marks[at]:
+            following += 2
+        psn: i64 = marks[at + 1] + shift
+        if not requester.has_reads and following > sent and marks[following - 1] > psn + state.IN_FLIGHT:
+            return state.IMPOSSIBLE
+        if following < end and marks[following + 1] <= psn:
+            if psn - marks[following + 1] > state.SLACK:
+                return state.IMPOSSIBLE
+            early = True  # a tap's two ports can be this far out of step
+    return state.NEARLY if early else state.FITS

@@ -1,0 +1,323 @@
+"""The state of connection tracking. The build turns each class into a C struct; see tables.py.
+
+Rows refer to one another by index. Row 0 of every table is unused, so 0 means none.
+"""
+
+from __future__ import annotations
+
+from ibscope.analysis.tracking.tables import Record
+from ibscope.native import Ints, Longs, WritableBytes, i32, i64, u16, u32, u64
+
+
+class Direction(Record):
+    """A connected packet names only its destination QP, so a direction is (source, destination, that QP)."""
+
+    source_high: u64
+    source_low: u64
+    destination_high: u64
+    destination_low: u64
+    qp: i32
+    source_qp: i32  # datagrams have one; else -1
+    carrier: u16
+    retired: u16  # its QP number is in use again
+    has_reads: u16
+    paired_by: u16
+    opcode: i32  # the first that names a transport; else -1
+    requests: i32  # a Sequence
+    responses: i32
+    peer: i32  # the direction that answers it
+    connection: i32  # what CM set up
+    first_frame: i64  # 0 if CM announced it but no packet came
+    route: u64  # a hash of the carrier and the addresses
+    route_back: u64
+    source_mac: u64  # of its first packet; 0 if that had no Ethernet header
+    destination_mac: u64
+
+
+class Sequence(Record):
+    """The PSNs of a direction's requests or responses, as numbers that do not wrap."""
+
+    highest: i64
+    reach: i64  # the highest that a READ's responses may take
+    time: i64
+    count: i64
+    first: i64
+    lowest: i64
+    next_mark: i64
+    next_attempt: i64  # the count at which to try pairing again
+    stride: i32
+    marks: i32  # how many samples of (frame, PSN) there are
+
+
+class Step(Record):
+    """What transport tracking needs of one packet."""
+
+    frame: i64
+    time: i64
+    address: u64
+    direction: i32
+    psn: i32
+    length: i32
+    payload: i32
+    dma_length: u32
+    key: u32  # the R_Key or Q_Key; in a response, the AETH
+    content: u32  # a hash of the payload's start
+    hop: u32  # a hash of what a switch changes: MACs, VLAN and TTL
+    opcode: u16
+    flags: u16
+    ip_id: u16
+    p_key: u16
+    port: u16
+    marking: u16  # the traffic class, and above it the VLAN priority plus 1
+    psn_top: u16  # on Omni-Path, the seven bits above `psn`
+
+
+class Recent(Record):
+    """A packet seen lately, in a small table where newer ones overwrite it."""
+
+    key: i64
+    time: i64
+    frame: i64
+    shape: u32  # a hash of its opcode, size and extension headers; the top bit is for a bad ICRC
+    content: u32
+    hop: u32
+    ip_id: u16
+    round: u16
+
+
+class Window(Record):
+    """Which PSNs were seen."""
+
+    highest: i64  # 0 until the first
+    lowest: i64
+    first_hole: i32
+    last_hole: i32
+    holes: i32
+    whole_psn: u32  # on Omni-Path, the last in all its bits
+
+
+class Hole(Record):
+    """PSNs that were skipped. A window's holes ascend."""
+
+    start: i64
+    stop: i64
+    frame: i64  # the one that showed the gap
+    next: i32
+
+
+class Message(Record):
+    """A request that awaits its answer."""
+
+    first: i64
+    last: i64  # 0 until its last packet; a READ's is its first
+    time: i64  # of its first packet; 0 if that was not seen
+    last_time: i64
+    frame: i64
+    address: u64
+    key: u32
+    length: u32
+    largest: i32  # frame
+    next: i32
+    opcode: u16
+    whole: u16  # no packet of it is missing so far
+
+
+class Track(Record):
+    """A direction's totals, and its state as a requester. PSNs count from a turn up and do not wrap."""
+
+    # Of the counted packets
+    packets: i64
+    bytes: i64
+    payload: i64
+    sends: i64
+    writes: i64
+    reads: i64
+    atomics: i64
+    repeats: i64
+    naks: i64
+    first_time: i64
+    end_time: i64
+    # Of all packets
+    seen: i64
+    sent_bytes: i64
+    last_time: i64
+    last_frame: i64
+    last_key: i64
+    cursor: i64  # the last PSN sent, new or repeated
+    rewind_frame: i64  # with which it last went back
+    rewound_from: i64  # the highest PSN at its last repeat; later ones have had only one round
+    sent: i64  # the highest that a request had; responses can raise the window's above it
+    acked: i64
+    round_trip: i64  # the shortest seen
+    first_message: i32
+    last_message: i32
+    messages: i32
+    mtu: i32
+    largest_passed: i32
+    last_opcode: i32  # at the highest PSN, plus 1
+    last_response: i32  # likewise, for the READ responses that it sends
+    q_key: u32
+    last_ip_ids: u32  # of the last two packets
+    round: u16  # counts NAKs, so that a retransmission is not taken for a mirror's copy
+    marking: u16
+    p_key: u16
+    port: u16
+    mtu_shift: u16  # 1 on Omni-Path, whose largest MTU is twice as large
+    least_mtu: u16  # how often the smallest MTU must be doubled to hold the responses so far
+    is_loose: u16  # its PSNs are only counted
+    ect: i64
+    marked: i64  # CE or FECN
+    notifications: i64  # CNPs or BECNs
+    copies: i64
+    stray_naks: i64  # sent while its requester was not known
+    gaps: i64
+    missing: i64
+    corrupt: i64
+    corrupt_psn: i64
+    # Of the READ responses that it sends
+    response_first: i64
+    largest_response: i64
+    # Its last READ
+    read_psn: i64
+    read_length: i64  # 0 while only a damaged copy was seen
+    read_end: u64
+    read_frame: i64
+    reread_psn: i64  # the highest whose response it has asked for again
+    # The last gap that was acknowledged, in case it fills after all
+    dropped_start: i64
+    dropped_stop: i64
+    # READ responses that are missing, until it is clear that they will not be asked for again
+    missed_psn: i64
+    missed_count: i64
+    missed_frame: i64
+    # End-to-end credits
+    starved_time: i64
+    starved_frame: i64
+    granted_time: i64
+    granted_frame: i64
+    reused_psn: i64  # the last that two requests had
+
+
+class Episode(Record):
+    """A requester's latest trouble with one PSN. It is judged only when the next begins, or at the end."""
+
+    cause: i32  # a kind of event; 0 if there is none
+    side: i32
+    psn: i64
+    last_psn: i64  # of late packets
+    round_trip: i64  # that showed a retry to be needless
+    highest: i64  # sent when it last went back
+    origin_frame: i64  # the first transmission, or the packet after the gap
+    signal_frame: i64  # the NAK
+    repeat_frame: i64
+    last_repeat_frame: i64
+    start_time: i64
+    rewind_time: i64
+    end_time: i64  # of the last repeated packet
+    resolved_time: i64
+    nak_time: i64  # of the last
+    first_wait: i64
+    last_wait: i64
+    signals: i64
+    rewinds: i64
+    timeouts: i64  # rewinds that no NAK asked for
+    bytes: i64
+    largest: i32
+    syndrome: i32
+    # Of a response that had not passed when it was asked for again. If all of them come, none was lost.
+    asked: i32  # the first time included; 0 if that is not counted
+    answers: i32
+    awaiting: u16  # a NAK was not answered yet
+    resolved: u16
+    is_whole: u16  # the READ was asked again from its start
+    has_small: u16  # it repeats a frame of a size that has passed before
+    takes_receive: u16  # it repeats a packet that an RNR NAK may refuse
+    is_reordered: u16  # responses that came out of order caused it
+    has_repeats: u16  # a response has come a second time
+
+
+class Rate(Record):
+    """A sender's pace before and after CNPs. A mark is its packets, bytes and time so far."""
+
+    older_packets: i64
+    older_bytes: i64
+    older_time: i64
+    newer_packets: i64
+    newer_bytes: i64
+    newer_time: i64
+    before_bytes: i64
+    before_ns: i64
+    quiet_packets: i64  # when the last CNP came
+    quiet_time: i64
+    start_packets: i64
+    start_bytes: i64
+    start_time: i64
+    after_bytes: i64
+    after_ns: i64
+    calm_ns: i64  # without CNPs, before this burst
+    cnps: i64
+    first_frame: i64
+    last_frame: i64
+
+
+class Event(Record):
+    """A fact for the rules. slots.py says what each kind puts in the last five fields."""
+
+    kind: i32
+    direction: i32
+    count: i64
+    stalled: i64
+    bytes: i64
+    frame_1: i64
+    frame_2: i64
+    frame_3: i64
+    frame_4: i64
+    psn: i64
+    address: u64
+    key: i64
+    length: i64
+    detail: i64
+    extra: i64
+
+
+class Context:
+    """The tables of transport tracking, as its functions get them. There is only one, so it is no table."""
+
+    tracks: WritableBytes
+    windows: WritableBytes  # two for each direction: its requests, and its READ responses
+    episodes: WritableBytes
+    rates: WritableBytes
+    holes: WritableBytes
+    messages: WritableBytes
+    recents: WritableBytes
+    events: WritableBytes
+    latencies: Longs
+    latency_count: i64 = 0
+    peers: Ints
+    opcodes: Ints
+    last_time: i64 = 0
+    # Of the packet in hand: the earlier one with its PSN, if that is remembered
+    origin_frame: i64 = 0
+    origin_time: i64 = 0
+    differs: i64 = 0  # 1 in payload, 2 in headers, 3 by damage; for a copy, 1 if a rewind looks the same
+
+
+def context_at(storage: WritableBytes, index: int) -> Context:
+    return Context()
+
+
+for _record in Record.__subclasses__():
+    if _record.__module__ == __name__:
+        _record.lay_out()
+
+direction_at = Direction.at
+sequence_at = Sequence.at
+step_at = Step.at
+recent_at = Recent.at
+window_at = Window.at
+hole_at = Hole.at
+message_at = Message.at
+track_at = Track.at
+episode_at = Episode.at
+rate_at = Rate.at
+event_at = Event.at

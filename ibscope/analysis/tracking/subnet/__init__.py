@@ -1,0 +1,1 @@
+"""Reads management datagrams, and learns from them the names and GUIDs behind LIDs."""

@@ -1,0 +1,17 @@
+"""Every protocol above the transport. A frame's UPPER fact is a position in this list."""
+
+from functools import cache
+
+from ibscope.decode.dispatch.protocol import Protocol
+from ibscope.discovery import offered
+
+
+@cache
+def protocols() -> list[Protocol]:
+    """The first stands for none. Plug-ins append theirs."""
+    return [Protocol(), *offered("ibscope.decode.protocols", "PROTOCOLS")]
+
+
+def number_of(name: str) -> int:
+    """0 if there is none of that name."""
+    return next((number for number, each in enumerate(protocols()) if each.name == name), 0)

@@ -1,0 +1,3 @@
+from ibscope.native cimport *
+cimport ibscope.decode.constants as slot
+cimport ibscope.limits as limits

@@ -1,0 +1,127 @@
+"""Chooses a connection's protocol from its CM or MPA set-up."""
+
+from functools import cache
+from typing import Any
+
+from ibscope import limits
+from ibscope.decode import constants as slot
+from ibscope.decode import kinds, packing
+from ibscope.decode.dispatch import catalog
+from ibscope.decode.dispatch.memory import Channel
+from ibscope.decode.dispatch.protocol import SENDS, Setup
+from ibscope.wire import numbers as n
+
+_MAPPED_IPV4 = bytes(10) + b"\xff\xff"
+_IP_HEADER_SIZE = 36
+_CM_BODY_SIZE = n.MAD_SIZE - n.MAD_HEADER_SIZE
+_OWNER = "cm"
+
+
+def qp_key(address: bytes, qp: int) -> bytes:
+    return qp.to_bytes(3) + (address[12:] if address.startswith(_MAPPED_IPV4) else address)
+
+
+def handle(stage: Any, kind: int, start: int, data: bytes) -> None:
+    """`data` is what was captured of the message, which is at `start` in the batch."""
+    if kind >= kinds.MPA_REQUEST:
+        if len(data) >= n.MPA_STARTUP_SIZE:
+            _startup(stage, kind, start, data)
+    elif len(data) >= packing.size(kind):
+        (_request if kind == kinds.CM_REQ else _answer)(stage, kind, start, data)
+
+
+def _channels(stage: Any, setup: Setup) -> tuple[Channel, Channel] | None:
+    """From the client, and from the server."""
+    forced = stage.forced_for_port(setup.port) if setup.port is not None else 0
+    number = max(forced, 0) if forced else _accepted(setup)
+    if not (number or forced):
+        return None
+    tries = 0 if forced else limits.PROTOCOL_TRIES
+    forth, back = (Channel(number, each, 1, 0, tries, bool(forced)) for each in (True, False))
+    return forth, back
+
+
+def _accepted(setup: Setup) -> int:
+    listed = enumerate(catalog.protocols())
+    return next((number for number, each in listed if each.rides == SENDS and each.accepts(setup)), 0)
+
+
+def _vouch(channels: tuple[Channel, ...], is_sound: bool) -> None:
+    for channel in channels if is_sound else ():
+        channel.trust = slot.TRUSTED
+
+
+@cache
+def _bytes_of(kind: int, name: str) -> slice:
+    return packing.place_of(kind, name)
+
+
+def _get(kind: int, data: bytes, name: str) -> bytes:
+    """Far quicker than unpacking it all, and a capture can hold 100,000 set-ups."""
+    return data[_bytes_of(kind, name)]
+
+
+def _request(stage: Any, kind: int, start: int, data: bytes) -> None:
+    service_id, at = int.from_bytes(_get(kind, data, "service_id")), packing.size(kind)
+    port = service_id & 0xFFFF if service_id >> 24 == 1 else None
+    at += _IP_HEADER_SIZE * (port is not None)
+    qp, source = int.from_bytes(_get(kind, data, "qpn")), stage.address(slot.SOURCE)
+    # On InfiniBand the data may use other LIDs than the MADs did, or GIDs.
+    local, remote = (
+        {stage.address(end), _get(kind, data, f"prim_{side}_lid"), _get(kind, data, f"prim_{side}_gid")}
+        for end, side in ((slot.SOURCE, "local"), (slot.DESTINATION, "remote"))
+    )
+    channels = _channels(stage, Setup(port, service_id, data[at:]))
+    if channels is None:
+        for address in local:
+            stage.renew(qp_key(address, qp), None)
+        return
+    if channels[0].protocol:
+        is_sound = stage.private_data(
+            channels[0], "dissect_request", start + at, data[at:], _CM_BODY_SIZE - at
+        )
+        _vouch(channels, is_sound)
+    pending, key = stage.between_hosts(_OWNER), (source, _get(kind, data, "local_id"))
+    if pending.get(key, (None,))[0] != qp:  # or it is a repeat
+        pending[key] = qp, channels[0].protocol, (channels, local, remote)
+        if len(pending) > limits.PENDING_SETUPS:
+            del pending[next(iter(pending))]
+
+
+def _answer(stage: Any, kind: int, start: int, data: bytes) -> None:
+    pending = stage.between_hosts(_OWNER)
+    key, at = (stage.address(slot.DESTINATION), _get(kind, data, "remote_id")), packing.size(kind)
+    qp = int.from_bytes(_get(kind, data, "qpn")) if kind == kinds.CM_REP else None
+    if key not in pending:
+        if qp is not None:
+            stage.renew(qp_key(stage.address(slot.SOURCE), qp), None)
+        return
+    client_qp, number, waiting = pending[key]
+    if number:
+        method = "dissect_rejection" if qp is None else "dissect_reply"
+        channel = waiting[0][1] if waiting else Channel(number, False)
+        stage.private_data(channel, method, start + at, data[at:], _CM_BODY_SIZE - at)
+    if waiting and qp is not None:
+        pending[key] = client_qp, number, None
+        (forth, back), local, remote = waiting
+        for addresses, own_qp, channel in ((remote, qp, forth), (local, client_qp, back)):
+            for address in addresses - {b"\xff\xff", b"\0\0", bytes(16)}:
+                stage.renew(qp_key(address, own_qp), channel)
+
+
+def _startup(stage: Any, kind: int, start: int, data: bytes) -> None:
+    header = packing.unpack(kind, data)
+    at = n.MPA_STARTUP_SIZE + 4 * (header["enhanced"] and header["revision"] >= 2)
+    size = max(n.MPA_STARTUP_SIZE + header["private_length"] - at, 0)
+    key = stage.stream_key(False)
+    if kind == kinds.MPA_REPLY:
+        channel = stage.memory.channel(b"W" + key)
+        if channel and channel.protocol:
+            method = "dissect_rejection" if header["reject"] else "dissect_reply"
+            stage.private_data(channel, method, start + at, data[at:], size)
+        return
+    channels = _channels(stage, Setup(int.from_bytes(key[-2:]), None, data[at:]))
+    if channels and channels[0].protocol:
+        _vouch(channels, stage.private_data(channels[0], "dissect_request", start + at, data[at:], size))
+    for is_reversed in (False, True):
+        stage.renew(b"W" + stage.stream_key(is_reversed), channels and channels[is_reversed])

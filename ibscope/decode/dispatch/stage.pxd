@@ -1,0 +1,5 @@
+from ibscope.native cimport *
+cimport ibscope.decode.kinds as kind
+cimport ibscope.decode.constants as slot
+cimport ibscope.limits as limits
+cimport ibscope.wire.numbers as n

@@ -1,5 +1,0 @@
-from ibscope.native cimport *
-from ibscope.wire.capsules cimport is_plain_command
-cimport ibscope.decode.kinds as kind
-cimport ibscope.decode.slots as slot
-cimport ibscope.wire.numbers as n

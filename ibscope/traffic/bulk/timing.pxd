@@ -1,8 +1,0 @@
-from ibscope.traffic.bulk.records cimport *
-from ibscope.traffic.bulk.draws cimport drawn_size
-cimport ibscope.traffic.bulk.slots as place
-cimport ibscope.wire.numbers as n
-
-cdef Flag advance(Cursor c, WritableBytes templates, Longs numbers) noexcept nogil
-cdef i64 position(Cursor c) noexcept nogil
-cdef i64 data_size(Cursor c) noexcept nogil

@@ -1,0 +1,88 @@
+"""Frames that are sent on a schedule whatever comes back: CNPs, pauses, ARP and bare IP."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+
+from ibscope.traffic.endpoints import NEVER, Outgoing, internet
+from ibscope.traffic.endpoints.internet import Path
+from ibscope.traffic.endpoints.pacer import Pacer
+from ibscope.traffic.endpoints.queue_pair import cnp_frame
+from ibscope.traffic.endpoints.routes import Route
+from ibscope.traffic.generate import workload
+from ibscope.traffic.scenario.plan import Connection
+from ibscope.traffic.scenario.schema import Flow
+from ibscope.wire import numbers as n
+
+_MAC_CONTROL = bytes.fromhex("0180c2000001")
+
+
+class Script:
+    """An endpoint that only sends."""
+
+    def __init__(self, frames: Iterable[tuple[int, bytes]] = ()) -> None:
+        self._frames = iter(frames)
+        self._count = 0
+        self._time, self._frame = next(self._frames, (NEVER, b""))
+
+    def deadline(self) -> int:
+        return self._time
+
+    def transmit(self, now: int) -> list[Outgoing]:
+        self._count += 1
+        out = Outgoing(self._frame, sequence=self._count, message=self._count)
+        self._time, self._frame = next(self._frames, (NEVER, b""))
+        return [out]
+
+    def receive(self, frame: bytes, now: int) -> None:
+        pass
+
+
+def _pause_frame(flow: Flow, path: Path) -> bytes:
+    body = struct.pack(">HH", n.PAUSE_OPCODE, flow.quanta)
+    if flow.op == ("pfc",):
+        times = [flow.quanta * (priority == path.priority) for priority in range(8)]
+        body = struct.pack(">10H", n.PFC_OPCODE, 1 << path.priority, *times)
+    header = internet.ethernet(
+        path._replace(destination_mac=_MAC_CONTROL, vlan=None), n.ETHERTYPE_MAC_CONTROL
+    )
+    return (header + body).ljust(internet.SHORTEST_FRAME, b"\0")
+
+
+def _arp_frame(path: Path, is_reply: bool) -> bytes:
+    header = internet.ethernet(
+        path if is_reply else path._replace(destination_mac=b"\xff" * 6), n.ETHERTYPE_ARP
+    )
+    body = struct.pack(">HHBBH", 1, n.ETHERTYPE_IPV4, 6, 4, 1 + is_reply) + path.source_mac + path.source
+    target = (path.destination_mac if is_reply else bytes(6)) + path.destination
+    return (header + body + target).ljust(internet.SHORTEST_FRAME, b"\0")
+
+
+def stream_ends(connection: Connection) -> tuple[Script, Script]:
+    flow, (forth, back), settings = connection.flow, connection.paths, connection.settings[0]
+
+    def timed(frames: Iterator[bytes], lag: int = 0) -> Script:
+        times = (connection.start + lag + index // flow.burst * flow.interval for index in range(flow.count))
+        return Script(zip(times, frames, strict=False))
+
+    if flow.op == ("arp",):
+        return timed(repeat(_arp_frame(forth, False))), timed(
+            repeat(_arp_frame(back, True)), connection.delay
+        )
+    if flow.op == ("cnp",):
+        route = Route(forth)
+        return timed(cnp_frame(route, settings.peer_qp, settings.p_key) for _ in repeat(None)), Script()
+    return timed(repeat(_pause_frame(flow, forth))), Script()
+
+
+def bare_ip_ends(connection: Connection) -> tuple[Script, Script]:
+    """For an IPoIB port, where the kernel and the real peer do the rest."""
+
+    def paced() -> Iterator[tuple[int, bytes]]:
+        pacer = Pacer(connection.byte_ps)
+        for due, packet in workload.ip_packets(connection):
+            time = pacer.earliest(due)
+            pacer.charge(len(packet), time)
+            yield time, packet
+
+    return Script(paced()), Script()

@@ -1,0 +1,1 @@
+"""Has an RDMA adapter carry out a scenario, through perftest."""

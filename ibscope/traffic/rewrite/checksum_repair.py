@@ -1,0 +1,315 @@
+"""The hot loop that repairs checksums after an edit, from the innermost header outward.
+
+A checksum keeps its error: it is as far from right afterwards as it was before. So a good one stays good,
+a bad one stays bad, and one over bytes that were not captured stays right for them. That error says
+something about the old bytes, so when they are to be hidden a fixed one takes its place.
+"""
+
+from typing import Any
+
+import cython
+import numpy as np
+from fastcrc import crc32
+
+from ibscope.decode.batch import Batch
+from ibscope.wire.checksums import icrc, vcrc
+
+if not cython.compiled:
+    from ibscope.capture import constants as record
+    from ibscope.decode import constants as slot
+    from ibscope.decode import kinds as kind
+    from ibscope.native import (
+        Bytes,
+        Flag,
+        Ints,
+        Longs,
+        WritableBytes,
+        be16,
+        be32,
+        bytes_of,
+        i64,
+        ints_of,
+        le32,
+        longs_of,
+    )
+    from ibscope.wire import numbers as n
+    from ibscope.wire.checksums import short_icrc
+
+_crc32 = crc32.iso_hdlc
+_ONES = cython.declare(i64, 0xFFFFFFFF)
+
+
+@cython.final
+@cython.cclass
+class Sealer:
+    """`new` is the batch's data after the edits. With `fixes`, bad checksums are made good."""
+
+    batch: Any
+    before: bytearray
+    after: bytearray
+    old: Bytes
+    new: WritableBytes
+    spans: Ints
+    facts: Ints
+    records: Longs
+    fixes: Flag
+    hides: Flag
+
+    def __init__(self, batch: Batch, new: bytearray, fixes: Flag, hides: Flag) -> None:
+        self.batch, self.before, self.after = batch, batch.data, new
+        self.old = bytes_of(self.before)
+        self.new = bytes_of(new)
+        self.spans = ints_of(batch.spans)
+        self.facts = ints_of(batch.facts)
+        self.records = longs_of(batch.records.table)
+        self.fixes, self.hides = fixes, hides
+
+    def seal(self) -> Any:
+        """Returns which frames end in an FCS."""
+        with_fcs = np.zeros(len(self.batch), np.uint8)
+        marks: WritableBytes = bytes_of(with_fcs)
+        index: i64
+        for index in range(len(self.batch.spans) - 1, -1, -1):
+            span: i64 = index * slot.SPAN_WIDTH
+            header: i64 = self.spans[span + slot.KIND]
+            row: i64 = self.spans[span + slot.ROW]
+            start: i64 = self.spans[span + slot.START]
+            limit: i64 = self.spans[span + slot.LIMIT]
+            if header == kind.BTH or header == kind.MRC_BTH:
+                self._icrc(row)
+            elif header == kind.UDP:
+                self._transport(span, start, n.IP_UDP)
+            elif header == kind.IPV4:
+                self._ipv4(span)
+            elif header == kind.ETHERNET:
+                if self._fcs(row, start, limit) and start == self.records[row * record.WIDTH + record.START]:
+                    marks[row] = 1
+            elif header == kind.TCP:
+                self._transport(span, start, n.IP_TCP)
+            elif header == kind.ICMPV6:
+                self._transport(span, start, n.IP_ICMPV6)
+            elif header == kind.ICMP:
+                self._transport(span, start, n.IP_ICMP)
+            elif header == kind.GRE and self.old[start] & 0x80:
+                self._transport(span, start, n.IP_GRE)
+            elif header == kind.IPV6_EXTENSION:
+                self._first_ipv6_fragment(span)
+            elif header == kind.LRH:
+                self._vcrc(row, start, limit)
+        return with_fcs.view(bool)
+
+    # Internet checksums
+
+    @cython.cfunc
+    def _ipv4(self, span: i64) -> Flag:
+        start: i64 = self.spans[span + slot.START]
+        stop: i64 = self.spans[span + slot.STOP]
+        if start + 12 > stop:
+            return False
+        if be16(self.old, start + 6) & 0x3FFF == 0x2000:  # a first fragment, which the scanner leaves as data
+            self._transport(span, stop, self.old[start + 9])
+        whole: Flag = stop - start == 4 * (self.old[start] & 15)
+        return self._sum(start + 10, _words(self.old, start, stop), _words(self.new, start, stop), whole)
+
+    @cython.cfunc
+    def _first_ipv6_fragment(self, span: i64) -> Flag:
+        start: i64 = self.spans[span + slot.START]
+        earlier: i64 = span - slot.SPAN_WIDTH
+        announced: i64 = self.spans[earlier + slot.START]
+        if self.spans[earlier + slot.KIND] == kind.IPV6:
+            announced += 6
+        if self.old[announced] != n.IP_FRAGMENT or start + 8 > self.spans[span + slot.STOP]:
+            return False
+        return be16(self.old, start + 2) & 0xFFF9 == 1 and self._transport(span, start + 8, self.old[start])
+
+    @cython.cfunc
+    def _transport(self, span: i64, start: i64, protocol: i64) -> Flag:
+        """`span` is the header's own, or for a fragment the one before it."""
+        old: Bytes = self.old
+        limit: i64 = self.spans[span + slot.LIMIT]
+        at: i64 = start + _checksum_offset(protocol)
+        if at == start or at + 2 > limit or (protocol == n.IP_UDP and be16(old, at) == 0):
+            return False
+        whole: Flag = start == self.spans[span + slot.START]
+        while self.spans[span + slot.KIND] != kind.IPV4 and self.spans[span + slot.KIND] != kind.IPV6:
+            if self.spans[span + slot.KIND] == kind.IPV6_EXTENSION:
+                whole = whole and old[self.spans[span + slot.START]] != n.IP_ROUTING
+            span -= slot.SPAN_WIDTH
+        network: i64 = self.spans[span + slot.START]
+        if self.spans[span + slot.STOP] - network < 20:
+            return False
+        first: i64 = network + 12
+        last: i64 = network + 20
+        end: i64 = network + be16(old, network + 2)
+        if self.spans[span + slot.KIND] == kind.IPV6:
+            first, last, end = network + 8, network + 40, network + 40 + be16(old, network + 4)
+            # A routing header holds the destination that the sum covers.
+            whole = whole and old[network + 6] != n.IP_ROUTING
+        if end <= start:  # segmentation offload leaves the length 0
+            end = limit
+            whole = whole and not self.facts[self.spans[span + slot.ROW] * slot.FACT_WIDTH + slot.CUT]
+        if protocol == n.IP_UDP and 8 <= be16(old, start + 4) < end - start:
+            end = start + be16(old, start + 4)
+        limit = min(limit, end)
+        before: i64 = _words(old, start, limit)
+        after: i64 = _words(self.new, start, limit)
+        if protocol != n.IP_ICMP and protocol != n.IP_GRE:
+            before += _words(old, first, last) + protocol + end - start
+            after += _words(self.new, first, last) + protocol + end - start
+        changed: Flag = at + 2 <= limit and self._sum(at, before, after, whole and end == limit)
+        if changed and protocol == n.IP_UDP and be16(self.new, at) == 0:  # which would mean "none"
+            self.new[at] = self.new[at + 1] = 255
+        return True
+
+    @cython.cfunc
+    def _sum(self, at: i64, before: i64, after: i64, whole: Flag) -> Flag:
+        """`before` and `after` are the sums of all the words covered, the checksum at `at` among them."""
+        error: i64 = before % 0xFFFF
+        if self.fixes and whole:
+            error = 0
+        elif self.hides:
+            error = 1 if error and whole else 0
+        rest: i64 = after - be16(self.new, at)
+        if after % 0xFFFF == error and be16(self.new, at) == be16(self.old, at) and (rest or not self.hides):
+            return False
+        value: i64 = (0xFFFF - rest % 0xFFFF + error) % 0xFFFF
+        if not rest and not error:  # only zeros add up to the other form of zero
+            value = 0xFFFF
+        self.new[at], self.new[at + 1] = value >> 8, value & 255
+        return True
+
+    # CRCs
+
+    @cython.cfunc
+    def _icrc(self, row: i64) -> Flag:
+        fact: i64 = row * slot.FACT_WIDTH
+        bth: i64 = self.facts[fact + slot.BTH]
+        at: i64 = self.facts[fact + slot.ICRC]
+        size: i64 = n.ICRC_SIZE
+        if not at:  # the snapshot may end inside it
+            entry: i64 = row * record.WIDTH
+            if not self.facts[fact + slot.PAYLOAD] or self.facts[fact + slot.CUT] != slot.SNAPPED:
+                return False
+            at = self.facts[fact + slot.PAYLOAD] + self.facts[fact + slot.PAYLOAD_LENGTH]
+            at += self.old[bth + 1] >> 4 & 3
+            size = self.records[entry + record.START] + self.records[entry + record.CAPTURED] - at
+            if not 0 < size < n.ICRC_SIZE:
+                return False
+        after: i64 = _invariant(self.after, self.new, self.facts, fact, at)
+        if self.fixes:
+            return _store(self.new, at, size, after)
+        before: i64 = _invariant(self.before, self.old, self.facts, fact, at)
+        if size == n.ICRC_SIZE and le32(self.old, at) != before:  # keep the mistakes that diagnose names
+            if le32(self.old, at) == 0 or le32(self.old, at) == _ONES:
+                return _store(self.new, at, size, le32(self.old, at))
+            if le32(self.old, at) == before ^ _ONES:
+                return _store(self.new, at, size, after ^ _ONES)
+            if be32(self.old, at) == before:
+                _store(self.new, at, size, after)
+                return _store(self.new, at, size, be32(self.new, at))
+        return self._carry_error(at, size, before, after)
+
+    @cython.cfunc
+    def _vcrc(self, row: i64, start: i64, limit: i64) -> Flag:
+        if not self.facts[row * slot.FACT_WIDTH + slot.LRH]:
+            return False
+        at: i64 = start + 4 * (be16(self.old, start + 4) & 0x7FF)
+        length: i64 = self.records[row * record.WIDTH + record.LENGTH]
+        if not start + n.LRH_SIZE <= at < limit or at + n.VCRC_SIZE != start + length:
+            return False
+        after: i64 = vcrc(self.after, start, at)
+        if self.fixes:
+            return _store(self.new, at, min(limit - at, n.VCRC_SIZE), after)
+        return self._carry_error(at, min(limit - at, n.VCRC_SIZE), vcrc(self.before, start, at), after)
+
+    @cython.cfunc
+    def _carry_error(self, at: i64, size: i64, before: i64, after: i64) -> Flag:
+        error: i64 = 0
+        place: i64
+        for place in range(size):
+            differs: i64 = self.old[at + place] ^ before >> 8 * place & 255
+            error |= differs << 8 * place
+        return _store(self.new, at, size, after ^ (1 if error and self.hides else error))
+
+    @cython.cfunc
+    def _fcs(self, row: i64, start: i64, limit: i64) -> Flag:
+        """Nothing announces an FCS, so only a good one can be told from padding."""
+        at: i64 = limit - 4
+        fact: i64 = row * slot.FACT_WIDTH
+        data_end: i64 = self.facts[fact + slot.TCP_DATA] + self.facts[fact + slot.TCP_CAPTURED]
+        if at < start + 14 or self.facts[fact + slot.CUT] == slot.SNAPPED:
+            return False
+        if at == self.facts[fact + slot.ICRC] or limit == data_end:
+            return False
+        if _crc32(memoryview(self.before)[start:at]) != le32(self.old, at):
+            return False
+        return _store(self.new, at, 4, _crc32(memoryview(self.after)[start:at]))
+
+
+def icrc_errors(batch: Batch) -> Any:
+    """The bits by which each frame's ICRC is wrong."""
+    errors = np.zeros(len(batch), np.int64)
+    found: Longs = longs_of(errors)
+    chunk: bytearray = batch.data
+    data: Bytes = bytes_of(chunk)
+    facts: Ints = ints_of(batch.facts)
+    row: i64
+    for row in range(len(batch)):
+        at: i64 = facts[row * slot.FACT_WIDTH + slot.ICRC]
+        if at:
+            found[row] = le32(data, at) ^ _invariant(chunk, data, facts, row * slot.FACT_WIDTH, at)
+    return errors
+
+
+def stamp(batch: Batch, rows: Any, errors: Any) -> None:
+    """Gives these frames an ICRC that is wrong by `errors`, and a good VCRC."""
+    chunk: bytearray = batch.data
+    data: WritableBytes = bytes_of(chunk)
+    facts: Ints = ints_of(batch.facts)
+    chosen: Longs = longs_of(rows)
+    wrong: Longs = longs_of(errors)
+    index: i64
+    for index in range(len(rows)):
+        fact: i64 = chosen[index] * slot.FACT_WIDTH
+        at: i64 = facts[fact + slot.ICRC]
+        if at:
+            _store(data, at, n.ICRC_SIZE, _invariant(chunk, data, facts, fact, at) ^ wrong[index])
+        at = facts[fact + slot.VCRC]
+        if at:
+            _store(data, at, n.VCRC_SIZE, vcrc(chunk, facts[fact + slot.LRH], at))
+
+
+@cython.cfunc
+def _invariant(chunk: bytearray, data: Bytes, facts: Ints, fact: i64, end: i64) -> i64:
+    carrier: i64 = facts[fact + slot.CARRIER]
+    route: i64 = facts[fact + slot.ROUTE]
+    if end - route <= 256:
+        return short_icrc(data, carrier, route, facts[fact + slot.BTH], end)
+    return icrc(chunk, carrier, route, facts[fact + slot.BTH], end)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _store(data: WritableBytes, at: i64, size: i64, crc: i64) -> Flag:
+    place: i64
+    for place in range(size):
+        data[at + place] = crc >> 8 * place & 255
+    return True
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _words(data: Bytes, start: i64, stop: i64) -> i64:
+    total: i64 = 0
+    word: i64
+    for word in range((stop - start) >> 1):
+        total += be16(data, start + 2 * word)
+    return total + (data[stop - 1] << 8 if (stop - start) & 1 else 0)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _checksum_offset(protocol: i64) -> i64:
+    if protocol == n.IP_ICMP or protocol == n.IP_ICMPV6:
+        return 2
+    return 6 if protocol == n.IP_UDP else 16 if protocol == n.IP_TCP else 4 if protocol == n.IP_GRE else 0

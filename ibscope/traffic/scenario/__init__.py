@@ -1,0 +1,1 @@
+"""Reads and checks a scenario, and turns it into a plan of connections."""
