@@ -8,7 +8,7 @@ import numpy as np
 
 from ibscope import codes
 from ibscope.analysis.diagnosis import observers
-from ibscope.analysis.diagnosis.context import Case, finding
+from ibscope.analysis.diagnosis.context import RuleContext, finding
 from ibscope.analysis.diagnosis.findings import SEVERITIES, WARNING, Finding
 from ibscope.analysis.tracking.tallies import Tallies
 from ibscope.api import Packet
@@ -100,7 +100,7 @@ class _Checking(observers.Observer):
                 owner = -1 - int(batch.facts[row, slot.TCP_STREAM]) if is_iwarp else int(serials[row])
                 self._tallies.tally(None, owner, first=str(words)).add((packet.number,))
 
-    def findings(self, case: Case) -> Iterator[Finding]:
+    def findings(self, case: RuleContext) -> Iterator[Finding]:
         for owner, tally in self._tallies.totals(None).items():
             flow = case.flow(owner) if owner >= 0 else int(case.flows.of_stream[-1 - owner]) or None
             yield finding(self.check.code, self.check.severity, flow, tally, tally.first, self.check.advice)

@@ -5,7 +5,7 @@ from unittest import mock
 
 from generating import scenario, written
 from ibscope.traffic.endpoints.verbs import Application, Region, Work
-from ibscope.traffic.scenario.protocol_generators import Play, plays
+from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator, plays
 
 CLIENT, SERVER = 0, 1
 
@@ -13,7 +13,7 @@ CLIENT, SERVER = 0, 1
 def talk(tmp_path, *steps, private=(b"", b""), service=None, tables=None, **flow):
     """A step is a side and its bytes or Work, or else seconds of silence. The connection stays up."""
 
-    class Script(Play):
+    class Script(ProtocolGenerator):
         name = "script"
 
         def private_data(self, connection):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ibscope.analysis.diagnosis.context import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import LIKELY, NOTE, WARNING, Finding, as_consequence
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import dscp_of, pcp_of
@@ -24,7 +24,7 @@ _QOS_ADVICE = (
 )
 
 
-def findings(case: Case, is_sampled: bool) -> Iterator[Finding]:
+def findings(case: RuleContext, is_sampled: bool) -> Iterator[Finding]:
     marks, signals = case.tallies.totals(state.MARKED), case.tallies.totals(state.NOTIFIED)
     slowed, not_slowed = case.tallies.totals(state.SLOWED), case.tallies.totals(state.NOT_SLOWED)
     # A CNP travels against the traffic that it is about.
@@ -43,7 +43,7 @@ def findings(case: Case, is_sampled: bool) -> Iterator[Finding]:
     yield from _entropy(case)
 
 
-def _congestion(case: Case, serial: int, marks: Tally, cnps: Tally, slowed: Tally | None) -> Finding:
+def _congestion(case: RuleContext, serial: int, marks: Tally, cnps: Tally, slowed: Tally | None) -> Finding:
     """A negative serial is the direction of CNPs whose sender could not be found."""
     sender = case.sender(serial) if serial > 0 else case.receiver(-serial)
     parts = []
@@ -72,7 +72,7 @@ def _congestion(case: Case, serial: int, marks: Tally, cnps: Tally, slowed: Tall
     )
 
 
-def _unanswered(case: Case, serial: int, marks: Tally) -> Finding | None:
+def _unanswered(case: RuleContext, serial: int, marks: Tally) -> Finding | None:
     back = case.back(serial)
     if (
         back.cnps
@@ -94,7 +94,7 @@ def _unanswered(case: Case, serial: int, marks: Tally) -> Finding | None:
     )
 
 
-def _ignored(case: Case, serial: int, tally: Tally) -> Finding:
+def _ignored(case: RuleContext, serial: int, tally: Tally) -> Finding:
     return finding(
         "cnp-ignored",
         WARNING,
@@ -117,7 +117,7 @@ def describe_marking(marking: int, is_ecn_capable: bool) -> str:
     )
 
 
-def _classes(case: Case) -> Iterator[Finding]:
+def _classes(case: RuleContext) -> Iterator[Finding]:
     markings, ect = case.tracks["marking"], case.tracks["ect"]
     theirs = markings[case.peers]
     is_roce = case.directions["carrier"] >= n.ROCE_V1
@@ -154,7 +154,7 @@ def _classes(case: Case) -> Iterator[Finding]:
             yield finding("qos-mismatch", WARNING, case.flow(serial), tally, summary, _QOS_ADVICE)
 
 
-def outside_paused(case: Case, priorities: set[int], pause_frame: int) -> Iterator[Finding]:
+def outside_paused(case: RuleContext, priorities: set[int], pause_frame: int) -> Iterator[Finding]:
     """Connections that PFC does not protect, given the priorities that pause frames name."""
     markings = case.tracks["marking"]
     priority = np.where(markings >> 8, (markings >> 8) - 1, markings >> 5 & 7)
@@ -184,7 +184,7 @@ def outside_paused(case: Case, priorities: set[int], pause_frame: int) -> Iterat
         )
 
 
-def _entropy(case: Case) -> Iterator[Finding]:
+def _entropy(case: RuleContext) -> Iterator[Finding]:
     directions = case.directions
     serials = np.flatnonzero(
         (directions["carrier"] >= n.ROCE_V2_IPV4)

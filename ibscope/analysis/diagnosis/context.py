@@ -36,7 +36,7 @@ class Route:
     stray_naks: int
 
 
-class Case:
+class RuleContext:
     """A direction is known by its serial, the row that it has in `directions` and `tracks`."""
 
     def __init__(self, flows: FlowTable, tallies: Tallies, observers: "Observers", end_time: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ibscope import limits
 from ibscope.analysis.diagnosis import icrc_mistakes, quality
-from ibscope.analysis.diagnosis.context import Case, finding
+from ibscope.analysis.diagnosis.context import RuleContext, finding
 from ibscope.analysis.diagnosis.findings import (
     ERROR,
     FLUSHED,
@@ -97,7 +97,7 @@ class Damage:
                     covered, icrc, carrier, bth - route, before
                 )
 
-    def findings(self, case: Case) -> Iterator[Finding]:
+    def findings(self, case: RuleContext) -> Iterator[Finding]:
         def flow(owner: int) -> int | None:
             return case.flow(owner) if owner >= 0 else int(case.flows.of_stream[-1 - owner]) or None
 
@@ -162,12 +162,12 @@ class Damage:
                 )
                 yield as_consequence(found, "mpa-bad-crc") if owner < 0 and owner in bad_crcs else found
 
-    def _is_artefact(self, case: Case, serial: int, tally: Tally) -> bool:
+    def _is_artefact(self, case: RuleContext, serial: int, tally: Tally) -> bool:
         """ibdump writes whatever the adapter left in the CRC fields."""
         is_answered = bool(case.back(serial).last_frame) and serial not in case.stuck
         return self._in_erf and is_answered and tally.count >= case.tracks["seen"][serial]
 
-    def _bad_icrc(self, case: Case, serial: int, tally: Tally) -> Finding:
+    def _bad_icrc(self, case: RuleContext, serial: int, tally: Tally) -> Finding:
         if self._is_artefact(case, serial, tally):
             return finding(
                 "bad-icrc", NOTE, case.flow(serial), tally, _ARTEFACT, _ARTEFACT_ADVICE, confidence=LIKELY
@@ -217,7 +217,7 @@ class Damage:
         return finding("bad-icrc", WARNING, case.flow(serial), tally, summary, advice, details=details)
 
 
-def _add_recovery(case: Case, serial: int, tally: Tally) -> tuple[bool, bool]:
+def _add_recovery(case: RuleContext, serial: int, tally: Tally) -> tuple[bool, bool]:
     """Adds what a direction's bad CRCs cost. Says whether it recovered from any, and whether it is stuck."""
     peer = int(case.peers[serial])
     owners = [serial, *([peer] if peer and not case.tracks["corrupt"][peer] else [])]

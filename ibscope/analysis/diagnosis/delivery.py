@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from ibscope.analysis.diagnosis.context import Case, finding
+from ibscope.analysis.diagnosis.context import RuleContext, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE, WARNING, Finding
 from ibscope.analysis.diagnosis.quality import Quality
 from ibscope.analysis.diagnosis.timers import Timeouts, rnr_wait
@@ -28,7 +28,7 @@ _SIDES = {
 }
 
 
-def findings(case: Case, quality: Quality, has_pfc: bool) -> Iterator[Finding]:
+def findings(case: RuleContext, quality: Quality, has_pfc: bool) -> Iterator[Finding]:
     timeouts = Timeouts(case)
     yield from _waits(case, timeouts)
     if quality.is_sampled:
@@ -93,7 +93,7 @@ def findings(case: Case, quality: Quality, has_pfc: bool) -> Iterator[Finding]:
                 )
 
 
-def place(case: Case, serial: int, by_side: Mapping[int, Tally], of_responses: bool = False) -> str:
+def place(case: RuleContext, serial: int, by_side: Mapping[int, Tally], of_responses: bool = False) -> str:
     sender, receiver = (case.sender(serial), case.receiver(serial))[:: -1 if of_responses else 1]
     before, after = (by_side[side].count if side in by_side else 0 for side in (state.BEFORE, state.AFTER))
     if before and after:
@@ -115,7 +115,7 @@ def _details(by_side: Mapping[int, Tally]) -> dict[str, object]:
     return {"side": "both" if len(sides) > 1 else next(iter(sides), "unknown")}
 
 
-def loss_advice(case: Case, serial: int, has_pfc: bool) -> str:
+def loss_advice(case: RuleContext, serial: int, has_pfc: bool) -> str:
     if case.directions["carrier"][serial] == n.OMNI_PATH:
         return (
             "Omni-Path links do not drop for lack of buffers, and repeat damaged flits themselves. Look on"
@@ -138,7 +138,7 @@ def loss_advice(case: Case, serial: int, has_pfc: bool) -> str:
     return f"Check the switch ports on that side for buffer discards and FCS errors. {fabric}"
 
 
-def _losses(case: Case, has_pfc: bool) -> Iterator[Finding]:
+def _losses(case: RuleContext, has_pfc: bool) -> Iterator[Finding]:
     fatal = {case.responder(serial) for serial in case.stuck_on_strays}  # silence.py reports those
     for serial, by_side in case.tallies.of(state.LOSS).items():
         if serial in fatal:
@@ -186,7 +186,7 @@ def _losses(case: Case, has_pfc: bool) -> Iterator[Finding]:
         )
 
 
-def _timeout(case: Case, serial: int, side: int, tally: Tally) -> Finding:
+def _timeout(case: RuleContext, serial: int, side: int, tally: Tally) -> Finding:
     sender, receiver = case.sender(serial), case.receiver(serial)
     what = {
         state.ACK_LOST: (
@@ -220,7 +220,7 @@ def _timeout(case: Case, serial: int, side: int, tally: Tally) -> Finding:
     )
 
 
-def _doubtful_timeout(case: Case, serial: int, tally: Tally) -> Finding:
+def _doubtful_timeout(case: RuleContext, serial: int, tally: Tally) -> Finding:
     return finding(
         "timeout-retry",
         NOTE,
@@ -235,7 +235,7 @@ def _doubtful_timeout(case: Case, serial: int, tally: Tally) -> Finding:
     )
 
 
-def _timeout_amid_loss(case: Case, serial: int, tally: Tally) -> Finding:
+def _timeout_amid_loss(case: RuleContext, serial: int, tally: Tally) -> Finding:
     """Two answers lost in a row look like a timer that is too short, and here they are the likelier."""
     return finding(
         "timeout-retry",
@@ -251,7 +251,7 @@ def _timeout_amid_loss(case: Case, serial: int, tally: Tally) -> Finding:
     )
 
 
-def _needless(case: Case, serial: int, tally: Tally) -> Finding:
+def _needless(case: RuleContext, serial: int, tally: Tally) -> Finding:
     first = tally.first
     why = (
         f"but the answer takes about {duration(first.detail)}"
@@ -273,7 +273,7 @@ def _needless(case: Case, serial: int, tally: Tally) -> Finding:
     )
 
 
-def _reordering(case: Case) -> Iterator[Finding]:
+def _reordering(case: RuleContext) -> Iterator[Finding]:
     costly = case.tallies.of(state.LATE_NAK)
     for serial, tally in case.tallies.totals(state.LATE).items():
         if state.OF_RESPONSES in costly.get(case.peers[serial], ()):
@@ -311,7 +311,7 @@ def _reordering(case: Case) -> Iterator[Finding]:
                 )
 
 
-def _waits(case: Case, timeouts: Timeouts) -> Iterator[Finding]:
+def _waits(case: RuleContext, timeouts: Timeouts) -> Iterator[Finding]:
     for serial, tally in case.tallies.totals(state.RNR).items():
         is_requester = tally.first.frame_2 > 0
         receiver, wait = (

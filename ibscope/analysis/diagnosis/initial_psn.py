@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ibscope.analysis.diagnosis.context import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, LIKELY, RETRY_EXCEEDED, Finding
 from ibscope.analysis.tracking import constants as state
 from ibscope.wire.opcodes import OPCODES
@@ -18,7 +18,7 @@ SYMPTOMS = (
 )
 
 
-def wrong_starts(case: Case) -> Iterator[tuple[Finding, set[int | None]]]:
+def wrong_starts(case: RuleContext) -> Iterator[tuple[Finding, set[int | None]]]:
     """Each with the flows whose SYMPTOMS it explains."""
     far_off = {
         serial for serial, rules in case.tallies.of(state.VIOLATION).items() if state.WRONG_START in rules

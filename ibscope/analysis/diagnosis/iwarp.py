@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ibscope.analysis.diagnosis.context import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import (
     ERROR,
     FLUSHED,
@@ -46,7 +46,7 @@ _TERMINATE_ADVICE = {
 }
 
 
-def findings(case: Case, bad_crcs: set[int | None]) -> Iterator[Finding]:
+def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
     """`bad_crcs` are the flows with a bad MPA CRC."""
     tracker = case.tracker.iwarp
     terminated = tracker.tallies.totals(TERMINATED)
@@ -185,7 +185,7 @@ def _black_hole(flow: int, sender: str, receiver: str, side: Side, peer: Side) -
     )
 
 
-def _black_hole_upstream(case: Case, flow: int, sender: str, side: Side, peer: Side) -> Finding | None:
+def _black_hole_upstream(case: RuleContext, flow: int, sender: str, side: Side, peer: Side) -> Finding | None:
     """No retry shows, so it takes several gaps, each with room for a larger segment than any that passed."""
     if not (found := side.segments.never_filled()):
         return None

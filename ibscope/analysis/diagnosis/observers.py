@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, ClassVar, TypeVar
 
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.reports import Report
 from ibscope.decode import kinds
@@ -34,14 +34,14 @@ class Observer:
     def follow(self, steps: Any, peers: Any) -> None:
         """Gets each block of steps, once its repeats are marked and its directions paired."""
 
-    def findings(self, case: Case) -> Iterable[Finding]:
+    def findings(self, case: RuleContext) -> Iterable[Finding]:
         return ()
 
     def amend(self, findings: list[Finding]) -> list[Finding]:
         """Gets everyone's findings, to make consequences of those that its own explain."""
         return findings
 
-    def report(self, case: Case) -> Report | None:
+    def report(self, case: RuleContext) -> Report | None:
         """Called after `findings`."""
         return None
 

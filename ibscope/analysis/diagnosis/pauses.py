@@ -12,7 +12,7 @@ import numpy as np
 
 from ibscope import limits
 from ibscope.analysis.diagnosis import congestion
-from ibscope.analysis.diagnosis.context import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, WARNING, Finding, Paused
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
@@ -221,7 +221,7 @@ class Pauses:
             if port.count
         ]
 
-    def findings(self, case: Case) -> Iterator[Finding]:
+    def findings(self, case: RuleContext) -> Iterator[Finding]:
         at = f"at {rate(self._speeds[self._speed])}" + (
             " (assumed; set --link-speed)" if self.is_assumed else ""
         )
@@ -272,7 +272,7 @@ class Pauses:
         }:
             yield from congestion.outside_paused(case, priorities, self._first_pfc)
 
-    def _ignored(self, case: Case, pauser: int, port: _Port, during: str) -> Iterator[Finding]:
+    def _ignored(self, case: RuleContext, pauser: int, port: _Port, during: str) -> Iterator[Finding]:
         is_known = bool(np.isin(pauser, [case.directions["source_mac"], case.directions["destination_mac"]]))
         suspects = {macs: each for macs, each in port.offences.items() if macs[1] == pauser or not is_known}
         guilty = {macs: each for macs, each in suspects.items() if self._is_guilty(each)}

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ibscope.analysis.diagnosis.context import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE, WARNING, Finding
 from ibscope.analysis.diagnosis.timers import may_be_rnr_retries
 from ibscope.analysis.tracking import constants as state
@@ -35,7 +35,7 @@ _MANY_PACKETS = 64
 
 
 class Quality:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: RuleContext) -> None:
         self._case = case
         tracks = case.tracks
         gaps, self._missing = int(tracks["gaps"].sum()), int(np.maximum(tracks["missing"], 0).sum())

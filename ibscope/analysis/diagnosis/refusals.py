@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.diagnosis import findings as f
-from ibscope.analysis.diagnosis.context import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import ERROR, LIKELY, POSSIBLE, WARNING, Finding, as_consequence
 from ibscope.analysis.diagnosis.unanswered import P_KEY_ADVICE, p_key_words
 from ibscope.analysis.tracking import constants as state
@@ -75,7 +75,7 @@ def _rule(first: Any) -> str:
     }.get(first.detail, "starting PSN")
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: RuleContext) -> Iterator[Finding]:
     refused: dict[int | None, str] = {}
     for serial, by_syndrome in case.tallies.of(state.REFUSED).items():
         for syndrome, tally in by_syndrome.items():
@@ -92,7 +92,7 @@ def findings(case: Case) -> Iterator[Finding]:
     yield from _q_keys(case)
 
 
-def _refusal(case: Case, serial: int, syndrome: int, tally: Tally) -> Finding:
+def _refusal(case: RuleContext, serial: int, syndrome: int, tally: Tally) -> Finding:
     code, why, status, advice = _NAKS.get(syndrome & 31, _INVALID)
     first = tally.first
     request, details = f"PSN {first.psn}, which the capture does not show,", {"psn": first.psn}
@@ -114,7 +114,7 @@ def _refusal(case: Case, serial: int, syndrome: int, tally: Tally) -> Finding:
     return finding(code, ERROR, case.flow(serial), tally, summary, advice, status=status, details=details)
 
 
-def _violations(case: Case) -> Iterator[Finding]:
+def _violations(case: RuleContext) -> Iterator[Finding]:
     advice = (
         "A conforming peer refuses this with an invalid-request NAK. The fault is in the sender's transport,"
         " or in the path MTU that its QP was given."
@@ -154,7 +154,7 @@ def _violations(case: Case) -> Iterator[Finding]:
         )
 
 
-def _reuses(case: Case) -> Iterator[Finding]:
+def _reuses(case: RuleContext) -> Iterator[Finding]:
     for serial, by_kind in case.tallies.of(state.REUSED).items():
         tally = combined(by_kind.values())
         where = (
@@ -185,7 +185,7 @@ def _reuses(case: Case) -> Iterator[Finding]:
         )
 
 
-def _p_keys(case: Case) -> Iterator[Finding]:
+def _p_keys(case: RuleContext) -> Iterator[Finding]:
     keys = case.tracks["p_key"]
     theirs = keys[case.peers]
     is_known = (case.tracks["marking"] != 0) & (case.tracks["marking"][case.peers] != 0)
@@ -218,7 +218,7 @@ def _p_keys(case: Case) -> Iterator[Finding]:
             yield finding("pkey-mismatch", WARNING, case.flow(serial), tally, summary, P_KEY_ADVICE)
 
 
-def _q_keys(case: Case) -> Iterator[Finding]:
+def _q_keys(case: RuleContext) -> Iterator[Finding]:
     directions = case.directions
     changes = case.tallies.totals(state.Q_KEY_CHANGED)
     by_destination: dict[tuple[int, ...], dict[int, int]] = {}
@@ -275,7 +275,7 @@ def _q_keys(case: Case) -> Iterator[Finding]:
                 )
 
 
-def announced_q_key(case: Case, serial: int, announced: int, frame: int) -> Finding:
+def announced_q_key(case: RuleContext, serial: int, announced: int, frame: int) -> Finding:
     """For datagrams that do not use the key that a SIDR reply gave."""
     tally = at_frames(frame, case.directions["first_frame"][serial], count=int(case.tracks["seen"][serial]))
     summary = (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.diagnosis import refusals
-from ibscope.analysis.diagnosis.context import Case, finding
+from ibscope.analysis.diagnosis.context import RuleContext, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, LIKELY, WARNING, Finding
 from ibscope.analysis.diagnosis.unanswered import Silence
 from ibscope.analysis.tracking import constants as state
@@ -65,7 +65,7 @@ def _service(service_id: int) -> str:
     return f" to port {service_id & 0xFFFF}" if service_id >> 24 == 1 else f" to service 0x{service_id:016x}"
 
 
-def _retried(case: Case, serial: int, tally: Tally, summary: str) -> Finding:
+def _retried(case: RuleContext, serial: int, tally: Tally, summary: str) -> Finding:
     advice = (
         "A management datagram was lost, or the peer was slow to answer. MADs may travel on another"
         " priority than the data; check drops there."
@@ -206,7 +206,7 @@ class Setups:
             tally = self._tallies.tally("rejected", serial, reason, (words, asked.service if asked else ""))
             tally.add([*(asked.tally.frames[:1] if asked else ()), frame])
 
-    def findings(self, case: Case, silence: Silence, wrong_keys: set[int | None]) -> Iterator[Finding]:
+    def findings(self, case: RuleContext, silence: Silence, wrong_keys: set[int | None]) -> Iterator[Finding]:
         """`wrong_keys` are the flows with a wrong Q_Key, which explains their silence."""
         for serial, by_reason in self._tallies.of("rejected").items():
             for reason, tally in by_reason.items():
@@ -241,7 +241,7 @@ class Setups:
                 yield replace(cause, status=_UNREACHABLE) if cause else self._unanswered(case, waiting)
         yield from self._wrong_q_keys(case)
 
-    def _unanswered(self, case: Case, waiting: _Waiting) -> Finding:
+    def _unanswered(self, case: RuleContext, waiting: _Waiting) -> Finding:
         serial, tally = waiting.serial, waiting.tally
         if tally.count == 1 and not waiting.gave_up and case.end_time - waiting.time < tally.stalled // 2:
             summary = (
@@ -263,7 +263,7 @@ class Setups:
             confidence=CERTAIN if tally.count >= 3 else LIKELY,
         )
 
-    def _wrong_q_keys(self, case: Case) -> Iterator[Finding]:
+    def _wrong_q_keys(self, case: RuleContext) -> Iterator[Finding]:
         for (serial, qp), (key, frame) in self._q_keys.items():
             senders = case.back(serial).serials
             directions = case.directions[senders]

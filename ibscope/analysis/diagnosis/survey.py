@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.diagnosis import congestion, delivery, initial_psn, iwarp, quality, refusals
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.damage import Damage, bad_crcs
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, merged, rank
 from ibscope.analysis.diagnosis.link_credits import LinkCredits
@@ -121,7 +121,7 @@ class Survey:
         self._tracker.finish()
         self._sum_events()
         flows = FlowTable(self._tracker)
-        case = Case(flows, self._tallies, self._observers, self._end)
+        case = RuleContext(flows, self._tallies, self._observers, self._end)
         streams = self._tracker.streams
         rdma_packets = (
             int(case.tracks["packets"].sum() + streams.totals(streams.iwarp())[:, 0].sum()) + self._flowless
@@ -169,7 +169,7 @@ class Survey:
         )
         return diagnosis, flows
 
-    def _findings(self, case: Case) -> Iterator[Finding]:
+    def _findings(self, case: RuleContext) -> Iterator[Finding]:
         wrong_starts = list(initial_psn.wrong_starts(case))
         explained = {flow for _, flows in wrong_starts for flow in flows}
         yield from (found for found, _ in wrong_starts)
@@ -179,7 +179,7 @@ class Survey:
             if each.flow not in explained or each.code not in initial_psn.SYMPTOMS
         )
 
-    def _by_rule(self, case: Case) -> Iterator[Finding]:
+    def _by_rule(self, case: RuleContext) -> Iterator[Finding]:
         capture, has_pfc = quality.Quality(case), self._pauses.has_pfc
         silence = Silence(case, has_pfc)
         damage, refused = list(self._damage.findings(case)), list(refusals.findings(case))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tallies import Tally
 from ibscope.wire import names
@@ -20,20 +20,20 @@ def rnr_wait(syndrome: int) -> int:
     return names.RNR_TIMER_NS[syndrome & 31]
 
 
-def _fits(case: Case, serial: int, wait: int, timers: Iterable[int]) -> bool:
+def _fits(case: RuleContext, serial: int, wait: int, timers: Iterable[int]) -> bool:
     """Whether the wait is one of these and the way there and back."""
     slack = _REACTION_NS + 2 * int(case.tracks["round_trip"][serial])
     return any(timer <= wait <= timer + timer // 100 + slack for timer in timers)
 
 
-def _fits_rnr_timer(case: Case, serial: int, wait: int) -> bool:
+def _fits_rnr_timer(case: RuleContext, serial: int, wait: int) -> bool:
     """The two kinds of timer have no value in common."""
     return _fits(case, serial, wait, names.RNR_TIMER_NS.values()) and not _fits_ack_timeout(
         case, serial, wait
     )
 
 
-def may_be_rnr_retries(case: Case, serial: int, stuck: Tally) -> bool:
+def may_be_rnr_retries(case: RuleContext, serial: int, stuck: Tally) -> bool:
     """For a first request that is retried, where the capture may lack the other direction."""
     opcode, wait = OPCODES.get(int(case.directions["opcode"][serial])), stuck.first.key
     if not opcode or "SEND" not in opcode.name or stuck.first.extra == USUAL_RETRIES:
@@ -41,12 +41,12 @@ def may_be_rnr_retries(case: Case, serial: int, stuck: Tally) -> bool:
     return wait < _ACK_TIMEOUT_UNIT_NS << _SHORTEST_ACK_TIMEOUT or _fits_rnr_timer(case, serial, wait)
 
 
-def _fits_ack_timeout(case: Case, serial: int, wait: int) -> bool:
+def _fits_ack_timeout(case: RuleContext, serial: int, wait: int) -> bool:
     timeouts = (_ACK_TIMEOUT_UNIT_NS << exponent for exponent in range(_SHORTEST_ACK_TIMEOUT, 32))
     return _fits(case, serial, wait, timeouts) and not _is_before_announced(case, serial, wait)
 
 
-def _is_before_announced(case: Case, serial: int, wait: int) -> bool:
+def _is_before_announced(case: RuleContext, serial: int, wait: int) -> bool:
     """CM names only the listener's ACK timeout. The other end's may be a step away."""
     setup = case.tracker.manager.setups.get(serial)
     return bool(setup and setup.ack_timeout and 2 * wait < _ACK_TIMEOUT_UNIT_NS << setup.ack_timeout)
@@ -59,7 +59,7 @@ class Timeouts:
     that sure ones took within RNR episodes.
     """
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: RuleContext) -> None:
         self._case = case
         self.sure: dict[tuple[int, int], list[Tally]] = defaultdict(list)
         self.doubtful: dict[int, list[Tally]] = defaultdict(list)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ibscope.analysis.diagnosis import delivery
-from ibscope.analysis.diagnosis.context import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import (
     CERTAIN,
     ERROR,
@@ -48,7 +48,7 @@ P_KEY_ADVICE = (
 
 
 class Silence:
-    def __init__(self, case: Case, has_pfc: bool) -> None:
+    def __init__(self, case: RuleContext, has_pfc: bool) -> None:
         self._case = case
         self._has_pfc = has_pfc
 

@@ -12,7 +12,7 @@ from ibscope.traffic.endpoints.tcp import Tcp, TcpSettings
 from ibscope.traffic.endpoints.verbs import Application, Region, Work
 from ibscope.traffic.generate import workload
 from ibscope.traffic.scenario.plan import Connection
-from ibscope.traffic.scenario.protocol_generators import Play
+from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
 
@@ -34,7 +34,7 @@ def payloads(connection: Connection) -> Iterator[tuple[int, bytes, int]]:
         yield index + 1, pattern[0:size], workload.due_time(connection, index)
 
 
-class Dialogue(Play):
+class Dialogue(ProtocolGenerator):
     def objection(self, flow: Flow) -> tuple[str, str] | None:
         if flow.size.largest > MOST_BYTES:
             return "size", f"a {self.name} message has at most 64 KiB here; lower it"

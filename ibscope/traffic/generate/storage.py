@@ -9,7 +9,7 @@ from ibscope.traffic.endpoints.verbs import Application, Region, Work
 from ibscope.traffic.generate import workload
 from ibscope.traffic.scenario import values
 from ibscope.traffic.scenario.plan import Connection
-from ibscope.traffic.scenario.protocol_generators import Play
+from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
 
@@ -35,7 +35,7 @@ class Io:
     is_ignored: bool = False
 
 
-class StoragePlay(Play):
+class StoragePlay(ProtocolGenerator):
     ops = ("read", "write")
     faults = ("error-status", "slow-answer", "no-answer")
     port = 0

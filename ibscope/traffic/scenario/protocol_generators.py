@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ibscope.traffic.scenario.triggers import Trigger
 
 
-class Play:
+class ProtocolGenerator:
     """Either `applications` runs on the usual endpoints, or `ends` replaces them."""
 
     name = ""
@@ -54,11 +54,11 @@ class Play:
 
 
 @cache
-def plays() -> dict[str, Play]:
+def plays() -> dict[str, ProtocolGenerator]:
     return {play.name: play for play in offered("ibscope.traffic.generate.protocols", "PLAYS")}
 
 
-def play_of(flow: Flow) -> Play | None:
+def play_of(flow: Flow) -> ProtocolGenerator | None:
     return plays()[flow.protocol] if flow.protocol else None
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.protocols.dcbx.settings import Settings
 from ibscope.analysis.tracking.flows import dscp_of, pcp_of
 from ibscope.analysis.tracking.tallies import Tally
@@ -112,7 +112,7 @@ def _has_one_host(macs: Any) -> bool:
     return any((macs == mac).any(axis=0).all() for mac in macs[:, 0])
 
 
-def traffic_on(case: Case, links: list[Link], has_one_interface: bool) -> Iterator[Traffic]:
+def traffic_on(case: RuleContext, links: list[Link], has_one_interface: bool) -> Iterator[Traffic]:
     directions, tracks = case.directions, case.tracks
     serials = np.flatnonzero(
         (directions["carrier"] >= n.ROCE_V1)

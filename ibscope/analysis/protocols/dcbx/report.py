@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.protocols.dcbx.links import Link, Port, Traffic
 from ibscope.analysis.protocols.dcbx.settings import Shares
 from ibscope.analysis.reports import Report, Row, Table
@@ -51,7 +51,7 @@ def _port(port: Port, link: Link) -> dict[str, Any]:
     }
 
 
-def _traffic(case: Case, traffic: Traffic) -> dict[str, Any]:
+def _traffic(case: RuleContext, traffic: Traffic) -> dict[str, Any]:
     lossless, has_pfc = traffic.link.lossless, None
     ends = [port.settings for port in traffic.link.ports if not port.settings.pfc_willing]
     if lossless == 0 or (lossless and traffic.shown and not traffic.possible & lossless):
@@ -102,7 +102,7 @@ def _application_rows(port: Port) -> Iterator[Row]:
             yield Row((port.name, str(priority), "; ".join(words)), [port.since])
 
 
-def dcbx_report(case: Case, links: list[Link], traffic: list[Traffic]) -> Report:
+def dcbx_report(case: RuleContext, links: list[Link], traffic: list[Traffic]) -> Report:
     ports = [_port(port, link) for link in links for port in link.ports]
     passing = [_traffic(case, each) for each in traffic]
     traffic_rows = [

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ibscope import limits
-from ibscope.analysis.diagnosis.context import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, WARNING, Finding, as_consequence
 from ibscope.analysis.protocols.dcbx.links import Link, Traffic
 from ibscope.analysis.tracking.tallies import combined
@@ -106,7 +106,7 @@ def _unclaimed(link: Link, lossless: int) -> int:
     return lossless & ~link.priorities([key for key in named if key[0] != lldp.BY_DSCP and key not in ours])
 
 
-def misplaced(case: Case, traffic: Traffic) -> Iterator[Finding]:
+def misplaced(case: RuleContext, traffic: Traffic) -> Iterator[Finding]:
     link, serials, lossless = traffic.link, traffic.serials, traffic.link.lossless
     if not traffic.shown:
         return

@@ -1,6 +1,6 @@
 """Reports the QPs, keys and buffers that programs told each other of."""
 
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.observers import Observer
 from ibscope.analysis.reports import Report, Row, Table
 from ibscope.decode import text
@@ -11,7 +11,7 @@ def _hex(value: int | None, digits: int) -> str:
 
 
 class OfferedKeys(Observer):
-    def report(self, case: Case) -> Report | None:
+    def report(self, case: RuleContext) -> Report | None:
         bootstraps, listed, rows = case.tracker.bootstraps, [], []
         for offer, frame in bootstraps.frames.items():
             host, flow = text.address(offer.host), case.flow(bootstraps.directions.get(offer, 0))

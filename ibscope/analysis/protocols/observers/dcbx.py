@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ibscope import limits
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.findings import WARNING, Finding
 from ibscope.analysis.diagnosis.observers import Observer
 from ibscope.analysis.protocols.dcbx import rules
@@ -75,7 +75,7 @@ class Dcbx(Observer):
                         chosen[: limits.EVIDENCE_FRAMES].tolist(), len(chosen)
                     )
 
-    def findings(self, case: Case) -> Iterator[Finding]:
+    def findings(self, case: RuleContext) -> Iterator[Finding]:
         self._links = links_of(self._ports.values())
         macs = [port.mac for port in self._ports.values()]
         for link in self._links:
@@ -93,7 +93,7 @@ class Dcbx(Observer):
     def amend(self, findings: list[Finding]) -> list[Finding]:
         return rules.in_context(findings, self._explained)
 
-    def report(self, case: Case) -> Report | None:
+    def report(self, case: RuleContext) -> Report | None:
         return dcbx_report(case, self._links, self._traffic) if self._links else None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.diagnosis.observers import Observer
 from ibscope.analysis.protocols.ipoib import rules
@@ -35,7 +35,7 @@ class Ipoib(Observer):
         if kinds.IPOIB in batch.kinds:
             count_packets(self._subnet, batch, is_sound)
 
-    def findings(self, case: Case) -> Iterator[Finding]:
+    def findings(self, case: RuleContext) -> Iterator[Finding]:
         self._peers = peers_of(self._subnet)
         yield from rules.failed_joins(self._subnet)
         yield from rules.group_mtus(self._subnet)
@@ -45,7 +45,7 @@ class Ipoib(Observer):
     def amend(self, findings: list[Finding]) -> list[Finding]:
         return rules.in_context(findings, self._subnet)
 
-    def report(self, case: Case) -> Report | None:
+    def report(self, case: RuleContext) -> Report | None:
         return ipoib_report(self._subnet, self._peers) if self._subnet.interfaces else None
 
 

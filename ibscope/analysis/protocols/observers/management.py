@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.diagnosis.observers import Observer
 from ibscope.analysis.protocols.subnet import rules
@@ -31,13 +31,13 @@ class Management(Observer):
             for each in found:
                 self._counters.observe(each, directions[each.row])
 
-    def findings(self, case: Case) -> Iterator[Finding]:
+    def findings(self, case: RuleContext) -> Iterator[Finding]:
         if topology := case.tracker.topology:
             yield from rules.errors(case, self._exchanges, topology)
             yield from rules.silences(case, self._exchanges, topology)
             yield from rules.port_errors(case, self._counters, topology)
 
-    def report(self, case: Case) -> Report | None:
+    def report(self, case: RuleContext) -> Report | None:
         if not (topology := case.tracker.topology):
             return None
         return subnet_report(topology, self._exchanges, self._counters, self.is_itemised)

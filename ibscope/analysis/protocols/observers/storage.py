@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.diagnosis.observers import Observer
 from ibscope.analysis.protocols.storage import constants as event
@@ -55,7 +55,7 @@ class StorageCommands(Observer):
             self._waiting = [later]
             self._totals.add(self._transport.follow(steps, peers, due))
 
-    def findings(self, case: Case) -> Iterator[Finding]:
+    def findings(self, case: RuleContext) -> Iterator[Finding]:
         self._totals.add(self._transport.finish())
         self._add_iwarp(self._iwarp.finish())
         yield from rules.errors(case, self._totals)
@@ -65,7 +65,7 @@ class StorageCommands(Observer):
     def amend(self, findings: list[Finding]) -> list[Finding]:
         return rules.in_context(findings)
 
-    def report(self, case: Case) -> Report | None:
+    def report(self, case: RuleContext) -> Report | None:
         return storage_report(case, self._totals, self.is_itemised)
 
 

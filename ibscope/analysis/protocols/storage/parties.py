@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 
 
 class Parties(NamedTuple):
@@ -18,7 +18,7 @@ def stream_of(owner: int) -> tuple[int, int]:
     return divmod(-owner - 2, 2)
 
 
-def parties(case: Case, owner: int) -> Parties:
+def parties(case: RuleContext, owner: int) -> Parties:
     if owner > 0:
         return Parties(case.flow(owner) or 0, case.sender(owner), case.receiver(owner))
     stream, is_second = stream_of(owner)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ibscope import units
-from ibscope.analysis.diagnosis.context import Case
+from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.protocols.storage.parties import parties
 from ibscope.analysis.protocols.storage.totals import Totals, frames_of, protocol_of
 from ibscope.analysis.reports import Report, Row, Table
@@ -15,7 +15,7 @@ _PARTS = ("latency_ns", "fabric_ns", "target_ns")
 _SHARES = ("p50", "p90", "p99", "max")
 
 
-def storage_report(case: Case, totals: Totals, is_itemised: bool) -> Report | None:
+def storage_report(case: RuleContext, totals: Totals, is_itemised: bool) -> Report | None:
     who = cache(partial(parties, case))
     groups: dict[tuple[str, ...], list[int]] = {}
     flows: dict[tuple[str, ...], set[int]] = {}

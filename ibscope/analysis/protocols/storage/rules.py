@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ibscope import limits
-from ibscope.analysis.diagnosis.context import Case, finding
+from ibscope.analysis.diagnosis.context import RuleContext, finding
 from ibscope.analysis.diagnosis.findings import (
     ERROR,
     LIKELY,
@@ -43,7 +43,7 @@ def _named(operation: int, count: int) -> str:
     return several(count, f"{protocol.title} {protocol.operation_name(code)} command")
 
 
-def errors(case: Case, totals: Totals) -> Iterator[Finding]:
+def errors(case: RuleContext, totals: Totals) -> Iterator[Finding]:
     for owner, by_status in totals.tallies.of("failed").items():
         flow, _, target = parties(case, owner)
         for (operation, status), tally in by_status.items():
@@ -64,7 +64,7 @@ def errors(case: Case, totals: Totals) -> Iterator[Finding]:
             )
 
 
-def slowness(case: Case, totals: Totals) -> Iterator[Finding]:
+def slowness(case: RuleContext, totals: Totals) -> Iterator[Finding]:
     slow = totals.tallies.of("slow")
     medians = totals.latencies[0].percentiles(np.arange(len(totals.series))) if slow else {}
     for owner, tallies in slow.items():
@@ -114,7 +114,7 @@ def slowness(case: Case, totals: Totals) -> Iterator[Finding]:
             )
 
 
-def unanswered(case: Case, totals: Totals, cut_streams: set[int]) -> Iterator[Finding]:
+def unanswered(case: RuleContext, totals: Totals, cut_streams: set[int]) -> Iterator[Finding]:
     for owner, tallies in totals.tallies.of("open").items():
         flow, _, target = parties(case, owner)
         # Otherwise its completions could have been missed, or not told from others.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ibscope.analysis.diagnosis.context import Case, at_frames, finding
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE, WARNING, Finding
 from ibscope.analysis.protocols.subnet.counters import Counters, Port, port_name
 from ibscope.analysis.protocols.subnet.exchanges import Exchange, Exchanges
@@ -69,7 +69,7 @@ def _asker(request: Datagram, topology: Topology) -> str:
     return "" if request.group == mad.DIRECTED else f" from {printable(topology.named(request.source))}"
 
 
-def errors(case: Case, exchanges: Exchanges, topology: Topology) -> Iterator[Finding]:
+def errors(case: RuleContext, exchanges: Exchanges, topology: Topology) -> Iterator[Finding]:
     for (kind, serial, words, is_routine), tally in exchanges.failures.items():
         request = tally.first.request
         target = target_of(request, topology)
@@ -90,7 +90,7 @@ def errors(case: Case, exchanges: Exchanges, topology: Topology) -> Iterator[Fin
         )
 
 
-def silences(case: Case, exchanges: Exchanges, topology: Topology) -> Iterator[Finding]:
+def silences(case: RuleContext, exchanges: Exchanges, topology: Topology) -> Iterator[Finding]:
     """A missing answer proves little: it may have gone another way, or the sniffer may have dropped it."""
     by_pair: dict[tuple[object, ...], list[Exchange]] = {}
     for each in exchanges.unanswered():
@@ -147,7 +147,9 @@ def _is_probe(exchange: Exchange, exchanges: Exchanges, topology: Topology) -> b
     return not (exit and exit in topology.readings and topology.readings[exit].state > mad.PORT_DOWN)
 
 
-def _silence(case: Case, topology: Topology, silent: list[Exchange], words: str, confidence: str) -> Finding:
+def _silence(
+    case: RuleContext, topology: Topology, silent: list[Exchange], words: str, confidence: str
+) -> Finding:
     first = silent[0]
     target = target_of(first.request, topology)
     return finding(
@@ -163,7 +165,7 @@ def _silence(case: Case, topology: Topology, silent: list[Exchange], words: str,
     )
 
 
-def port_errors(case: Case, counters: Counters, topology: Topology) -> Iterator[Finding]:
+def port_errors(case: RuleContext, counters: Counters, topology: Topology) -> Iterator[Finding]:
     for (address, number), port in counters.ports.items():
         where = f"{printable(topology.named(address))} {port_name(number)}"
         flow = case.flow(port.series[0].serial)

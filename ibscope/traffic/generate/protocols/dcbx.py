@@ -9,7 +9,7 @@ from ibscope.traffic.endpoints import internet
 from ibscope.traffic.endpoints.internet import Path
 from ibscope.traffic.generate.scheduled_frames import Script
 from ibscope.traffic.scenario.plan import Connection
-from ibscope.traffic.scenario.protocol_generators import Play
+from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import lldp
@@ -90,7 +90,7 @@ def _frame(flow: Flow, path: Path, role: int, has_heard: bool) -> bytes:
     )
 
 
-class Dcbx(Play):
+class Dcbx(ProtocolGenerator):
     name = "dcbx"
     meaning = "LLDP with DCBX from both ends, count times; it advertises priority for RoCE and for dscp"
     carriers = ("rocev2", "rocev1")

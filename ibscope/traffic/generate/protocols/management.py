@@ -14,7 +14,7 @@ from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.generate.subnet import SWITCH_PORTS, Node, Subnet
 from ibscope.traffic.scenario import values
 from ibscope.traffic.scenario.plan import Connection
-from ibscope.traffic.scenario.protocol_generators import Play
+from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import mad
@@ -28,7 +28,7 @@ def _part(kind: str, **fields: int | bytes) -> bytes:
     return pack(KINDS[kind], **fields)
 
 
-class _Management(Play):
+class _Management(ProtocolGenerator):
     """`count` is the number of rounds, and a fault's `message` counts requests."""
 
     carriers = ("ib",)

@@ -12,7 +12,7 @@ from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.generate import workload
 from ibscope.traffic.scenario.plan import Connection
-from ibscope.traffic.scenario.protocol_generators import Play
+from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import numbers as n
@@ -242,7 +242,7 @@ class _Responder(_End):
             self._answer((n.MRC_SACK, echo, self._reached), sack, port)
 
 
-class _Mrc(Play):
+class _Mrc(ProtocolGenerator):
     name = "mrc"
     meaning = "Multipath Reliable Connection: sprayed WRITEs, to UDP port 4971 unless port = 4791"
     carriers = ("rocev2",)

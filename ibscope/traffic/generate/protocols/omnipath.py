@@ -15,7 +15,7 @@ from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.settings import Settings
 from ibscope.traffic.generate import workload
 from ibscope.traffic.scenario.plan import Connection
-from ibscope.traffic.scenario.protocol_generators import Play
+from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import numbers as n
@@ -110,7 +110,7 @@ class _Route16B(_Route9B):
             frame[self.start + 7] |= 0x10
 
 
-class _OmniPath(Play):
+class _OmniPath(ProtocolGenerator):
     carriers = ("ib",)
     ops = ("write", "write-imm", "send", "send-imm", "send-inv", "read", "fetch-add", "compare-swap")
     link = record.LINK_OPA_CAPTURE
