@@ -5,9 +5,9 @@ import time
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("dialogue", "understudy")
-from dialogue import Dialogue  # noqa: E402
-from lab import Lab  # noqa: E402
+pytest.register_assert_rewrite("support")
+from support.dialogue import Dialogue  # noqa: E402
+from support.lab import Lab  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -10,8 +10,8 @@ from pathlib import Path
 _HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(_HERE.parents[1] / "tests"))
 
-from piloting import browsing  # noqa: E402
 from support import made  # noqa: E402
+from support.piloting import browsing  # noqa: E402
 
 _PICTURES = {
     "packets": ("packet-loss", (140, 34), "e"),

@@ -7,7 +7,6 @@ from functools import cache
 
 import numpy as np
 
-from craft import block, enhanced, interface, option, pcap, quick, section
 from fuzz.samples import paths
 from fuzz.target import Target, one_line, poke
 from fuzz.uses import as_json, diagnosis, summaries
@@ -17,6 +16,7 @@ from ibscope.capture.source import codec
 from ibscope.capture.writer import Writer
 from ibscope.errors import CaptureError
 from support import sample, tool
+from support.craft import block, enhanced, interface, option, pcap, quick, section
 
 _MOST_BYTES = 4096
 _MOST_DECODED = 40

@@ -12,7 +12,7 @@ from itertools import count
 
 from fuzz.target import Target, is_inert
 from ibscope.traffic.endpoints.routes import Route
-from peering import Bench
+from support.peering import Bench
 
 _EDIT = struct.Struct(">BBHB8s")  # the turn, what to do, where, how many of the bytes, and the bytes
 _MOST_EDITS = 12

@@ -1,0 +1,155 @@
+"""However TCP cuts the stream, each FPDU is found once, and none is made up."""
+
+from itertools import accumulate, pairwise
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ibscope import layers as ib
+from ibscope import limits
+from support.craft import conversation, decoded, opened, pcap, segment
+
+_OPENING = 4  # frames before the first FPDU
+_FIRST = 21  # its sequence number
+_options = pytest.mark.parametrize(
+    ("crc", "markers"), [(1, 0), (1, 1), (0, 0), (0, 1)], ids=["crc", "crc+markers", "plain", "markers"]
+)
+_seeded = given(random=st.integers(0, 2**32).map(Random))
+
+
+class Stream:
+    """Thirty messages, known by their MSN or tagged offset, which count from 1."""
+
+    def __init__(self, random, crc=1, markers=0):
+        self.opening = conversation([], ib.MPARequest(use_crc=crc), ib.MPAReply(use_crc=crc, markers=markers))
+        self.payloads = [random.randbytes(random.choice((1, 8, 70, 600, 1300))) for _ in range(30)]
+        self.data, self.edges = b"", [0]
+        for number, payload in enumerate(self.payloads, 1):
+            ddp = ib.DDPUntagged(msn=number) if number % 3 else ib.DDPTagged(stag=0x77, offset=number)
+            fpdu = ib.FPDU(crc=None if crc else 0, stream_offset=len(self.data) if markers else None)
+            self.data += bytes(fpdu / ddp / payload)
+            self.edges.append(len(self.data))
+
+    def cuts(self, random):
+        steps = (random.choice((1, 3, 17, 100, 536, 1460, 4000)) for _ in self.data)
+        return list(pairwise([0, *(at for at in accumulate(steps) if at < len(self.data)), len(self.data)]))
+
+    def frames(self, cuts):
+        return [segment(self.data[start:stop], _FIRST + start) for start, stop in cuts]
+
+    def check(self, packets):
+        """The messages found, once it is sure that each is whole and is one that was sent."""
+        found = []
+        for packet in packets:
+            assert "malformed" not in packet
+            assert "bad" not in packet.values("mpa.crc.status")
+            numbers = packet.values("ddp.msn") + packet.values("ddp.offset")
+            if numbers and "frame.cut" not in packet:
+                assert sorted(packet.values("data.data")) == sorted(
+                    self.payloads[each - 1] for each in numbers
+                )
+            found += numbers
+        assert len(found) == len(set(found))
+        return sorted(found)
+
+
+_ALL = list(range(1, 31))
+
+
+@_options
+@settings(max_examples=8)
+@_seeded
+def test_split_merged_repeated_and_reordered_segments_give_every_message_once(crc, markers, random):
+    stream = Stream(random, crc, markers)
+    cuts = stream.cuts(random)
+    assert stream.check(decoded(stream.opening + stream.frames(cuts))) == _ALL
+    cuts += [(start, min(stop + 300, len(stream.data))) for start, stop in random.sample(cuts, 3)]
+    cuts.sort(key=lambda cut: cut[0] + random.randrange(3000))
+    assert stream.check(decoded(stream.opening + stream.frames(cuts))) == _ALL
+
+
+@_options
+@settings(max_examples=8)
+@_seeded
+def test_a_missing_segment_costs_only_the_messages_that_it_touches(crc, markers, random):
+    stream = Stream(random, crc, markers)
+    cuts = stream.cuts(random)
+    start, stop = cuts.pop(random.randrange(len(cuts) // 2))
+    intact = [number for number in _ALL if stream.edges[number] <= start or stream.edges[number - 1] >= stop]
+    found = stream.check(decoded(stream.opening + stream.frames(cuts)))
+    assert set(found) <= set(intact)
+    assert len(found) >= len(intact) - (0 if crc else 1)  # with no CRC, one may go to finding the framing
+
+
+@_options
+@settings(max_examples=8)
+@_seeded
+def test_a_capture_that_starts_mid_stream_finds_the_framing(crc, markers, random):
+    stream = Stream(random, crc, markers)
+    cuts = [cut for cut in stream.cuts(random) if cut[1] > stream.edges[4]]
+    whole = [number for number in _ALL if stream.edges[number - 1] + 4 * markers >= cuts[0][0]]
+    found = stream.check(decoded(stream.frames(cuts)))
+    assert found == whole[-len(found) :]
+    assert len(found) >= len(whole) - (0 if crc and not markers else 3)
+
+
+@pytest.mark.parametrize("with_opening", [True, False])
+def test_snapped_segments_show_their_headers_and_are_not_malformed(with_opening):
+    stream = Stream(Random(1))
+    frames = stream.opening * with_opening + stream.frames(pairwise(stream.edges))
+    assert stream.check(decoded(frames, snap=96)) == _ALL
+
+
+def test_sequence_numbers_may_wrap():
+    stream, base = Stream(Random(2)), 2**32 - 3000
+    frames = [segment(stream.data[start:stop], base + start) for start, stop in stream.cuts(Random(3))]
+    assert stream.check(decoded(frames)) == _ALL
+
+
+@pytest.mark.parametrize("fill", ["random", "zeros", "text"])
+def test_other_tcp_traffic_is_not_taken_for_iwarp(fill):
+    data = {
+        "random": Random(4).randbytes(400_000),
+        "zeros": bytes(400_000),
+        "text": b"AAAA MPA ID\n" * 30_000,
+    }[fill]
+    frames = [segment(data[at : at + 1460], 1 + at) for at in range(0, len(data), 1460)]
+    capture = opened(pcap(frames))
+    assert list(capture.packets("iwarp or malformed")) == []
+
+
+def test_a_false_length_is_reported_and_the_framing_is_found_again():
+    fpdus = [
+        ib.FPDU(length=40 if msn == 2 else None) / ib.DDPUntagged(msn=msn) / bytes(99) for msn in range(1, 6)
+    ]
+    packets = decoded(conversation(fpdus))
+    assert "bad" in packets[_OPENING + 1].values("mpa.crc.status")
+    assert [packet.get("ddp.msn") for packet in packets[_OPENING + 2 :]] == [3, 4, 5]
+
+
+def test_revision_2_start_up_shows_its_read_depths_and_private_data():
+    request = ib.MPARequest() / ib.MPAEnhanced(peer_to_peer=1, ird=16, ord=32) / b"hello"
+    packet = decoded(conversation([], request))[2]
+    assert [packet[f"mpa.{name}"] for name in ("revision", "ird", "ord", "private_length")] == [2, 16, 32, 9]
+
+
+def test_more_holes_than_the_limit_lose_nothing_that_is_whole():
+    fpdu = bytes(ib.FPDU() / ib.DDPUntagged() / bytes(40))
+    count = 3 * limits.TCP_HOLES
+    frames = conversation([]) + [segment(fpdu, _FIRST + 2 * len(fpdu) * step) for step in range(count)]
+    assert sum("ddp" in packet for packet in decoded(frames)) == count
+
+
+def test_an_iwarp_connection_outlasts_any_number_of_others():
+    *opening, fpdu = conversation([ib.FPDU() / ib.DDPUntagged() / b"data"])
+    syn = opening[0]
+    others = [syn[:26] + host.to_bytes(4) + syn[30:] for host in range(2 * limits.TCP_OTHER_CONNECTIONS)]
+    [flow] = opened(pcap([*opening, *others, fpdu])).flows()
+    assert (flow.packets, flow.messages.send) == (5, 1)
+
+
+def test_decode_as_can_switch_iwarp_off():
+    frames = conversation([ib.FPDU() / ib.DDPUntagged() / b"data"])
+    assert not any("iwarp" in packet for packet in decoded(frames, decode_as=["tcp.port==7471,data"]))
