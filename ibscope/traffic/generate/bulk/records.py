@@ -1,4 +1,4 @@
-"""The state of the template loop. The build turns each class into a C struct; see analysis/tracking/tables.py."""
+"""The state of the template loop. The build turns each class into a C struct; see tracking/tables.py."""
 
 from __future__ import annotations
 
