@@ -17,12 +17,13 @@ from setuptools.command.build_ext import build_ext
 CONSTANT_MODULES = (
     "ibscope/limits.py",
     "ibscope/wire/numbers.py",
+    "ibscope/wire/offsets.py",
     "ibscope/decode/kinds.py",
     *map(str, sorted(Path("ibscope").rglob("constants.py"))),
 )
 # Their Record classes become C structs; see ibscope/analysis/tracking/tables.py.
 RECORD_MODULES = ("ibscope/analysis/tracking/records.py", "ibscope/traffic/generate/bulk/records.py")
-HEADER_ONLY = Path("ibscope/native.pxd")
+HEADER_ONLY = (Path("ibscope/native.pxd"), Path("ibscope/wire/psn.pxd"))
 GENERATED = Path("build/pxd")
 DIRECTIVES = {"language_level": 3, "cdivision": True, "embedsignature": False}
 
@@ -76,7 +77,9 @@ class CompileHotLoops(build_ext):
 
 
 def hot_loops() -> list[Extension]:
-    sources = [pxd.with_suffix(".py") for pxd in sorted(Path("ibscope").rglob("*.pxd")) if pxd != HEADER_ONLY]
+    sources = [
+        pxd.with_suffix(".py") for pxd in sorted(Path("ibscope").rglob("*.pxd")) if pxd not in HEADER_ONLY
+    ]
     return [
         Extension(
             ".".join(source.with_suffix("").parts),

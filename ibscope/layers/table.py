@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ibscope.layers import offset_table
 from ibscope.layers.declaration import (
     DECLARATIONS,
     SAME,
@@ -112,6 +113,7 @@ def render() -> dict[Path, str]:
 
 
 if __name__ == "__main__":
+    offset_table.PATH.write_text(offset_table.render(), encoding="ascii")
     rendered = render()
     for path in set(FOLDER.glob("*.json")) - set(rendered):
         path.unlink()
