@@ -84,12 +84,12 @@ def connect(
     draft: "Draft", scenario: "Scenario", target: str, name: str, sending: "Sending", as_json: bool
 ) -> None:
     from ibscope import limits
+    from ibscope.ports import netlink
     from ibscope.report.conversations import as_line
     from ibscope.traffic.peer import results, station
     from ibscope.traffic.peer.roles import BY_TCP, program_named
     from ibscope.traffic.peer.sessions import CLIENT
     from ibscope.traffic.peer.wire import rival
-    from ibscope.traffic.sending import netlink
     from ibscope.traffic.sending.port import Port
 
     pace, program, server = sending.pace(), program_named(name), station.parse_address(target)

@@ -72,13 +72,13 @@ def serve(
       ibscope serve -i eth1 --program ib_write_bw --fault 'drop every=1000'
     """
     from ibscope.cli.commands.generate import drafted
+    from ibscope.ports import netlink
     from ibscope.report.conversations import as_line
     from ibscope.terminal import printable
     from ibscope.traffic.peer import results, station
     from ibscope.traffic.peer.roles import BY_HAND, program_named
     from ibscope.traffic.peer.sessions import SERVER
     from ibscope.traffic.peer.wire import rival
-    from ibscope.traffic.sending import netlink
     from ibscope.traffic.sending.port import Port
 
     first = next((each for each in peering.CARRIERS if each in carriers), None)

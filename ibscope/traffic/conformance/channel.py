@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from ibscope.decode import kinds, packing
 from ibscope.traffic.conformance.medium import Medium
 from ibscope.traffic.endpoints import cm, packets
-from ibscope.traffic.endpoints.internet import Path
 from ibscope.traffic.endpoints.packets import Packet, shape_of
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.settings import Settings
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path
 
 _MOST_KEPT = 4096
 

@@ -8,11 +8,11 @@ from ibscope.traffic.conformance.channel import Channel, Message
 from ibscope.traffic.conformance.medium import Line
 from ibscope.traffic.conformance.verdicts import Unreachable
 from ibscope.traffic.endpoints import cm
-from ibscope.traffic.endpoints.internet import as_gid
 from ibscope.traffic.endpoints.packets import shape_of
 from ibscope.traffic.peer.roles import Card, Hear, Refused, Role
 from ibscope.wire import names
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import as_gid
 
 
 def rejection(message: Message) -> str:

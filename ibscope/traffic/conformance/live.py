@@ -7,11 +7,11 @@ import time
 
 from ibscope.errors import PortError
 from ibscope.traffic.conformance.verdicts import Unreachable
-from ibscope.traffic.endpoints import internet
-from ibscope.traffic.endpoints.internet import as_gid
 from ibscope.traffic.peer import neighbour_responder
 from ibscope.traffic.peer.station import Address, Station
+from ibscope.wire import inet
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import as_gid
 
 _MOST_FRAMES = 20_000  # in a case's capture
 _EVERY_PROTOCOL = 3
@@ -21,12 +21,12 @@ _LAST_WORDS_SECONDS = 0.05
 
 def _network(frame: bytes) -> tuple[int, bytes, bytes, bytes]:
     """The protocol, both addresses as GIDs, and what follows the header; for IP and for RoCE v1."""
-    at = internet.after_ethernet(frame)
+    at = inet.after_ethernet(frame)
     ethertype, body = int.from_bytes(frame[at - 2 : at]), frame[at : at + 64].ljust(64, b"\0")
     if ethertype == n.ETHERTYPE_IPV4:
-        return body[9], as_gid(body[12:16]), as_gid(body[16:20]), body[internet.IPV4_SIZE :]
+        return body[9], as_gid(body[12:16]), as_gid(body[16:20]), body[inet.IPV4_SIZE :]
     if ethertype in (n.ETHERTYPE_IPV6, n.ETHERTYPE_ROCE):
-        return body[6], body[8:24], body[24:40], body[internet.IPV6_SIZE :]
+        return body[6], body[8:24], body[24:40], body[inet.IPV6_SIZE :]
     return 0, b"", b"", b""
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 from ibscope.decode import kinds, packing
 from ibscope.traffic.endpoints import NEVER, SETUP, Outgoing
-from ibscope.traffic.endpoints.internet import Path, as_gid
 from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.settings import READS_AT_ONCE, Settings
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path, as_gid
 
 Q_KEY = n.GENERAL_SERVICES_Q_KEY_HIGH << 16
 _TIMEOUT_CODE = 18  # 1.07 s

@@ -3,14 +3,14 @@
 import struct
 from typing import NamedTuple
 
-from ibscope.traffic.endpoints import NEVER, SETUP, Outgoing, internet, joins
+from ibscope.traffic.endpoints import NEVER, SETUP, Outgoing, joins
 from ibscope.traffic.endpoints.cm import Service
-from ibscope.traffic.endpoints.internet import Path
 from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.endpoints.queue_pair import QueuePair
 from ibscope.traffic.endpoints.routes import Route
-from ibscope.wire import groups
+from ibscope.wire import groups, inet
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path
 
 HEADER_SIZE = groups.ENCAPSULATION_SIZE
 CONNECTED_MTU = 65520
@@ -44,8 +44,8 @@ def encapsulated(ethertype: int, packet: bytes) -> bytes:
 
 
 def _ip(path: Path, protocol: int, segment: bytes, checksum_at: int, number: int = 0) -> bytes:
-    header = internet.ip_header(path, protocol, len(segment), number)
-    return header + internet.with_checksum(path, protocol, segment, checksum_at)
+    header = inet.ip_header(path, protocol, len(segment), number)
+    return header + inet.with_checksum(path, protocol, segment, checksum_at)
 
 
 def udp_packet(path: Path, data: bytes, number: int) -> bytes:
@@ -63,7 +63,7 @@ def echo_packet(path: Path, data: bytes, number: int, is_reply: bool = False) ->
 
 def echo_reply(path: Path, message: bytes) -> bytes:
     """For an encapsulated echo request."""
-    echo = message[HEADER_SIZE + (internet.IPV4_SIZE if len(path.source) == 4 else internet.IPV6_SIZE) :]
+    echo = message[HEADER_SIZE + (inet.IPV4_SIZE if len(path.source) == 4 else inet.IPV6_SIZE) :]
     return encapsulated(path.ip_ethertype, echo_packet(path, echo[8:], int.from_bytes(echo[6:8]), True))
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from ibscope.decode import kinds, packing
 from ibscope.decode.layouts import KINDS
 from ibscope.traffic.endpoints import NEVER, SETUP, Outgoing, cm
-from ibscope.traffic.endpoints.internet import Path
 from ibscope.traffic.endpoints.packets import PSN_MASK, Packet
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.wire import groups, mad
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path
 
 Q_KEY = 0x0B1B
 FIRST_MULTICAST_LID = 0xC000

@@ -6,9 +6,10 @@ import struct
 
 import cython
 
-from ibscope.traffic.endpoints import internet, packets
-from ibscope.traffic.endpoints.internet import IPV4_SIZE, UDP_SIZE, Path
+from ibscope.traffic.endpoints import packets
+from ibscope.wire import inet
 from ibscope.wire.checksums import icrc, vcrc
+from ibscope.wire.inet import IPV4_SIZE, UDP_SIZE, Path
 
 if not cython.compiled:
     from ibscope.native import Bytes, Flag, WritableBytes, be16, bytes_of, i64, le16, le32
@@ -35,16 +36,14 @@ class Route:
             following = path.priority << 4 | (n.LNH_GRH if path.carrier == n.IB_GLOBAL else n.LNH_BTH)
             head = _WORDS.pack(following, path.destination_lid, 0, path.source_lid)
         else:
-            head = internet.ethernet(
-                path, n.ETHERTYPE_ROCE if path.carrier == n.ROCE_V1 else path.ip_ethertype
-            )
+            head = inet.ethernet(path, n.ETHERTYPE_ROCE if path.carrier == n.ROCE_V1 else path.ip_ethertype)
         self.start = 0 if path.carrier == n.IB_LOCAL else len(head)  # of the ICRC's cover
         self.bth = self.start + _ROUTE_SIZES[path.carrier]
         self.trailer = n.ICRC_SIZE + n.VCRC_SIZE * self.is_native
         if path.carrier >= n.ROCE_V2_IPV4:
-            head += internet.ip_header(path, n.IP_UDP, 0) + _WORDS.pack(path.port, n.PORT_ROCE, 0, 0)
+            head += inet.ip_header(path, n.IP_UDP, 0) + _WORDS.pack(path.port, n.PORT_ROCE, 0, 0)
         elif path.carrier != n.IB_LOCAL:
-            head += internet.ip_header(path, n.IP_BTH, 0)
+            head += inet.ip_header(path, n.IP_BTH, 0)
         self._head = head  # every frame's, but for lengths, identification and checksum
         self._carrier, self._source, self._lid = path.carrier, path.source, path.source_lid
         self._identification = 0
@@ -116,7 +115,7 @@ class Route:
         """Repairs the checksums of a frame from `wrap` that was changed."""
         end = len(frame) - self.trailer
         if self.path.carrier == n.ROCE_V2_IPV4:
-            internet.repair_ipv4(frame, self.start)
+            inet.repair_ipv4(frame, self.start)
         if not keeps_icrc:
             frame[end : end + 4] = icrc(frame, self.path.carrier, self.start, self.bth, end).to_bytes(
                 4, "little"

@@ -5,9 +5,10 @@ from collections import deque
 from typing import NamedTuple
 
 from ibscope.native import serial_distance
-from ibscope.traffic.endpoints import DATA, NEVER, SETUP, SIGNAL, Outgoing, internet
-from ibscope.traffic.endpoints.internet import IPV4_SIZE, IPV6_SIZE, Path
+from ibscope.traffic.endpoints import DATA, NEVER, SETUP, SIGNAL, Outgoing
+from ibscope.wire import inet
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import IPV4_SIZE, IPV6_SIZE, Path
 
 FIN, PSH = 0x01, 0x08
 HEADER_SIZE = 20
@@ -44,7 +45,7 @@ class Tcp:
         self.path = path
         self.is_established = self.is_dead = self.peer_has_closed = False
         self._settings = settings
-        self._link = internet.ethernet(path, path.ip_ethertype)
+        self._link = inet.ethernet(path, path.ip_ethertype)
         self._next = settings.first_sequence
         self._expected: int | None = None
         self._early: dict[int, tuple[bytes, int]] = {}
@@ -101,9 +102,9 @@ class Tcp:
             0,
             0,
         )
-        body = internet.with_checksum(self.path, n.IP_TCP, header + options + segment.data, 16)
+        body = inet.with_checksum(self.path, n.IP_TCP, header + options + segment.data, 16)
         self._identification += 1
-        frame = self._link + internet.ip_header(self.path, n.IP_TCP, len(body), self._identification) + body
+        frame = self._link + inet.ip_header(self.path, n.IP_TCP, len(body), self._identification) + body
         self._output.append(Outgoing(frame, segment.purpose, segment.sequence, segment.message, is_repeat))
         self._owed, self._must_ack = 0, False
         return len(frame)
@@ -149,13 +150,13 @@ class Tcp:
 
     def _segment_of(self, frame: bytes) -> bytes:
         """Empty if it is damaged or for another host."""
-        ip = frame[internet.after_ethernet(frame) :]
+        ip = frame[inet.after_ethernet(frame) :]
         if len(self.path.source) == 4:
             addresses, segment = ip[12:IPV4_SIZE], ip[IPV4_SIZE : int.from_bytes(ip[2:4])]
         else:
             addresses, segment = ip[8:IPV6_SIZE], ip[IPV6_SIZE : IPV6_SIZE + int.from_bytes(ip[4:6])]
         is_ours = addresses == self.path.destination + self.path.source
-        return segment if is_ours and not internet.segment_checksum(addresses, n.IP_TCP, segment) else b""
+        return segment if is_ours and not inet.segment_checksum(addresses, n.IP_TCP, segment) else b""
 
     def _acknowledged(self, end: int, has_data: bool, now: int) -> None:
         if end < self._unacked[0].end:
@@ -190,7 +191,7 @@ class Tcp:
         ip, size = len(self._link), len(self.path.source)
         at = ip + (IPV4_SIZE if size == 4 else IPV6_SIZE)
         if size == 4:
-            internet.repair_ipv4(frame, ip)
+            inet.repair_ipv4(frame, ip)
         frame[at + 16 : at + 18] = bytes(2)
-        checksum = internet.segment_checksum(bytes(frame[at - 2 * size : at]), n.IP_TCP, bytes(frame[at:]))
+        checksum = inet.segment_checksum(bytes(frame[at - 2 * size : at]), n.IP_TCP, bytes(frame[at:]))
         frame[at + 16 : at + 18] = checksum.to_bytes(2)

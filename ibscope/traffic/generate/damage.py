@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from ibscope.decode import kinds
-from ibscope.traffic.endpoints import DATA, SETUP, Outgoing, internet, mpa, packets
+from ibscope.traffic.endpoints import DATA, SETUP, Outgoing, mpa, packets
 from ibscope.traffic.endpoints.rdmap import Segment
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.tcp import Tcp
 from ibscope.traffic.scenario.overrides import Override, parse_override
 from ibscope.traffic.scenario.schema import Fault, Flow
 from ibscope.traffic.scenario.triggers import Trigger
-from ibscope.wire import iwarp
+from ibscope.wire import inet, iwarp
 from ibscope.wire import numbers as n
 
 
@@ -47,7 +47,7 @@ class FrameDamage:
             if isinstance(sender, Route) and sender.is_native:
                 frame[sender.bth + 4] |= packets.FECN
             else:
-                internet.mark_congestion(frame, internet.after_ethernet(frame))
+                inet.mark_congestion(frame, inet.after_ethernet(frame))
             sender.reseal(frame)
         elif fault.kind == "bad-vcrc":
             frame[-1] ^= 0xFF

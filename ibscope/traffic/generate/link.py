@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ibscope.capture import constants as record
-from ibscope.traffic.endpoints import NEVER, Outgoing, internet
+from ibscope.traffic.endpoints import NEVER, Outgoing
 from ibscope.traffic.generate.damage import FrameDamage
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.triggers import Trigger
+from ibscope.wire import inet
 
 _LASTING = ("dead-peer", "wrong-pkey", "wrong-qkey")
 _USUALLY_AFTER = ("dead-peer", "mtu-limit")
@@ -83,7 +84,7 @@ class _Half:
 
     def _packet_size(self, frame: bytes) -> int:
         is_ethernet = self._connection.link == record.LINK_ETHERNET
-        return len(frame) - (internet.after_ethernet(frame) if is_ethernet else 0)
+        return len(frame) - (inet.after_ethernet(frame) if is_ethernet else 0)
 
 
 class Lane:

@@ -4,15 +4,16 @@ import struct
 from collections.abc import Iterable, Iterator
 from itertools import repeat
 
-from ibscope.traffic.endpoints import NEVER, Outgoing, internet
-from ibscope.traffic.endpoints.internet import Path
+from ibscope.traffic.endpoints import NEVER, Outgoing
 from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.queue_pair import cnp_frame
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.generate import workload
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.schema import Flow
+from ibscope.wire import inet
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path
 
 _MAC_CONTROL = bytes.fromhex("0180c2000001")
 
@@ -43,19 +44,15 @@ def _pause_frame(flow: Flow, path: Path) -> bytes:
     if flow.op == ("pfc",):
         times = [flow.quanta * (priority == path.priority) for priority in range(8)]
         body = struct.pack(">10H", n.PFC_OPCODE, 1 << path.priority, *times)
-    header = internet.ethernet(
-        path._replace(destination_mac=_MAC_CONTROL, vlan=None), n.ETHERTYPE_MAC_CONTROL
-    )
-    return (header + body).ljust(internet.SHORTEST_FRAME, b"\0")
+    header = inet.ethernet(path._replace(destination_mac=_MAC_CONTROL, vlan=None), n.ETHERTYPE_MAC_CONTROL)
+    return (header + body).ljust(inet.SHORTEST_FRAME, b"\0")
 
 
 def _arp_frame(path: Path, is_reply: bool) -> bytes:
-    header = internet.ethernet(
-        path if is_reply else path._replace(destination_mac=b"\xff" * 6), n.ETHERTYPE_ARP
-    )
+    header = inet.ethernet(path if is_reply else path._replace(destination_mac=b"\xff" * 6), n.ETHERTYPE_ARP)
     body = struct.pack(">HHBBH", 1, n.ETHERTYPE_IPV4, 6, 4, 1 + is_reply) + path.source_mac + path.source
     target = (path.destination_mac if is_reply else bytes(6)) + path.destination
-    return (header + body + target).ljust(internet.SHORTEST_FRAME, b"\0")
+    return (header + body + target).ljust(inet.SHORTEST_FRAME, b"\0")
 
 
 def stream_ends(connection: Connection) -> tuple[Script, Script]:

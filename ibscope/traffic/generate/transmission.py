@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ibscope.errors import PortError
-from ibscope.traffic.endpoints import internet, packets, tcp
+from ibscope.ports import netlink
+from ibscope.traffic.endpoints import packets, tcp
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.generate.generator import Generator
 from ibscope.traffic.scenario.plan import Connection, host_pairs
 from ibscope.traffic.scenario.schema import ATOMICS, Flow, Scenario
 from ibscope.traffic.scenario.values import Address
-from ibscope.traffic.sending import netlink
 from ibscope.traffic.sending.port import Port, next_hop
+from ibscope.wire import inet
 
 _BARE_IP_FAULTS = ("drop", "duplicate", "reorder", "delay", "mtu-limit")
 
@@ -122,14 +123,14 @@ class _Neighbours:
 def _largest_frame(connection: Connection) -> int:
     """Of those that carry data. The sender checks every frame again."""
     flow, path = connection.flow, connection.paths[0]
-    ip_size = internet.IPV4_SIZE if len(connection.ip.source) == 4 else internet.IPV6_SIZE
+    ip_size = inet.IPV4_SIZE if len(connection.ip.source) == 4 else inet.IPV6_SIZE
     if flow.is_stream:
         return 0
     if flow.carrier == "ipoib":
-        return ip_size + internet.UDP_SIZE + flow.size.largest
+        return ip_size + inet.UDP_SIZE + flow.size.largest
     payload = min(flow.size.largest, flow.mtu)
     if flow.carrier == "iwarp":
-        return len(internet.ethernet(path, 0)) + ip_size + tcp.HEADER_SIZE + min(flow.mss, payload)
+        return len(inet.ethernet(path, 0)) + ip_size + tcp.HEADER_SIZE + min(flow.mss, payload)
     place = packets.FIRST if flow.size.largest > flow.mtu else packets.ONLY
     opcodes = [
         (packets.READ_RESPONSES if op == "read" else packets.OPERATIONS[op])[place]

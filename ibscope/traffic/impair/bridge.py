@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ibscope.errors import IbscopeError, PortError
+from ibscope.ports import netlink
 from ibscope.traffic.endpoints import NEVER
 from ibscope.traffic.impair import offloads
 from ibscope.traffic.impair.middlebox import Middlebox
 from ibscope.traffic.peer.wire import open_raw
-from ibscope.traffic.sending import netlink
 from ibscope.traffic.sending.port import Port
 
 _SOL_PACKET, _ADD_MEMBERSHIP, _STATISTICS, _AUXILIARY_DATA, _OFFLOAD_NOTES = 263, 1, 6, 8, 15

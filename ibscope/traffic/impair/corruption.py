@@ -4,11 +4,12 @@ from functools import partial
 
 from ibscope.capture import constants as record
 from ibscope.decode import kinds
-from ibscope.traffic.endpoints import internet, packets
+from ibscope.traffic.endpoints import packets
 from ibscope.traffic.generate.damage import FrameDamage, override_of
 from ibscope.traffic.impair.layout import Layout, layout_of, repair_ip, repair_transport, tcp_data
 from ibscope.traffic.scenario.overrides import parse_override
 from ibscope.traffic.scenario.schema import Fault, Flow
+from ibscope.wire import inet
 from ibscope.wire import numbers as n
 from ibscope.wire.checksums import icrc
 
@@ -31,7 +32,7 @@ class Spoiler(FrameDamage):
             keeps_icrc = override.field.places[0].kind == kinds.ICRC
             override.apply_to_frame(frame, self._link, partial(_reseal, layout, keeps_icrc))
         elif fault.kind == "ce":
-            if layout.ip and internet.mark_congestion(frame, layout.ip):
+            if layout.ip and inet.mark_congestion(frame, layout.ip):
                 repair_ip(frame, layout)  # no other checksum covers it
         elif fault.kind == "no-credits":
             aeth = layout.bth + packets.shape_of(frame[layout.bth]).aeth

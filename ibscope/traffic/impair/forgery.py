@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from ibscope.native import serial_distance
 from ibscope.traffic.endpoints import Outgoing, packets
-from ibscope.traffic.endpoints.internet import ETHERNET_SIZE, VLAN_SIZE, Path
 from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, shape_of
 from ibscope.traffic.endpoints.queue_pair import cnp_frame, cnp_route
 from ibscope.traffic.endpoints.routes import Route
@@ -14,6 +13,7 @@ from ibscope.traffic.impair.layout import Layout
 from ibscope.traffic.scenario import values
 from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import ETHERNET_SIZE, VLAN_SIZE, Path
 
 _RELIABLE = (packets.BASES["rc"], packets.BASES["xrc"])
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ibscope.traffic.endpoints import internet
-from ibscope.traffic.endpoints.internet import IPV4_SIZE, IPV6_SIZE, UDP_SIZE
+from ibscope.wire import inet
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import IPV4_SIZE, IPV6_SIZE, UDP_SIZE
 
 TCP_SIZE = 20
 _TAGS = {each.to_bytes(2) for each in (n.ETHERTYPE_VLAN, n.ETHERTYPE_SERVICE_VLAN, n.ETHERTYPE_OLD_QINQ)}
@@ -26,9 +26,9 @@ class Layout(NamedTuple):
 
 
 def layout_of(frame: bytes | bytearray) -> Layout:
-    ip = internet.ETHERNET_SIZE
+    ip = inet.ETHERNET_SIZE
     while bytes(frame[ip - 2 : ip]) in _TAGS:
-        ip += internet.VLAN_SIZE
+        ip += inet.VLAN_SIZE
     ethertype, size = int.from_bytes(frame[ip - 2 : ip]), len(frame)
     if ethertype == n.ETHERTYPE_IPV4 and size >= ip + IPV4_SIZE:
         at, transport, carrier = ip + 12, ip + IPV4_SIZE, n.ROCE_V2_IPV4
@@ -65,7 +65,7 @@ def tcp_data(frame: bytes, layout: Layout) -> int:
 
 def repair_ip(frame: bytearray, layout: Layout) -> None:
     if len(layout.source) == 4 and frame[layout.ip] == 0x45:
-        internet.repair_ipv4(frame, layout.ip)
+        inet.repair_ipv4(frame, layout.ip)
 
 
 def repair_transport(frame: bytearray, layout: Layout) -> None:
@@ -75,5 +75,5 @@ def repair_transport(frame: bytearray, layout: Layout) -> None:
         frame[at : at + 2] = bytes(2)
         addresses = frame[layout.transport - 2 * len(layout.source) : layout.transport]
         segment = bytes(frame[layout.transport : layout.end])
-        value = internet.segment_checksum(bytes(addresses), layout.protocol, segment)
+        value = inet.segment_checksum(bytes(addresses), layout.protocol, segment)
         frame[at : at + 2] = (value or 0xFFFF * (layout.protocol == n.IP_UDP)).to_bytes(2)

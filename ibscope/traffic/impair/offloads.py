@@ -6,8 +6,8 @@ and checksums to a device that never comes.
 
 import struct
 
-from ibscope.traffic.endpoints import internet
 from ibscope.traffic.impair.layout import Layout, layout_of, repair_ip, repair_transport, tcp_data
+from ibscope.wire import inet
 from ibscope.wire import numbers as n
 
 # struct virtio_net_hdr: flags, the kind of segments, their size, and where a checksum starts and goes.
@@ -28,7 +28,7 @@ def as_on_the_wire(data: bytes, auxiliary: bytes) -> list[bytes]:
         frames = _segments(frames[0], size, start if flags & _NEEDS_CHECKSUM else None)
     elif flags & _NEEDS_CHECKSUM:  # the field holds the pseudo-header's sum
         frame, at = frames[0], start + offset
-        frames = [frame[:at] + (internet.checksum(frame[start:]) or 0xFFFF).to_bytes(2) + frame[at + 2 :]]
+        frames = [frame[:at] + (inet.checksum(frame[start:]) or 0xFFFF).to_bytes(2) + frame[at + 2 :]]
     status, value, kind = AUXILIARY.unpack(auxiliary)
     if status & _HAS_TAG:
         tag = struct.pack(">HH", kind if status & _HAS_TAG_TYPE else n.ETHERTYPE_VLAN, value)
@@ -43,7 +43,7 @@ def _segments(frame: bytes, size: int, checksum_start: int | None) -> list[bytes
     if not layout.protocol or checksum_start not in (None, layout.transport):
         return []
     transport, is_tcp = layout.transport, layout.protocol == n.IP_TCP
-    data = tcp_data(frame, layout) if is_tcp else transport + internet.UDP_SIZE
+    data = tcp_data(frame, layout) if is_tcp else transport + inet.UDP_SIZE
     segments = []
     for index, start in enumerate(range(data, layout.end, size)):
         segment = bytearray(frame[:data] + frame[start : min(start + size, layout.end)])
@@ -65,10 +65,10 @@ def _carried(frame: bytes | bytearray, layout: Layout) -> int | None:
 def _tunnelled_segments(frame: bytes, outer: Layout, size: int, transport: int) -> list[bytes]:
     """Cuts up the inner packet, whose TCP or UDP header is at `transport`, and wraps each piece again."""
     for version, ethertype, ip in (
-        (4, n.ETHERTYPE_IPV4, transport - internet.IPV4_SIZE),
-        (6, n.ETHERTYPE_IPV6, transport - internet.IPV6_SIZE),
+        (4, n.ETHERTYPE_IPV4, transport - inet.IPV4_SIZE),
+        (6, n.ETHERTYPE_IPV6, transport - inet.IPV6_SIZE),
     ):
-        inner = ethertype.to_bytes(internet.ETHERNET_SIZE) + frame[ip:]
+        inner = ethertype.to_bytes(inet.ETHERNET_SIZE) + frame[ip:]
         if outer.transport <= ip < len(frame) and frame[ip] >> 4 == version:
             layout = layout_of(inner)
             if layout.protocol and layout.end == len(inner):
@@ -91,7 +91,7 @@ def _sealed(segment: bytearray, layout: Layout, index: int) -> bytes:
         struct.pack_into(">H", segment, transport + 4, len(segment) - transport)
     elif _carried(segment, layout) == n.IP_GRE and segment[transport] & _GRE_HAS_CHECKSUM:
         struct.pack_into(">H", segment, transport + 4, 0)
-        struct.pack_into(">H", segment, transport + 4, internet.checksum(segment[transport:]))
+        struct.pack_into(">H", segment, transport + 4, inet.checksum(segment[transport:]))
     repair_ip(segment, layout)
     repair_transport(segment, layout._replace(end=len(segment)))
     return bytes(segment)

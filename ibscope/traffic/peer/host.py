@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from ibscope import limits
 from ibscope.traffic.endpoints import cm
-from ibscope.traffic.endpoints.internet import Path, as_gid
 from ibscope.traffic.endpoints.settings import Settings
 from ibscope.traffic.peer.live_faults import Faults
 from ibscope.traffic.peer.node import NO_LISTENER, Node, Request, transport_overhead
@@ -18,6 +17,7 @@ from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.schema import Fault
 from ibscope.traffic.scenario.triggers import targets
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path, as_gid
 from ibscope.wire.partitions import keys_match
 
 ROCE = ("rocev2", "rocev1")

@@ -4,14 +4,15 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from ibscope.decode import kinds, packing
-from ibscope.traffic.endpoints import NEVER, cm, internet
-from ibscope.traffic.endpoints.internet import Path, as_gid
+from ibscope.traffic.endpoints import NEVER, cm
 from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.peer import neighbour_responder
 from ibscope.traffic.peer.runs import end_of_run
 from ibscope.traffic.peer.sessions import RoceSession
+from ibscope.wire import inet
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path, as_gid
 
 NO_LISTENER = 8
 # By ethertype: the carrier, and after the Ethernet header, where the addresses and the BTH are.
@@ -135,4 +136,4 @@ class Node:
 def transport_overhead(path: Path) -> int:
     """The most bytes beside the payload in a packet, without Ethernet's header."""
     route = Route(path._replace(vlan=None))
-    return route.bth - internet.ETHERNET_SIZE + n.BTH_SIZE + 16 + 4 + route.trailer
+    return route.bth - inet.ETHERNET_SIZE + n.BTH_SIZE + 16 + 4 + route.trailer

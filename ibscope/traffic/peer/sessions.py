@@ -5,7 +5,6 @@ from ipaddress import ip_address
 
 from ibscope import units
 from ibscope.traffic.endpoints import DATA, NEVER, cm
-from ibscope.traffic.endpoints.internet import Path
 from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.queue_pair import QueuePair
 from ibscope.traffic.endpoints.routes import Route
@@ -13,6 +12,7 @@ from ibscope.traffic.endpoints.settings import Settings
 from ibscope.traffic.peer.live_faults import Faults, Watcher
 from ibscope.traffic.peer.roles import Refused, Role
 from ibscope.wire import names
+from ibscope.wire.inet import Path
 
 CLIENT, SERVER = 0, 1
 PATIENCE_NS = 10 * 10**9  # for a peer that owes the next step

@@ -11,7 +11,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from ibscope import limits
 from ibscope.errors import IbscopeError, PortError
-from ibscope.traffic.endpoints.internet import Path, as_gid
+from ibscope.ports import netlink
 from ibscope.traffic.generate.damage import is_above_tcp
 from ibscope.traffic.peer import port_mapper
 from ibscope.traffic.peer.host import Host
@@ -23,9 +23,9 @@ from ibscope.traffic.peer.tcp_sessions import Bootstrap, IwarpSession
 from ibscope.traffic.peer.wire import Wire
 from ibscope.traffic.scenario.plan import Connection, Planner
 from ibscope.traffic.scenario.schema import MESSAGE_FAULTS, Flow, Scenario
-from ibscope.traffic.sending import netlink
 from ibscope.traffic.sending.port import Port, next_hop
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path, as_gid
 
 Address = IPv4Address | IPv6Address
 _FREE_BIND = 15

@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 from ibscope.capture import constants as record
 from ibscope.traffic.endpoints import ipoib
-from ibscope.traffic.endpoints.internet import Path, as_gid
 from ibscope.traffic.endpoints.pacer import Pause
 from ibscope.traffic.endpoints.settings import Settings
 from ibscope.traffic.scenario.protocol_generators import play_of
@@ -17,6 +16,7 @@ from ibscope.traffic.scenario.schema import Fault, Flow, Scenario
 from ibscope.traffic.scenario.triggers import targets, unfit
 from ibscope.traffic.scenario.values import Address, Ranges
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path, as_gid
 
 # The MACs of a flow's two hosts, where something other than the scenario knows them.
 Neighbours: TypeAlias = Callable[[Flow, Address, Address], tuple[bytes | None, bytes | None]]

@@ -8,8 +8,8 @@ from ipaddress import IPv4Address, IPv6Address
 from typing import TYPE_CHECKING
 
 from ibscope.errors import PortError
-from ibscope.traffic.sending import netlink
-from ibscope.traffic.sending.netlink import Address
+from ibscope.ports import netlink
+from ibscope.ports.netlink import Address
 from ibscope.wire import numbers as n
 
 if TYPE_CHECKING:

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from ibscope.capture import constants as slot
 from ibscope.capture import ports
 from ibscope.errors import PortError
-from ibscope.traffic.sending import neighbours, netlink
+from ibscope.ports import netlink
+from ibscope.traffic.sending import neighbours
 from ibscope.wire import numbers as n
 
 ETHERNET_SIZE = 14

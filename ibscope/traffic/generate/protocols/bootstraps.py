@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from ibscope.decode.layouts import KINDS
 from ibscope.decode.packing import pack
-from ibscope.traffic.endpoints.internet import as_gid
 from ibscope.traffic.generate.dialogues import CLIENT, SERVER, DialogueAfterTcp, Line, payloads, says
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import bootstraps, dapl
+from ibscope.wire.inet import as_gid
 
 
 class _Echo(DialogueAfterTcp):

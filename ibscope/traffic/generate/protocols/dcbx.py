@@ -5,15 +5,14 @@ from typing import Any
 
 from ibscope.decode import packing
 from ibscope.decode.layouts import KINDS
-from ibscope.traffic.endpoints import internet
-from ibscope.traffic.endpoints.internet import Path
 from ibscope.traffic.generate.scheduled_frames import Script
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
-from ibscope.wire import lldp
+from ibscope.wire import inet, lldp
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path
 
 _ROCE_PRIORITY = 3
 _INTERVAL_NS = 30 * 10**9
@@ -80,7 +79,7 @@ def _frame(flow: Flow, path: Path, role: int, has_heard: bool) -> bytes:
     else:
         settings = _ieee_tlvs(flow, priority, lldp.bitmap_of(sets[role ^ (willing and has_heard)]), willing)
     return (
-        internet.ethernet(path._replace(destination_mac=lldp.NEAREST_BRIDGE, vlan=None), n.ETHERTYPE_LLDP)
+        inet.ethernet(path._replace(destination_mac=lldp.NEAREST_BRIDGE, vlan=None), n.ETHERTYPE_LLDP)
         + _tlv("LLDP_CHASSIS", lldp.CHASSIS, path.source_mac, subtype=lldp.CHASSIS_MAC)
         + _tlv("LLDP_PORT", lldp.PORT, path.source_mac, subtype=lldp.PORT_MAC)
         + _tlv("LLDP_TTL", lldp.TTL, time_to_live=_HOLD_SECONDS)

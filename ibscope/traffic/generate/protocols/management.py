@@ -8,7 +8,6 @@ from ibscope.decode.layouts import KINDS
 from ibscope.decode.packing import pack
 from ibscope.errors import ScenarioError
 from ibscope.traffic.endpoints import Endpoint
-from ibscope.traffic.endpoints.internet import Path
 from ibscope.traffic.endpoints.management import Agent, Manager, Query
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.generate.subnet import SWITCH_PORTS, Node, Subnet
@@ -18,6 +17,7 @@ from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import mad
+from ibscope.wire.inet import Path
 
 _EXACTLY, _MTU_4096, _RATE_100G, _LIFETIME = 2, 5, 16, 18
 _BROADCAST = bytes.fromhex("ff12401bffff000000000000ffffffff")

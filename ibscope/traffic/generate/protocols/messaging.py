@@ -5,12 +5,12 @@ from typing import Any
 
 from ibscope.decode.layouts import KINDS
 from ibscope.decode.packing import pack
-from ibscope.traffic.endpoints.internet import as_gid
 from ibscope.traffic.endpoints.verbs import Work
 from ibscope.traffic.generate.dialogues import CLIENT, SERVER, Dialogue, Line, payloads, says
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.wire import dafs, rds, sdp
+from ibscope.wire.inet import as_gid
 
 _BUFFERS = 16
 _SDP_BUFFER_SIZE = 4096  # what is longer, the server READs

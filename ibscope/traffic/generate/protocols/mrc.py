@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ibscope.decode import kinds, packing
 from ibscope.native import serial_distance
-from ibscope.traffic.endpoints import DATA, NEVER, SIGNAL, Endpoint, Outgoing, internet, packets
+from ibscope.traffic.endpoints import DATA, NEVER, SIGNAL, Endpoint, Outgoing, packets
 from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.generate import workload
@@ -15,6 +15,7 @@ from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
+from ibscope.wire import inet
 from ibscope.wire import numbers as n
 from ibscope.wire.checksums import icrc
 
@@ -65,9 +66,7 @@ class _End:
         if is_trimmed:
             rest = rest[: n.BTH_SIZE + packing.size(kinds.METH)]
             size = _UDP.size + len(rest)
-        frame = (
-            internet.ethernet(path, path.ip_ethertype) + internet.ip_header(path, n.IP_UDP, size) + udp + rest
-        )
+        frame = inet.ethernet(path, path.ip_ethertype) + inet.ip_header(path, n.IP_UDP, size) + udp + rest
         if is_trimmed:
             return frame
         return frame + icrc(frame, path.carrier, self.route.start, self.route.bth, len(frame)).to_bytes(

@@ -7,7 +7,6 @@ from typing import Any
 from ibscope.capture import constants as record
 from ibscope.native import serial_distance
 from ibscope.traffic.endpoints import cm, packets
-from ibscope.traffic.endpoints.internet import Path
 from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.endpoints.queue_pair import QueuePair
@@ -19,6 +18,7 @@ from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Path
 from ibscope.wire.opcodes import OPCODES
 
 _CAPTURE = struct.Struct("<BB6xQ")

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from ibscope.decode.layouts import KINDS
 from ibscope.decode.packing import pack
-from ibscope.traffic.endpoints.internet import as_gid
 from ibscope.traffic.endpoints.verbs import Work
 from ibscope.traffic.generate.dialogues import (
     CLIENT,
@@ -17,6 +16,7 @@ from ibscope.traffic.generate.dialogues import (
 )
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import smc
+from ibscope.wire.inet import as_gid
 
 _ELEMENT_SIZE, _SIZE_CODE = 2 * MOST_BYTES, 3
 _FIRST_CONTACT, _REJECTED, _NO_OTHER_PATH = 2, 0x40, 1

@@ -5,12 +5,12 @@ from typing import Any
 
 from ibscope.decode.layouts import KINDS
 from ibscope.decode.packing import pack
-from ibscope.traffic.endpoints.internet import as_gid
 from ibscope.traffic.endpoints.verbs import Work
 from ibscope.traffic.generate.dialogues import CLIENT, SERVER, Dialogue, Line, payloads, says
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.wire import ucx
+from ibscope.wire.inet import as_gid
 
 _MOST_EAGER = 4096
 _DATAGRAM_HEADERS = 16

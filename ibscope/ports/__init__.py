@@ -1,0 +1,1 @@
+"""Linux's side of a network port: packet sockets, batched I/O, netlink and sysfs."""
