@@ -10,7 +10,7 @@ from ibscope.errors import ScenarioError
 from ibscope.traffic.scenario import drafts
 from ibscope.traffic.scenario.drafts import Draft
 
-_FOLDER = Path(__file__).with_name("scenarios")
+_FOLDER = Path(__file__).parents[1] / "scenarios"
 
 
 def names() -> list[str]:
