@@ -14,13 +14,13 @@ import click
 import pytest
 
 import ibscope
-from diagnosis.test_counts import conversation, pcap, write
 from ibscope.analysis.comparison.profile import profile_of
 from ibscope.analysis.passes import Passes
 from ibscope.cli.main import _Commands
 from ibscope.errors import IbscopeError
 from ibscope.traffic.replay.playback import Options, Replay
 from support import ROOT, made, run, sample
+from support.craft import conversation, pcap, write_fpdu
 from support.fake_host import FakeHost
 from support.piloting import browsing, synchronous
 
@@ -244,7 +244,7 @@ def test_a_filter_chooses_messages_and_an_ack_chooses_none():
 
 
 def test_hidden_messages_give_no_size_or_mix_to_compare():
-    packets = conversation([3 * write(1000), write(1000)])
+    packets = conversation([3 * write_fpdu(1000), write_fpdu(1000)])
     for snap, is_known in ((65535, True), (128, False)):
         Path("iwarp.pcap").write_bytes(pcap(packets, snap=snap))
         profile = profile_of(Passes("iwarp.pcap"))

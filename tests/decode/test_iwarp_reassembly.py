@@ -1,6 +1,6 @@
 """However TCP cuts the stream, each FPDU is found once, and none is made up."""
 
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -10,49 +10,13 @@ from hypothesis import strategies as st
 from ibscope import layers as ib
 from ibscope import limits
 from support.craft import conversation, decoded, opened, pcap, segment
+from support.fpdu_stream import FIRST_SEQUENCE, Stream
 
 _OPENING = 4  # frames before the first FPDU
-_FIRST = 21  # its sequence number
 _options = pytest.mark.parametrize(
     ("crc", "markers"), [(1, 0), (1, 1), (0, 0), (0, 1)], ids=["crc", "crc+markers", "plain", "markers"]
 )
 _seeded = given(random=st.integers(0, 2**32).map(Random))
-
-
-class Stream:
-    """Thirty messages, known by their MSN or tagged offset, which count from 1."""
-
-    def __init__(self, random, crc=1, markers=0):
-        self.opening = conversation([], ib.MPARequest(use_crc=crc), ib.MPAReply(use_crc=crc, markers=markers))
-        self.payloads = [random.randbytes(random.choice((1, 8, 70, 600, 1300))) for _ in range(30)]
-        self.data, self.edges = b"", [0]
-        for number, payload in enumerate(self.payloads, 1):
-            ddp = ib.DDPUntagged(msn=number) if number % 3 else ib.DDPTagged(stag=0x77, offset=number)
-            fpdu = ib.FPDU(crc=None if crc else 0, stream_offset=len(self.data) if markers else None)
-            self.data += bytes(fpdu / ddp / payload)
-            self.edges.append(len(self.data))
-
-    def cuts(self, random):
-        steps = (random.choice((1, 3, 17, 100, 536, 1460, 4000)) for _ in self.data)
-        return list(pairwise([0, *(at for at in accumulate(steps) if at < len(self.data)), len(self.data)]))
-
-    def frames(self, cuts):
-        return [segment(self.data[start:stop], _FIRST + start) for start, stop in cuts]
-
-    def check(self, packets):
-        """The messages found, once it is sure that each is whole and is one that was sent."""
-        found = []
-        for packet in packets:
-            assert "malformed" not in packet
-            assert "bad" not in packet.values("mpa.crc.status")
-            numbers = packet.values("ddp.msn") + packet.values("ddp.offset")
-            if numbers and "frame.cut" not in packet:
-                assert sorted(packet.values("data.data")) == sorted(
-                    self.payloads[each - 1] for each in numbers
-                )
-            found += numbers
-        assert len(found) == len(set(found))
-        return sorted(found)
 
 
 _ALL = list(range(1, 31))
@@ -138,7 +102,9 @@ def test_revision_2_start_up_shows_its_read_depths_and_private_data():
 def test_more_holes_than_the_limit_lose_nothing_that_is_whole():
     fpdu = bytes(ib.FPDU() / ib.DDPUntagged() / bytes(40))
     count = 3 * limits.TCP_HOLES
-    frames = conversation([]) + [segment(fpdu, _FIRST + 2 * len(fpdu) * step) for step in range(count)]
+    frames = conversation([]) + [
+        segment(fpdu, FIRST_SEQUENCE + 2 * len(fpdu) * step) for step in range(count)
+    ]
     assert sum("ddp" in packet for packet in decoded(frames)) == count
 
 

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import struct
 
 import pytest
 
@@ -18,7 +17,7 @@ from ibscope.report import export
 from ibscope.report import flows as flow_report
 from ibscope.traffic.generate.generator import Generator
 from support import run
-from support.craft import conversation, pcap, quick, saved, segment
+from support.craft import conversation, pcap, quick, saved, segment, write_fpdu
 from support.generating import scenario
 
 
@@ -66,7 +65,7 @@ def test_rotated_iwarp_files_add_up_and_a_second_point_adds_nothing(tmp_path, op
 
 
 def test_a_tcp_loss_that_is_repaired_in_the_next_file_counts(tmp_path):
-    talk = conversation([ib.FPDU() / write(100)[2:-4]] * 30)
+    talk = conversation([ib.FPDU() / write_fpdu(100)[2:-4]] * 30)
     opening, data = talk[:4], talk[4:]
     order = [at for at in range(30) if at not in (5, 15)]
     order = [*order[:9], 5, *order[9:18], 15, *order[18:]]
@@ -135,11 +134,6 @@ def test_a_file_that_is_overwritten_between_passes_is_refused(tmp_path):
         list(Rotation(files))
 
 
-def write(size, last=True):
-    """An FPDU of an RDMA Write, with a CRC field of zero."""
-    return struct.pack(">HBBIQ", 14 + size, 0x81 | 0x40 * last, 0x40, 0x1234, 0) + bytes(size + 4)
-
-
 def messages(path, text=None):
     table = export.messages(Passes(path), compile_filter(text))
     return [
@@ -148,8 +142,8 @@ def messages(path, text=None):
 
 
 def test_merged_segments_under_a_snapshot_are_said_to_hide_messages(tmp_path):
-    message = write(1000, last=False) + write(1000)
-    path = saved(tmp_path, pcap(conversation([3 * message, write(1000), 2 * message]), snap=128))
+    message = write_fpdu(1000, last=False) + write_fpdu(1000)
+    path = saved(tmp_path, pcap(conversation([3 * message, write_fpdu(1000), 2 * message]), snap=128))
     [flow] = ibscope.open(path).flows()
     assert (flow.hidden_bytes, flow.payload_bytes) == (8 * 1020, 3 * 1000 + 8 * 1020)
     row = dict(zip(flow_report.HEADINGS, flow_report.as_row(flow), strict=True))
@@ -165,7 +159,7 @@ def test_merged_segments_under_a_snapshot_are_said_to_hide_messages(tmp_path):
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3, 4, 5), (0, 1, 2, 4, 5, 3), (0, 2, 1, 3, 3, 5, 4)])
 def test_a_snapshot_that_shows_every_header_hides_nothing(tmp_path, order):
-    data = 2 * write(2980)
+    data = 2 * write_fpdu(2980)
     opening = conversation([])
     first = 1 + len(bytes(ib.MPARequest()))
     parts = [segment(data[1000 * at : 1000 * at + 1000], first + 1000 * at, ack=first) for at in order]

@@ -16,8 +16,8 @@ from ibscope.tui.app import Shell
 from support import made, public, run, tool, tshark_fields
 from support.craft import pcap
 from support.generating import scenario
-from support.pathway import Pathway, Sniffer, Stretch
 from support.piloting import Terminal, synchronous
+from support.sniffed_path import SniffedPath, Sniffer, Stretch
 
 HOUR = 3600 * 10**9
 
@@ -95,7 +95,7 @@ def test_an_hour_on_one_clock_changes_only_the_offset(ring, tmp_path, monkeypatc
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("lossy", [1, 2])
 def test_loss_is_counted_on_its_segment_in_any_order_of_arguments(tmp_path, seed, lossy):
-    path = Pathway(skewed(), {lossy: Stretch(loss=0.03, routed=seed % 2)}, seed, counts_ids=seed > 1)
+    path = SniffedPath(skewed(), {lossy: Stretch(loss=0.03, routed=seed % 2)}, seed, counts_ids=seed > 1)
     files = path.save(tmp_path)
     joined = ibscope.join(*files[seed % 3 :][::-1], *files[: seed % 3])
     assert totals(joined) == {"abc"[lossy - 1 : lossy + 1]: path.truth["lost", lossy]}
@@ -107,7 +107,9 @@ def test_loss_is_counted_on_its_segment_in_any_order_of_arguments(tmp_path, seed
 
 def test_the_clocks_lie_within_their_stated_errors(tmp_path):
     sniffers = skewed()
-    joined = ibscope.join(*Pathway(sniffers, {1: Stretch(delay=2000)}, packets=2500, qps=1).save(tmp_path))
+    joined = ibscope.join(
+        *SniffedPath(sniffers, {1: Stretch(delay=2000)}, packets=2500, qps=1).save(tmp_path)
+    )
     for sniffer, point in zip(sniffers[1:], joined.points[1:], strict=True):
         assert abs(point.clock.offset_ns - sniffer.offset) < 500 < point.clock.offset_error_ns < 8000
         assert abs(point.clock.drift_ppm - sniffer.ppm) < 10 < point.clock.drift_error_ppm < 400
@@ -117,7 +119,7 @@ def test_the_clocks_lie_within_their_stated_errors(tmp_path):
 @pytest.mark.parametrize("seed", range(3))
 def test_sniffer_drops_are_not_loss(tmp_path, seed):
     sniffers = skewed(drop=0.03)
-    joined = ibscope.join(*Pathway(sniffers, seed=seed).save(tmp_path))
+    joined = ibscope.join(*SniffedPath(sniffers, seed=seed).save(tmp_path))
     assert (warnings(joined), [each.lost for each in joined.segments]) == ([], [0] * 4)
     assert [each.missed for each in joined.points] == pytest.approx([each.missed for each in sniffers], abs=3)
 
@@ -125,7 +127,7 @@ def test_sniffer_drops_are_not_loss(tmp_path, seed):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("lossy", range(4))
 def test_loss_among_sniffer_drops_is_never_misplaced(tmp_path, seed, lossy):
-    path = Pathway(skewed(drop=0.02), {lossy: Stretch(loss=0.03)}, seed)
+    path = SniffedPath(skewed(drop=0.02), {lossy: Stretch(loss=0.03)}, seed)
     joined = ibscope.join(*path.save(tmp_path))
     if lossy in (0, 3):
         assert totals(joined) == {}
@@ -138,12 +140,12 @@ def test_loss_among_sniffer_drops_is_never_misplaced(tmp_path, seed, lossy):
 
 
 def test_lost_acks_are_found_on_the_way_back(tmp_path):
-    path = Pathway(skewed(), {2: Stretch(loss_back=0.1)})
+    path = SniffedPath(skewed(), {2: Stretch(loss_back=0.1)})
     assert totals(ibscope.join(*path.save(tmp_path))) == {"cb": path.truth["lost back", 2]}
 
 
 def test_marks_rewrites_and_delays_are_placed(tmp_path):
-    path = Pathway(skewed(), {1: Stretch(ce=0.1), 2: Stretch(dscp=8, late=0.005)}, counts_ids=True)
+    path = SniffedPath(skewed(), {1: Stretch(ce=0.1), 2: Stretch(dscp=8, late=0.005)}, counts_ids=True)
     joined = ibscope.join(*path.save(tmp_path))
     counts = {
         name: (each.lost, each.ce_marked, each.dscp_rewritten, each.delayed, each.reordered)
@@ -174,7 +176,7 @@ def test_marks_rewrites_and_delays_are_placed(tmp_path):
 )
 def test_partial_views_and_mirror_copies_invent_nothing(tmp_path, parts, loss):
     sniffers = [replace(each, **part) for each, part in zip(skewed(), parts, strict=True)]
-    joined = ibscope.join(*Pathway(sniffers, {3: Stretch(loss=loss)}).save(tmp_path))
+    joined = ibscope.join(*SniffedPath(sniffers, {3: Stretch(loss=loss)}).save(tmp_path))
     assert {(each.lost, each.uncertain, each.reordered) for each in joined.segments} <= {(0, 0, 0)}
     assert [each.missed for each in joined.points] == [0, 0, 0]
     assert loss or {each.code for each in warnings(joined)} <= {"capture-no-rdma"}
@@ -183,14 +185,14 @@ def test_partial_views_and_mirror_copies_invent_nothing(tmp_path, parts, loss):
 def test_loss_is_placed_more_widely_while_the_middle_point_is_off(tmp_path):
     sniffers = skewed()
     sniffers[1].during = (0, 4e6)
-    path = Pathway(sniffers, {2: Stretch(loss=0.03)})
+    path = SniffedPath(sniffers, {2: Stretch(loss=0.03)})
     found = totals(ibscope.join(*path.save(tmp_path)))
     assert (set(found), sum(found.values())) == ({"bc", "ac"}, path.truth["lost", 2])
 
 
 @pytest.mark.parametrize("each_file", [150, 700])
 def test_rotated_files_are_one_point(tmp_path, each_file):
-    path = Pathway(skewed()[:2], {1: Stretch(loss=0.03)})
+    path = SniffedPath(skewed()[:2], {1: Stretch(loss=0.03)})
     files = path.save(tmp_path, each_file)
     joined = ibscope.join(*sorted(files, reverse=True))
     assert [file for each in joined.points[::-1] for file in each.files] == files
@@ -200,7 +202,7 @@ def test_rotated_files_are_one_point(tmp_path, each_file):
 
 
 def test_a_file_missing_from_a_series_is_no_loss(tmp_path):
-    files = Pathway(skewed()[:2], {2: Stretch(loss=0.03)}).save(tmp_path, 400)
+    files = SniffedPath(skewed()[:2], {2: Stretch(loss=0.03)}).save(tmp_path, 400)
     joined = ibscope.join(*(each for each in files if not each.endswith("b-1.pcap")))
     assert (len(joined.points), {(each.lost, each.uncertain) for each in joined.segments}) == (2, {(0, 0)})
 
@@ -236,7 +238,7 @@ def test_unrelated_captures_are_each_judged_alone():
 
 
 def test_the_command(tmp_path):
-    path = Pathway(skewed(), {2: Stretch(loss=0.02)}, packets=200, qps=1)
+    path = SniffedPath(skewed(), {2: Stretch(loss=0.02)}, packets=200, qps=1)
     a, b, c = path.save(tmp_path)
     done = run(
         "diagnose",
@@ -271,7 +273,7 @@ def test_bad_files_are_refused(second, words):
 
 
 def test_a_dead_link_is_not_claimed_from_silence_alone(tmp_path):
-    joined = ibscope.join(*Pathway(skewed(), {2: Stretch(dies=3e6)}, qps=1).save(tmp_path))
+    joined = ibscope.join(*SniffedPath(skewed(), {2: Stretch(dies=3e6)}, qps=1).save(tmp_path))
     [dead] = [each for each in joined.findings if each.severity == "error"]
     assert (dead.code, totals(joined)) == ("stopped-answering", {})
     assert f"passed {joined.points[1].name}, and {joined.points[2].name} has none" in dead.summary
@@ -280,7 +282,7 @@ def test_a_dead_link_is_not_claimed_from_silence_alone(tmp_path):
 def test_a_ladder_shows_each_fate(tmp_path):
     sniffers = skewed()
     sniffers[0].drop = 0.02
-    path = Pathway(sniffers, {2: Stretch(loss=0.03)}, qps=1)
+    path = SniffedPath(sniffers, {2: Stretch(loss=0.03)}, qps=1)
     join = Join(path.save(tmp_path))
     finished(join.run())
     traced = finished(ladder.trace(join, 1))
@@ -294,7 +296,7 @@ def test_a_ladder_shows_each_fate(tmp_path):
 
 @synchronous
 async def test_the_browser_goes_from_a_loss_to_its_packet(home):
-    files = Pathway(skewed(), {2: Stretch(loss=0.02)}, packets=200, qps=1).save(home, 150)
+    files = SniffedPath(skewed(), {2: Stretch(loss=0.02)}, packets=200, qps=1).save(home, 150)
     shell = Shell()
     shell.join = Join(files)
     async with shell.run_test(size=(80, 24)) as pilot:
@@ -445,7 +447,7 @@ def test_a_half_alone_cannot_say_that_nothing_answers(tmp_path):
 
 
 def test_two_taps_are_two_points(tmp_path):
-    path, files = Pathway([Sniffer(), Sniffer(offset=HOUR)], {1: Stretch(loss=0.03)}), []
+    path, files = SniffedPath([Sniffer(), Sniffer(offset=HOUR)], {1: Stretch(loss=0.03)}), []
     for name in path.save(tmp_path):
         packets = list(ibscope.open(name))
         for host in "12":
@@ -458,7 +460,7 @@ def test_two_taps_are_two_points(tmp_path):
 
 @pytest.mark.parametrize("drop", [0, 0.02])
 def test_a_count_is_called_a_minimum_if_the_first_sniffer_drops(tmp_path, drop):
-    path = Pathway([Sniffer(drop=drop), Sniffer()], {1: Stretch(loss=0.03)}, qps=1)
+    path = SniffedPath([Sniffer(drop=drop), Sniffer()], {1: Stretch(loss=0.03)}, qps=1)
     [loss] = [each for each in ibscope.join(*path.save(tmp_path)).findings if each.between]
     assert loss.summary.startswith("At least") == bool(drop)
 
@@ -468,7 +470,7 @@ def test_loss_that_sniffers_hide_is_not_put_outside_the_segments(tmp_path, beyon
     found = 0
     for seed in range(12):
         sniffers = [Sniffer(drop=0.02, offset=10**9 * at) for at in range(3)]
-        path = Pathway(sniffers, {2: Stretch(loss=0.03), 3: Stretch(loss=beyond)}, seed)
+        path = SniffedPath(sniffers, {2: Stretch(loss=0.03), 3: Stretch(loss=beyond)}, seed)
         found += any(
             "only part of this" in each.summary for each in ibscope.join(*path.save(tmp_path)).findings
         )

@@ -8,7 +8,6 @@ from contextlib import nullcontext
 from xml.etree import ElementTree
 
 import pytest
-from test_serve import B6, SPARE, B, Pair
 
 import ibscope
 from ibscope import conformance, extend
@@ -16,7 +15,8 @@ from ibscope.traffic.conformance import catalog
 from support import ROOT, command
 from support.mutants import BROKEN
 from support.piloting import browsing, synchronous
-from support.rig import Rig
+from support.serving import B6, SPARE, B, Pair
+from support.simulated_target import SimulatedTarget
 
 CASES = [each.name for each in conformance.cases()]
 
@@ -129,8 +129,8 @@ def test_the_documented_pytest_file_runs(pair, tmp_path):
 def test_the_documented_case_loads_and_judges(tmp_path):
     (path := tmp_path / "mine.py").write_text(documented("# mine.py"))
     [case] = conformance.cases(["far-gap"], [path])
-    assert Rig().suite.run(case).verdict == "pass"
-    assert Rig(quirk=BROKEN["gap-nak"]()).suite.run(case).verdict == "fail"
+    assert SimulatedTarget().suite.run(case).verdict == "pass"
+    assert SimulatedTarget(quirk=BROKEN["gap-nak"]()).suite.run(case).verdict == "fail"
 
 
 def test_a_plug_in_adds_a_case_and_its_crash_is_no_verdict(monkeypatch):
@@ -141,7 +141,7 @@ def test_a_plug_in_adds_a_case_and_its_crash_is_no_verdict(monkeypatch):
     monkeypatch.setattr(catalog, "PLUGGED_IN", [])
     extend.register(faulty)
     with pytest.raises(ibscope.IbscopeError, match="the case faulty broke down: ZeroDivisionError"):
-        Rig().suite.run("faulty")
+        SimulatedTarget().suite.run("faulty")
 
 
 def test_the_manual_names_every_case():
@@ -185,7 +185,7 @@ def test_bad_cases_are_refused(tmp_path):
 async def test_the_screen_runs_the_cases_and_opens_a_failure(monkeypatch, home, tmp_path):
     def target(*where, **options):
         asked.append((*where, options["program"]))
-        suite = Rig(options["program"], quirk=BROKEN["bad-pkey"]()).suite
+        suite = SimulatedTarget(options["program"], quirk=BROKEN["bad-pkey"]()).suite
         suite.warning = None
         return nullcontext(suite)
 

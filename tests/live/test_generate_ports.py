@@ -5,11 +5,10 @@ import signal
 import sys
 
 import pytest
-from test_sending import _TUN as TUN
-from test_sending import totals
 
 import ibscope
 from support import command, run
+from support.lab import TUN_READER, totals
 
 MACS = ("--src-mac", "02:00:00:00:00:0a", "--dst-mac", "02:00:00:00:00:0b")
 
@@ -110,7 +109,7 @@ def test_what_cannot_be_sent_gets_one_line_and_sends_nothing(lab):
 
 
 def test_an_ip_only_port_takes_ipoib_scenarios_alone(lab, tmp_path):
-    tun = lab.a.start(sys.executable, "-c", TUN)
+    tun = lab.a.start(sys.executable, "-c", TUN_READER)
     if not tun.stdout.readline():
         pytest.skip("no tun device can be made")
     lab.a.run("ip", "link", "set", "ib9", "up")

@@ -17,8 +17,8 @@ from ibscope.traffic.sending.port import Port
 from ibscope.traffic.sending.schedule import Schedule
 from ibscope.traffic.sending.sent import Sent
 from support import command, public, sample
-from support.craft import pcap, quick, route, saved, transport
-from traffic.test_replay import packets_of
+from support.craft import packets_of, pcap, quick, route, saved, transport
+from support.lab import TUN_READER, totals
 
 MS = 1_000_000
 ENGINES = ("compiled", "python")
@@ -37,25 +37,11 @@ with Port(sys.argv[1]) as port:
 """
 
 # Holding a tun device open gives it a carrier. Prints the UDP packets sent through it.
-_TUN = """
-import fcntl, os, struct, sys
-tun = os.open("/dev/net/tun", os.O_RDWR)
-fcntl.ioctl(tun, 0x400454CA, struct.pack("16sH22x", b"ib9", 0x1001))
-print(flush=True)
-while packet := os.read(tun, 65536):
-    if packet[6 if packet[0] >> 4 == 6 else 9] == 17:
-        print(packet.hex(), flush=True)
-"""
 
 
 def replay(host, path, *options, engine="compiled"):
     words = command("replay", path, "--json", *options)
     return host.run("env", f"IBSCOPE_ENGINE={engine}", *words, check=False)
-
-
-def totals(done):
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
 
 
 def refusal(done):
@@ -264,7 +250,7 @@ def test_next_hops(lab):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_an_ip_only_port_carries_bare_packets(lab, tmp_path, engine):
-    tun = lab.a.start(sys.executable, "-c", _TUN)
+    tun = lab.a.start(sys.executable, "-c", TUN_READER)
     if not tun.stdout.readline():
         pytest.skip("no tun device can be made")
     lab.a.run("sh", "-c", "echo 0 > /proc/sys/net/ipv6/conf/ib9/disable_ipv6; ip link set ib9 up")

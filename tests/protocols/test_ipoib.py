@@ -6,7 +6,6 @@ from pathlib import Path
 from random import Random
 
 import pytest
-import test_upper_layers as generic
 from scapy.layers.inet import IP, TCP, UDP
 
 import ibscope
@@ -260,12 +259,6 @@ def test_the_tables_are_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(subnet, "MOST_ENTRIES", 3)
     told = story(joining(tmp_path, pattern="all-to-all", hosts=5))
     assert (len(told["interfaces"]), told["complete"]) == (3, False)
-
-
-@pytest.mark.parametrize("name", ["ipoib-bring-up", "ipoib-join-failed"])
-def test_chunks_and_damage(tmp_path, name):
-    generic.test_chunks_read_again_in_any_order_show_the_same(name)
-    generic.test_wrong_bytes_and_short_snapshots_break_no_dissector(tmp_path, name)
 
 
 @pytest.mark.parametrize("source", ["192.0.2.1", "2001:db8::1"])

@@ -24,6 +24,7 @@ from support import every_public, made, run
 from support.generating import BUILT_IN, WITH_PROTOCOL, codes, scenario, written
 
 ON_SENDS = {each.name for each in protocols() if each.name and each.rides == SENDS}
+WITH_UPPER_LAYER = [*WITH_PROTOCOL, "ipoib-bring-up", "ipoib-join-failed"]
 _COLUMNS = [record.START, record.CAPTURED, record.LENGTH, record.TIME, record.LINK]
 SIZES = [4, 8, 12, 16, 20, 24, 28, 32, 36, 44, 48, 52, 64, 76, 96, 128, 256, 1024]
 
@@ -74,7 +75,7 @@ def test_another_program_on_a_known_port_is_left_alone(tmp_path, port, flow):
     assert codes(capture) == set()
 
 
-@pytest.mark.parametrize("name", WITH_PROTOCOL)
+@pytest.mark.parametrize("name", WITH_UPPER_LAYER)
 def test_chunks_read_again_in_any_order_show_the_same(name):
     whole = Passes(made(name))
     expected = [line for batch in whole.batches() for line in detailed(batch, True, False)]
@@ -97,7 +98,7 @@ def _spoilt(name, path, change):
     return ibscope.open(path)
 
 
-@pytest.mark.parametrize("name", WITH_PROTOCOL)
+@pytest.mark.parametrize("name", WITH_UPPER_LAYER)
 def test_wrong_bytes_and_short_snapshots_break_no_dissector(tmp_path, name):
     chance = Random(name)
 

@@ -8,6 +8,7 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
 import ibscope
+from ibscope.capture.reader import Reader
 from ibscope.layers import BTH, GRH, LRH, MPAReply, MPARequest
 from ibscope.layers.transport import EXTENSION_HEADERS
 from ibscope.wire.checksums import icrc
@@ -138,3 +139,13 @@ def saved(folder, data, name="test.pcap"):
     path = folder / name
     path.write_bytes(data)
     return path
+
+
+def write_fpdu(size, last=True):
+    """An FPDU of an RDMA Write, with a CRC field of zero."""
+    return struct.pack(">HBBIQ", 14 + size, 0x81 | 0x40 * last, 0x40, 0x1234, 0) + bytes(size + 4)
+
+
+def packets_of(path):
+    with Reader(path) as reader:
+        return [records.packet(row) for records in reader for row in range(len(records))]

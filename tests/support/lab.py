@@ -1,6 +1,7 @@
 """Two hosts in network namespaces of their own, joined by veth pairs. No test sends anywhere else."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -143,3 +144,19 @@ class Lab:
 
 def _ip(*words):
     return subprocess.run(["ip", *words], capture_output=True)
+
+
+TUN_READER = """
+import fcntl, os, struct, sys
+tun = os.open("/dev/net/tun", os.O_RDWR)
+fcntl.ioctl(tun, 0x400454CA, struct.pack("16sH22x", b"ib9", 0x1001))
+print(flush=True)
+while packet := os.read(tun, 65536):
+    if packet[6 if packet[0] >> 4 == 6 else 9] == 17:
+        print(packet.hex(), flush=True)
+"""
+
+
+def totals(done):
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)

@@ -6,7 +6,7 @@ from ibscope.traffic.endpoints import packets
 from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, decode, encode, shape_of
 from ibscope.wire import iwarp
 from ibscope.wire import numbers as n
-from support.rig import Quirk
+from support.simulated_target import Quirk
 
 ACK, NO_CREDITS, SEQUENCE, INVALID, ACCESS, OPERATIONAL = packets.ACKNOWLEDGE, 0x1F, 0x60, 0x61, 0x62, 0x63
 WRITE_FIRST, WRITE_MIDDLE, WRITE_LAST, WRITE_ONLY = packets.OPERATIONS["write"]

@@ -27,7 +27,7 @@ from ibscope.traffic.peer.tcp_sessions import IwarpSession
 from ibscope.traffic.scenario.plan import Planner
 from ibscope.wire.iwarp import mpa_crc
 from support.generating import scenario
-from support.understudy import BTH, CM, DREQ, REP, REQ, Lines, recording
+from support.recorded_peer import BTH, CM, DREQ, REP, REQ, Lines, recording
 
 both_sides = pytest.mark.parametrize("side", [CLIENT, SERVER], ids=["client", "server"])
 NOW = 1

@@ -11,7 +11,6 @@ import pytest
 from scapy.layers.inet import ICMP, IP, TCP, IPOption_RR
 
 import ibscope
-from decode.test_iwarp_reassembly import Stream
 from ibscope import layers as ib
 from ibscope.analysis.passes import Passes
 from ibscope.capture.writer import open_writer
@@ -27,6 +26,7 @@ from ibscope.traffic.rewrite.rewriter import Rewriter
 from ibscope.traffic.rewrite.roles import Role
 from support import ROOT, craft, every_public, tool, tshark_fields, tshark_names
 from support.craft import conversation, ether, pcap, route, segment, transport
+from support.fpdu_stream import Stream
 from support.rewriting import FIELD, UNDAMAGED, crc_statuses, rewritten, story, validated, values
 
 _KEYED = "--anonymize --key test"

@@ -14,7 +14,7 @@ from ibscope.traffic.conformance.needs import PROGRAMS
 from ibscope.traffic.endpoints import packets
 from support import tshark_fields
 from support.mutants import BROKEN, LAWFUL, MS, Device, drop, misreports, outward
-from support.rig import Rig
+from support.simulated_target import SimulatedTarget
 
 CASES = {each.name: each for each in conformance.cases()}
 
@@ -31,7 +31,7 @@ def having(verdict, results):
 
 @cache
 def sound(program, carrier):
-    return list(Rig(program, carrier).suite.run_all())
+    return list(SimulatedTarget(program, carrier).suite.run_all())
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_sound_server_fails_nothing(program, carrier):
 def test_a_case_passes_a_sound_server_and_fails_one_that_breaks_its_rule(name):
     program, carrier = setting(CASES[name])
     assert name in having("pass", sound(program, carrier))
-    [result] = Rig(program, carrier, BROKEN[name]()).suite.run_all([CASES[name]])
+    [result] = SimulatedTarget(program, carrier, BROKEN[name]()).suite.run_all([CASES[name]])
     assert (result.name, result.verdict) == (name, "fail")
     assert result.reason
     assert result.rule.endswith(".")
@@ -68,18 +68,20 @@ def test_a_case_passes_a_sound_server_and_fails_one_that_breaks_its_rule(name):
 def test_faults_show_through_stock_servers_too(name, program):
     short_middle = outward(lambda d, p: p.opcode in (1, 7), lambda d, p: setattr(p, "payload", p.payload[4:]))
     quirk = short_middle if name == "requester-segments" else BROKEN[name]
-    assert Rig(program, quirk=quirk()).suite.run(name).verdict == "fail"
+    assert SimulatedTarget(program, quirk=quirk()).suite.run(name).verdict == "fail"
 
 
 def test_a_terminate_with_its_nibbles_swapped_is_named_as_that():
-    result = Rig("ibscope", "iwarp", misreports(0x1201, instead=0x2101)()).suite.run("terminate-queue")
+    result = SimulatedTarget("ibscope", "iwarp", misreports(0x1201, instead=0x2101)()).suite.run(
+        "terminate-queue"
+    )
     assert result.verdict == "fail"
     assert 'invalid queue number" with layer and type swapped' in result.reason
 
 
 def run_lawful(how, case):
     """As if it were a stock server, which may lack what is optional."""
-    rig = Rig(quirk=LAWFUL[how]())
+    rig = SimulatedTarget(quirk=LAWFUL[how]())
     rig.suite.is_strict = False
     return rig.suite.run(case)
 
@@ -112,14 +114,14 @@ def test_an_oddity_is_measured(how, name, key, value):
 @pytest.mark.parametrize("longest_ms", [30, 150, 600])
 def test_a_busy_tester_blames_no_device(program, longest_ms):
     chance = random.Random(longest_ms)
-    rig = Rig(program, stall=lambda: chance.randrange(longest_ms * MS) * (chance.random() < 0.3))
+    rig = SimulatedTarget(program, stall=lambda: chance.randrange(longest_ms * MS) * (chance.random() < 0.3))
     assert not having("fail", rig.suite.run_all())
 
 
 @pytest.mark.parametrize("is_strict", [False, True])
 def test_lacking_an_option_fails_only_a_strict_run(is_strict):
     quirk = outward(lambda d, p: p.opcode == packets.ROCE_CNP, drop)()
-    result = Rig("ib_write_bw", quirk=quirk, strict=is_strict).suite.run("ce-cnp")
+    result = SimulatedTarget("ib_write_bw", quirk=quirk, strict=is_strict).suite.run("ce-cnp")
     assert result.verdict == ("fail" if is_strict else "not-applicable")
     assert "no CNP" in result.reason
 
@@ -130,7 +132,7 @@ def test_lacking_an_option_fails_only_a_strict_run(is_strict):
 )
 @pytest.mark.parametrize("patterns", [[], ["bad-icrc", "mpa-crc"]])
 def test_a_silent_target_fails_only_connect_and_soon(program, carrier, patterns):
-    rig = Rig(program, carrier, Device(on_in=drop, bytes_in=lambda d, data: b""), restart=None)
+    rig = SimulatedTarget(program, carrier, Device(on_in=drop, bytes_in=lambda d, data: b""), restart=None)
     results = list(rig.suite.run_all(conformance.cases(patterns)))
     assert list(having("fail", results)) == ["connect"]
     assert not having("pass", results)
@@ -138,7 +140,7 @@ def test_a_silent_target_fails_only_connect_and_soon(program, carrier, patterns)
 
 
 def test_a_server_that_has_gone_is_not_blamed_for_the_next_rule():
-    rig = Rig(restart=None)
+    rig = SimulatedTarget(restart=None)
     results = rig.suite.run_all(conformance.cases(["gap-*"]))
     assert next(results).verdict == "pass"
     rig.host.node.on_request = lambda request, now: 8
@@ -158,14 +160,15 @@ def test_a_restarted_server_is_given_time_and_only_for_cases_that_run():
         listen, rig.host.node.on_request = rig.host.node.on_request, lambda request, now: 8
         rig.later(3000 * MS, lambda: setattr(rig.host.node, "on_request", listen))
 
-    names, rig = [], Rig("rping", restart=restart)
+    names, rig = [], SimulatedTarget("rping", restart=restart)
     results = list(rig.suite.run_all(conformance.cases(["gap-nak", "fetch-add", "bad-icrc"])))
     assert names == list(having("pass", results)) == ["gap-nak", "bad-icrc"]
 
 
 def test_a_case_has_its_own_capture(tmp_path):
     results = {
-        each.name: each for each in Rig().suite.run_all(conformance.cases(["gap-nak", "bad-key-write"]))
+        each.name: each
+        for each in SimulatedTarget().suite.run_all(conformance.cases(["gap-nak", "bad-key-write"]))
     }
     for name, code, syndrome in (("gap-nak", None, "96"), ("bad-key-write", "nak-remote-access", "98")):
         results[name].save(path := tmp_path / f"{name}.pcapng")
@@ -175,7 +178,9 @@ def test_a_case_has_its_own_capture(tmp_path):
 
 def test_junit_keeps_text_as_text():
     results = list(
-        Rig(quirk=BROKEN["gap-nak"]()).suite.run_all(conformance.cases(["connect", "gap-nak", "mpa-crc"]))
+        SimulatedTarget(quirk=BROKEN["gap-nak"]()).suite.run_all(
+            conformance.cases(["connect", "gap-nak", "mpa-crc"])
+        )
     )
     results[1].reason += "<\x1b\0&\uffff"
     [suite] = ElementTree.fromstring(report.junit(results, "192.0.2.2"))

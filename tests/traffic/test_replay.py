@@ -13,7 +13,6 @@ from scapy.layers.vxlan import VXLAN
 
 from ibscope.capture import constants as record
 from ibscope.capture.frames import Frames
-from ibscope.capture.reader import Reader
 from ibscope.errors import IbscopeError
 from ibscope.traffic.replay import constants
 from ibscope.traffic.replay.playback import Options, Replay
@@ -21,7 +20,7 @@ from ibscope.traffic.sending.pace import Pace, Pause
 from ibscope.traffic.sending.port import Port
 from ibscope.traffic.sending.sent import Sent
 from support import every_public, made, public, run, sample, tshark_fields
-from support.craft import ether, opened, pcap, quick, route, saved, segment, transport
+from support.craft import ether, opened, packets_of, pcap, quick, route, saved, segment, transport
 from support.dialogue import MTU, Dialogue
 
 MAC_1, MAC_2 = bytes.fromhex("02000000f001"), bytes.fromhex("02000000f002")
@@ -49,11 +48,6 @@ def played(source, ports=ONE, **options):
 def recorded(frames):
     times = [frame.time_ns for frame in frames]
     return pcap([frame.data for frame in frames], nanoseconds=True, times=times)
-
-
-def packets_of(path):
-    with Reader(path) as reader:
-        return [records.packet(row) for records in reader for row in range(len(records))]
 
 
 def column(frames, name):

@@ -46,7 +46,7 @@ class Stretch:
     routed: bool = False
 
 
-class Pathway:
+class SniffedPath:
     """`truth` counts by (what, stretch); stretch 1 lies between the first two sniffers."""
 
     def __init__(self, sniffers, stretches=None, seed=0, packets=400, qps=2, counts_ids=False):

@@ -41,7 +41,7 @@ class Quirk:
         return data
 
 
-class Rig:
+class SimulatedTarget:
     """A medium for the suite. `stall()` is how long the tester's host is held up at each look."""
 
     def __init__(
