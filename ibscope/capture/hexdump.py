@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ from ibscope.capture import constants as slot
 from ibscope.capture.dump_times import Clock, Stamp, are_gaps
 from ibscope.capture.guess_link import claimed_length, guess_link, is_evidently_packet
 from ibscope.capture.source import Readable, Rewound, SourceFailure
+from ibscope.capture.text import decode_text, open_text
 from ibscope.errors import CaptureError
 
 _SHORTEST_PACKET = 14
@@ -53,12 +53,9 @@ class Dumped(NamedTuple):
     has_offsets: bool
 
 
-def _as_text(binary: io.BufferedReader | io.BytesIO, head: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(binary, json.detect_encoding(head), errors="replace")
-
-
 def is_text(head: bytes) -> bool:
-    return not _CONTROL.search(_as_text(io.BytesIO(head), head).read())
+    """Return whether a file that starts with these bytes is text."""
+    return not _CONTROL.search(decode_text(head))
 
 
 def _row(text: str) -> bytes:
@@ -295,7 +292,7 @@ def _timed(packets: Iterator[Dumped]) -> Iterator[tuple[bytes, int]]:
 
 
 def _lines(head: bytes, source: Readable) -> Iterator[str]:
-    text = _as_text(io.BufferedReader(Rewound(head, source.fill)), head)
+    text = open_text(io.BufferedReader(Rewound(head, source.fill)), head)
     while line := text.readline(limits.HEX_LINE_BYTES + 1):
         line = line.removesuffix("\n")
         if len(line) > limits.HEX_LINE_BYTES:

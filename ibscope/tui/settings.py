@@ -11,6 +11,7 @@ from typing import Any
 from ibscope import limits, units
 from ibscope.capture.destination import Destination
 from ibscope.capture.output import open_output
+from ibscope.capture.text import decode_text
 from ibscope.errors import IbscopeError
 
 VERSION = 1
@@ -65,8 +66,7 @@ class Settings:
                 self.complain(f"{name}: {error}")
 
     def _text(self) -> str:
-        data = self.path.read_bytes() if self.path.exists() else b""
-        return data.decode(json.detect_encoding(data))
+        return decode_text(self.path.read_bytes(), errors="strict") if self.path.exists() else ""
 
     def _take(self, name: str, value: Any) -> None:
         if name == "version":
