@@ -4,10 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from markupsafe import Markup
+
 from ibscope.analysis.fleet.fabric import named
 from ibscope.analysis.fleet.results import Pair
 from ibscope.report.fleet import fault_words
-from ibscope.report.svg import figure, label, safe
+from ibscope.report.svg import Shape, figure, label, shape
 from ibscope.units import several
 
 MOST_CELLS = 64  # along a side
@@ -15,18 +17,13 @@ _SIDE = 700
 _LARGEST_CELL = 34
 _LABEL_PITCH = 16
 _CHARACTER = 7.5
-_KINDS = {"fine": "no fault", "warning": "slowed (darker is worse)", "error": "failed or unanswered"}
-
-
-def legend() -> str:
-    return " ".join(f'<span class="key {kind}">{words}</span>' for kind, words in _KINDS.items())
 
 
 def hosts_per_cell(hosts: Sequence[str]) -> int:
     return math.ceil(len(hosts) / MOST_CELLS)
 
 
-def heat_map(hosts: Sequence[str], pairs: Sequence[Pair], marked: Sequence[str]) -> str:
+def heat_map(hosts: Sequence[str], pairs: Sequence[Pair], marked: Sequence[str]) -> Markup:
     """`pairs` are worst first, and a cell shows its worst. The `marked` hosts are sure to be named."""
     step = hosts_per_cell(hosts)
     places = {host: index // step for index, host in enumerate(hosts)}
@@ -39,21 +36,21 @@ def heat_map(hosts: Sequence[str], pairs: Sequence[Pair], marked: Sequence[str])
             cells[places[pair.source], places[pair.destination]].append(pair)
     worst = max((inside[0].score for inside in cells.values() if inside[0].severity == "warning"), default=0)
     side = count * size
-    parts = [f'<rect x="{margin}" y="{margin}" width="{side:.1f}" height="{side:.1f}" class="frame"/>']
+    parts = [shape("rect", "frame", x=margin, y=margin, width=side, height=side)]
     labels = {places[host]: host for host in reversed(marked) if host in places}
     for index in labels:
         at = margin + index * size
-        parts.append(
-            f'<path d="M{margin} {at:.1f}h{side:.1f}v{size:.1f}H{margin}zM{at:.1f}'
-            f' {margin}v{side:.1f}h{size:.1f}V{margin}z" class="band"/>'
-        )
+        across = f"M{margin} {at:.1f}h{side:.1f}v{size:.1f}H{margin}z"
+        down = f"M{at:.1f} {margin}v{side:.1f}h{size:.1f}V{margin}z"
+        parts.append(shape("path", "band", d=across + down))
     for (row, column), inside in cells.items():
         kind = inside[0].severity or "fine"
-        shade = f' opacity="{0.25 + 0.75 * inside[0].score / max(worst, 1):.2f}"' if kind == "warning" else ""
+        shade = f"{0.25 + 0.75 * inside[0].score / max(worst, 1):.2f}" if kind == "warning" else None
+        x, y = margin + column * size + 0.5, margin + row * size + 0.5
         parts.append(
-            f'<rect x="{margin + column * size + 0.5:.1f}" y="{margin + row * size + 0.5:.1f}"'
-            f' width="{size - 1:.1f}" height="{size - 1:.1f}"'
-            f' class="{kind}"{shade}><title>{safe(_words(inside))}</title></rect>'
+            shape(
+                "rect", kind, tooltip=_words(inside), x=x, y=y, width=size - 1, height=size - 1, opacity=shade
+            )
         )
     parts += _labels(hosts[::step], labels, margin, size)
     return figure("Faults by sender and receiver", round(margin + side + 4), parts)
@@ -67,7 +64,7 @@ def _words(inside: list[Pair]) -> str:
     )
 
 
-def _labels(firsts: Sequence[str], marked: dict[int, str], margin: float, size: float) -> Iterator[str]:
+def _labels(firsts: Sequence[str], marked: dict[int, str], margin: float, size: float) -> Iterator[Shape]:
     """As many as fit, the marked ones first."""
     gap = math.ceil(_LABEL_PITCH / size)
     taken: list[int] = []
@@ -77,4 +74,4 @@ def _labels(firsts: Sequence[str], marked: dict[int, str], margin: float, size: 
             words, kind = named(marked.get(index, firsts[index])), "evidence" if index in marked else "faint"
             middle = margin + (index + 0.5) * size + 4
             yield label(margin - 6, middle, words, "end", kind)
-            yield f'<g transform="rotate(-90)">{label(6 - margin, middle, words, "start", kind)}</g>'
+            yield label(6 - margin, middle, words, "start", kind, "rotate(-90)")

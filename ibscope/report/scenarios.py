@@ -7,13 +7,13 @@ from typing import Any
 from ibscope import units
 from ibscope.report.columns import aligned
 from ibscope.report.documents import document
+from ibscope.traffic.generate.registry import load_scenario, protocol_generators
 from ibscope.traffic.scenario import library, loading
-from ibscope.traffic.scenario.protocol_generators import plays
 from ibscope.traffic.scenario.values import Sizes
 
 
 def library_listing(as_json: bool) -> Iterator[str]:
-    scenarios = {name: loading.load(library.built_in(name)) for name in library.names()}
+    scenarios = {name: load_scenario(library.built_in(name)) for name in library.names()}
     if as_json:
         rows = [
             {"name": name, "title": each.title, "findings": list(each.expect.findings or ())}
@@ -57,7 +57,7 @@ def _described(table: str) -> Iterator[dict[str, Any]]:
 def key_reference(as_json: bool) -> Iterator[str]:
     if as_json:
         keys = [key for table in loading.TABLES for key in _described(table)]
-        protocols = [{"name": name, "meaning": play.meaning} for name, play in plays().items()]
+        protocols = [{"name": name, "meaning": each.meaning} for name, each in protocol_generators().items()]
         yield document({"keys": keys, "protocols": protocols}) + "\n"
         return
     for table in loading.TABLES:
@@ -67,4 +67,4 @@ def key_reference(as_json: bool) -> Iterator[str]:
             rows.append((f"  {key['name']}", key["default"] or "", key["meaning"] + choices))
         yield from aligned(rows)
     yield "\nProtocols\n"
-    yield from aligned([(f"  {name}", play.meaning) for name, play in plays().items()])
+    yield from aligned([(f"  {name}", each.meaning) for name, each in protocol_generators().items()])

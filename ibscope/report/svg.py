@@ -1,13 +1,16 @@
-"""The page's plots, as inline SVG. Their colours come from page.css."""
+"""The page's plots, as inline SVG. Their colours come from templates/page.css."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from html import escape
+from typing import NamedTuple
+
+from markupsafe import Markup
 
 from ibscope import units
 from ibscope.report.axes import instant
 from ibscope.report.pictures import Picture, Pictures, Point
-from ibscope.terminal import printable
+from ibscope.report.templating import render
+from ibscope.wire.numbers import PSN_BITS
 
 _WIDTH, _HEIGHT = 900, 210
 _LEFT, _RIGHT, _TOP, _BOTTOM = 84, 30, 12, 28
@@ -17,20 +20,35 @@ _LONGEST_WORDS = 100
 _KINDS = {"request": "request", "repeat": "repeated or late", "response": "ACK or response", "nak": "NAK"}
 
 
-def safe(text: object) -> str:
-    return escape(printable(str(text)))
+class Shape(NamedTuple):
+    """One SVG element. `kind` is its CSS class."""
+
+    tag: str
+    kind: str
+    attributes: dict[str, object]
+    text: str = ""
+    tooltip: str = ""
 
 
-def figure(title: str, height: int, parts: Iterable[str]) -> str:
-    return f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="{title}">{"".join(parts)}</svg>'
+def shape(tag: str, kind: str, text: str = "", tooltip: str = "", **attributes: object) -> Shape:
+    """Make a Shape with its coordinates rounded, and with hyphens for underscores in attribute names."""
+    written = {
+        name.replace("_", "-"): f"{value:.1f}" if isinstance(value, float) else value
+        for name, value in attributes.items()
+    }
+    return Shape(tag, kind, written, text, tooltip)
 
 
-def label(x: float, y: float, words: object, anchor: str = "start", kind: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" class="{kind}">{safe(words)}</text>'
+def figure(title: str, height: int, shapes: Iterable[Shape]) -> Markup:
+    return Markup(render("figure.svg", title=title, width=_WIDTH, height=height, shapes=shapes))
 
 
-def _line(x: float, y: float, to_x: float, to_y: float, kind: str) -> str:
-    return f'<line x1="{x:.1f}" y1="{y:.1f}" x2="{to_x:.1f}" y2="{to_y:.1f}" class="{kind}"/>'
+def label(x: float, y: float, words: str, anchor: str, kind: str, transform: str | None = None) -> Shape:
+    return shape("text", kind, words, x=x, y=y, text_anchor=anchor, transform=transform)
+
+
+def _line(x: float, y: float, to_x: float, to_y: float, kind: str) -> Shape:
+    return shape("line", kind, x1=x, y1=y, x2=to_x, y2=to_y)
 
 
 def _ticks(low: float, high: float) -> list[int]:
@@ -51,7 +69,7 @@ class _Axes:
     def y(self, value: float) -> float:
         return _HEIGHT - _BOTTOM - (value - self._low) / (self._high - self._low) * (_HEIGHT - _TOP - _BOTTOM)
 
-    def grid(self, name: Callable[[int], str]) -> Iterator[str]:
+    def grid(self, name: Callable[[int], str]) -> Iterator[Shape]:
         for value in _ticks(self._low, self._high):
             yield _line(_LEFT, self.y(value), _WIDTH - _RIGHT, self.y(value), "grid")
             yield label(_LEFT - 8, self.y(value) + 4, name(value), "end", "faint")
@@ -62,7 +80,7 @@ class _Axes:
             yield label(self.x(time), _HEIGHT - 8, words, "middle", "faint")
 
 
-def throughput(pictures: Pictures) -> str:
+def throughput(pictures: Pictures) -> Markup:
     rates = (8e9 * pictures.buckets / pictures.bucket_ns).tolist()
     axes = _Axes(pictures.bucket_ns * len(rates), 0, 1.05 * max(rates))
     corners = [
@@ -74,7 +92,7 @@ def throughput(pictures: Pictures) -> str:
         f"{x:.1f},{y:.1f}" for x, y in [(_LEFT, axes.y(0)), *corners, (_WIDTH - _RIGHT, axes.y(0))]
     )
     marks = (axes.x(time - pictures.origin) for time in pictures.evidence_times.values())
-    parts = [*axes.grid(units.rate), f'<polygon points="{outline}" class="area"/>']
+    parts = [*axes.grid(units.rate), shape("polygon", "area", points=outline)]
     return figure(
         "Throughput over time",
         _HEIGHT,
@@ -82,49 +100,46 @@ def throughput(pictures: Pictures) -> str:
     )
 
 
-def psns(points: list[Point], origin: int) -> str:
+def psns(points: list[Point], origin: int) -> Markup:
     start, values = min(point.time for point in points), [point.psn for point in points]
     axes = _Axes(
         max(point.time for point in points) - start, min(values) - 1, max(values) + 1, max(start - origin, 0)
     )
     dots = (
-        f'<circle cx="{axes.x(point.time - origin):.1f}" cy="{axes.y(point.psn):.1f}"'
-        f' r="{5 if kind == "nak" else 3}" class="{kind}"><title>Frame {point.frame}</title></circle>'
+        shape(
+            "circle",
+            kind,
+            tooltip=f"Frame {point.frame}",
+            cx=axes.x(point.time - origin),
+            cy=axes.y(point.psn),
+            r=5 if kind == "nak" else 3,
+        )
         for kind in _KINDS
         for point in points
         if point.kind == kind
     )
-    return figure("PSN over time", _HEIGHT, [*axes.grid(lambda psn: str(psn % (1 << 24))), *dots])
+    return figure("PSN over time", _HEIGHT, [*axes.grid(lambda psn: str(psn % (1 << PSN_BITS))), *dots])
 
 
-def legend(points: list[Point]) -> str:
+def legend(points: list[Point]) -> dict[str, str]:
+    """Return the CSS class and the meaning of each kind of point that is plotted."""
     present = {point.kind for point in points}
-    return " ".join(
-        f'<span class="key {kind}">{words}</span>' for kind, words in _KINDS.items() if kind in present
-    )
+    return {kind: words for kind, words in _KINDS.items() if kind in present}
 
 
-def ladder(picture: Picture, origin: int) -> str:
+def ladder(picture: Picture, origin: int) -> Markup:
     rungs = sorted(picture.rungs.values())
     left, right = _RAILS
-    parts, y = (
-        [
-            label(left, 14, rungs[0].source, "middle", "host"),
-            label(_WIDTH, 14, rungs[0].destination, "end", "host"),
-        ],
-        24,
-    )
+    parts = [
+        label(left, 14, rungs[0].source, "middle", "host"),
+        label(_WIDTH, 14, rungs[0].destination, "end", "host"),
+    ]
+    y = 24
     for rung, before in zip(rungs, [None, *rungs], strict=False):
-        if before and rung.position > before.position + 1:
+        if before and (skipped := rung.position - before.position - 1):
             y += 22
             parts.append(
-                label(
-                    (left + right) / 2,
-                    y,
-                    f"⋯ {units.several(rung.position - before.position - 1, 'packet')} ⋯",
-                    "middle",
-                    "faint",
-                )
+                label((left + right) / 2, y, f"⋯ {units.several(skipped, 'packet')} ⋯", "middle", "faint")
             )
         y += _RUNG
         kind = "evidence" if rung.frame in picture.finding.frames else "rung"
@@ -135,7 +150,7 @@ def ladder(picture: Picture, origin: int) -> str:
             label(58, y + 4, f"#{rung.frame}", "end", kind),
             label(left - 12, y + 4, f"{max(rung.time - origin, 0) / 1e9:.6f} s", "end", "faint"),
             _line(tail, y, head, y, kind),
-            f'<polygon points="{head},{y} {barb},{y - 4} {barb},{y + 4}" class="{kind}"/>',
+            shape("polygon", kind, points=f"{head},{y} {barb},{y - 4} {barb},{y + 4}"),
             label((left + right) / 2, y - 6, words, "middle", kind),
         ]
     return figure("Ladder diagram", y + 16, [*(_line(x, 22, x, y + 12, "rail") for x in _RAILS), *parts])
