@@ -146,6 +146,10 @@ class Source:
             self._read = partial(io.BufferedIOBase.readinto1, unpacked)
 
     @property
+    def is_pipe(self) -> bool:
+        return self._pipe is not None
+
+    @property
     def progress(self) -> float | None:
         """The share of the file that was read; None for a pipe."""
         return min(self._file.tell() / self.size, 1.0) if self.size else None

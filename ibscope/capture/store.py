@@ -50,6 +50,9 @@ class Store:
         self.name = self._reader.name
         source: Location = self.name if isinstance(location, GrowingFile) else location  # type: ignore[assignment]
         self.path = self.name if can_reopen(source) else None
+        is_pipe = isinstance(self._reader, Reader) and self._reader.source.is_pipe
+        # The packets from a port or a pipe exist nowhere else, and are lost with this store.
+        self.is_only_copy = not self.path and (self.live is not None or is_pipe)
         cleanup = contextlib.ExitStack()
         weakref.finalize(self, cleanup.close)
         self._original = open_binary(source, cleanup) if self.path else None

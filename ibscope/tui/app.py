@@ -15,6 +15,7 @@ from textual.containers import Container
 from textual.screen import Screen
 from textual.widgets import Static
 
+from ibscope import units
 from ibscope.analysis.session.jobs import Job
 from ibscope.analysis.session.session import Session
 from ibscope.capture.store import Store
@@ -24,7 +25,7 @@ from ibscope.tui import bars, help, sources
 from ibscope.tui.keyboard import KEY_SECONDS, Keyboard, Typed
 from ibscope.tui.questions import Jobs, Questions
 from ibscope.tui.settings import History, Settings
-from ibscope.tui.view import View, task
+from ibscope.tui.view import Declined, View, task
 from ibscope.tui.widgets.bar import Bar, Word
 from ibscope.tui.widgets.dialogs import Reading
 
@@ -111,6 +112,7 @@ class Shell(App[None], inherit_bindings=False):
         self._message = Static(id="message", markup=False)
         self._said: set[str] = set()
         self._watch_due = 0.0
+        self._is_asking_to_quit = False
         self.last_error: IbscopeError | None = None
 
     @property
@@ -169,6 +171,7 @@ class Shell(App[None], inherit_bindings=False):
     async def open(
         self, make: Callable[[], Store], decode_as: tuple[str, ...] = (), anew: bool = True
     ) -> None:
+        await self._confirm_discard("open the other")
         store = await self.jobs.call("opening", make)
         if self.session:
             self.session.close()
@@ -176,6 +179,31 @@ class Shell(App[None], inherit_bindings=False):
         self._note_file()
         if not anew:
             self.say("The file is growing, so it is followed; x stops that.")
+
+    async def _confirm_discard(self, then: str) -> None:
+        """Ask before unsaved packets from a port or a pipe are lost. Raise Declined if they are to stay."""
+        if self.session and self.session.has_unsaved_packets:
+            held = f"It has {units.several(self.session.store.count, 'packet')} from {self.session.name}."
+            keys = {"s": "save", "y": f"discard it and {then}"}
+            if await self.ask.key("This live capture is not saved", [held], keys) == "s":
+                (await self.go("packets")).action_save()
+                raise Declined
+
+    async def action_quit(self) -> None:
+        """Quit, after a question if packets would be lost. Ctrl+C at that question quits."""
+        if self.session and self.session.has_unsaved_packets and not self._is_asking_to_quit:
+            self._ask_and_quit()
+        else:
+            self.exit()
+
+    @task
+    async def _ask_and_quit(self) -> None:
+        self._is_asking_to_quit = True
+        try:
+            await self._confirm_discard("quit")
+        finally:
+            self._is_asking_to_quit = False
+        self.exit()
 
     async def replace_session(self, session: Session, anew: bool = False, then: str = "") -> None:
         """Unless `anew`, it is the same capture, and the filter and the cursor stay."""

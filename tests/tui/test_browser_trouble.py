@@ -125,8 +125,42 @@ async def test_a_growing_file_is_followed():
         assert terminal.app.session.error is None
 
 
-@pytest.mark.parametrize("keys", [b"q", b"w\x03"])
-def test_quitting_leaves_no_process_and_no_file(home, keys):
+@synchronous
+async def test_unsaved_packets_from_a_pipe_are_discarded_only_after_a_question():
+    short, long = sends(10), sends(30)
+    reading, writing = os.pipe()
+    os.write(writing, short)
+    with os.fdopen(reading, "rb", buffering=0) as pipe:
+        async with browsing(pipe, waits=False) as terminal:
+            await terminal.shows("10 packets", "#status")
+            await terminal.press("o", "j", "enter", "enter")
+            await terminal.shows("discard it and open the other")
+            await terminal.press("escape", "q", "s")
+            await terminal.enter("first.pcap")
+            await terminal.shows("Saved 10 packets", "#message")
+
+            os.write(writing, long[len(short) :])
+            os.close(writing)
+            await terminal.analysed()
+            await terminal.press("ctrl+c")
+            await terminal.shows("It has 30 packets")
+            await terminal.press("enter", "s")
+            await terminal.enter("all.pcap")
+            await terminal.shows("Saved 30 packets", "#message")
+            assert terminal.app.return_code is None
+            await terminal.pilot.press("q")
+            await terminal.until(lambda: terminal.app.return_code == 0)
+
+
+@synchronous
+async def test_quitting_a_file_asks_nothing():
+    async with browsing(made("write")) as terminal:
+        await terminal.pilot.press("q")
+        await terminal.until(lambda: terminal.app.return_code == 0)
+
+
+@pytest.mark.parametrize(("keys", "answer"), [(b"q", b"y"), (b"w\x03", b"\x03")])
+def test_quitting_leaves_no_process_and_no_file(home, keys, answer):
     keyboard, screen = pty.openpty()
     process = subprocess.Popen(
         ["setsid", "--ctty", "sh", "-c", 'gzip < "$0" | "$@"', made("write"), *command("-")],
@@ -144,7 +178,10 @@ def test_quitting_leaves_no_process_and_no_file(home, keys):
             if keys and b"WRITE First" in seen:
                 os.write(keyboard, keys[:1])
                 keys = keys[1:]
-        assert process.returncode == 0
+            if answer and b"is not saved" in seen:
+                os.write(keyboard, answer)
+                answer = b""
+        assert (process.returncode, answer) == (0, b"")
         with pytest.raises(ProcessLookupError):
             os.killpg(process.pid, 0)
         assert not [*(home / "TMPDIR").iterdir(), *os.listdir()]

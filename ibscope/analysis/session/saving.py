@@ -29,7 +29,9 @@ def save(session: Session, parts: Iterable[Any], path: str | Destination) -> Wor
     """`parts` are arrays of frame numbers, which ascend. Returns their count."""
     wanted = path if isinstance(path, Destination) else destination(path, kinds.CAPTURE, session.inputs)
     with open_writer(wanted) as writer:
-        return (yield from _write(session, parts, writer))
+        count = yield from _write(session, parts, writer)
+    session.saved_count = max(session.saved_count, count)
+    return count
 
 
 def spooled(session: Session, parts: Iterable[Any]) -> Work[Spool]:

@@ -34,6 +34,7 @@ class Session:
         self.decode_as = tuple(decode_as)
         self.index = CaptureIndex(store, parse_rules(self.decode_as))
         self.is_stopped = False
+        self.saved_count = 0  # the most packets that were saved in one file
         # A port must be read at its own pace.
         self._reading: Job[None] = Job(store.fill(), gives_way=store.live is None)
         self._indexing: Job[None] = Job(self.index.build(), gives_way=True)
@@ -59,6 +60,11 @@ class Session:
     def is_open_ended(self) -> bool:
         """Whether nothing says how much is still to come."""
         return not self.store.is_complete and (self.store.live is not None or self.store.path is None)
+
+    @property
+    def has_unsaved_packets(self) -> bool:
+        """Whether closing the session would lose packets that no file holds."""
+        return self.store.is_only_copy and self.store.count > self.saved_count
 
     @property
     def is_analysed(self) -> bool:
