@@ -14,7 +14,7 @@ from scapy.packet import Packet
 from ibscope import layers as ib
 from ibscope.capture import blocks
 from ibscope.traffic.generate.generator import Generator
-from ibscope.traffic.scenario import loading
+from ibscope.traffic.generate.registry import load_scenario
 from ibscope.traffic.scenario.drafts import Draft
 from ibscope.wire.checksums import icrc
 from ibscope.wire.numbers import ROCE_V2_IPV4
@@ -159,7 +159,7 @@ def _nvme(packets: int) -> Iterator[bytes]:
     """32 queues of depth 8 do 4 KiB reads and in-capsule writes, three to one."""
     flow = {"protocol": "nvme", "op": ["read"] * 3 + ["write"], "mtu": 4096, "qps": 32, "depth": 8}
     tables = {"flow": [flow | {"count": "endless"}], "link": {"speed": "100G"}}
-    frames = (frame for batch in Generator(loading.load(Draft(tables))).batches() for frame in batch.each())
+    frames = (frame for batch in Generator(load_scenario(Draft(tables))).batches() for frame in batch.each())
     for frame in islice(frames, packets):
         yield blocks.pcap_record(frame.data, len(frame.data), frame.time_ns, True)
 

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from ibscope.traffic.generate.generator import Generator
-from ibscope.traffic.scenario import loading
+from ibscope.traffic.generate.registry import load_scenario
 from ibscope.traffic.scenario.drafts import Draft
 from run import _IBSCOPE, _medians, _row, _table
 
@@ -29,7 +29,7 @@ def _write(path: Path, host: int, messages: int) -> None:
         | {"src_qp": 0x100 + destination - source, "dst_qp": 0x200 + destination - source}
         for source, destination in pairs
     ]
-    Generator(loading.load(Draft({"flow": flows}))).write(path)
+    Generator(load_scenario(Draft({"flow": flows}))).write(path)
 
 
 def _address(host: int) -> str:

@@ -300,9 +300,10 @@ def write(
 def generate(scenario: str | os.PathLike[str], path: str | os.PathLike[str], *, force: bool = False) -> int:
     """Write a scenario, by its path or built-in name, as a capture. Returns the count of packets."""
     from ibscope.traffic.generate.generator import Generator
-    from ibscope.traffic.scenario import library, loading
+    from ibscope.traffic.generate.registry import load_scenario
+    from ibscope.traffic.scenario import library
 
-    loaded = loading.load(library.find(scenario))
+    loaded = load_scenario(library.find(scenario))
     if loaded.is_endless:
         raise ScenarioError(f"{scenario}: a file must end; give each flow a count")
     wanted = destination(path, kinds.CAPTURE, [scenario], force, "force=True")

@@ -29,9 +29,10 @@ def growing_store(path: str) -> Store:
 
 def sample_store(name: str) -> Store:
     from ibscope.traffic.generate.preview import preview
-    from ibscope.traffic.scenario import library, loading
+    from ibscope.traffic.generate.registry import load_scenario
+    from ibscope.traffic.scenario import library
 
-    return Store(preview(loading.load(library.built_in(name)), f"sample {name}")[0])
+    return Store(preview(load_scenario(library.built_in(name)), f"sample {name}")[0])
 
 
 def sample_titles() -> dict[str, str]:

@@ -14,7 +14,7 @@ from ibscope.errors import IbscopeError
 from ibscope.report import export
 from ibscope.report.export_files import csv_text, writer_for
 from ibscope.traffic.generate.generator import Generator
-from ibscope.traffic.scenario import loading
+from ibscope.traffic.generate.registry import load_scenario
 from support import every_public, made, run, tshark_fields
 from support.dialogue import Dialogue
 from support.generating import random_healthy, scenario
@@ -112,7 +112,7 @@ def test_real_messages_add_up_to_the_flows(path):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_messages_add_up_to_the_flows(tmp_path, seed):
     _adds_up_to_the_flows(
-        _generated(tmp_path, loading.load(random_healthy(random.Random(seed), ("rocev2", "ib"))))
+        _generated(tmp_path, load_scenario(random_healthy(random.Random(seed), ("rocev2", "ib"))))
     )
 
 

@@ -24,8 +24,8 @@ from ibscope.cli.main import commands
 from ibscope.codes import TITLES
 from ibscope.decode import registry
 from ibscope.report.documents import VERSION
+from ibscope.traffic.generate.registry import protocol_generators
 from ibscope.traffic.scenario import library, loading
-from ibscope.traffic.scenario.protocol_generators import plays
 from ibscope.tui.settings import Settings
 from support import ROOT, command, made, run
 from support.fake_host import ROCE_GIDS, FakeHost
@@ -128,7 +128,9 @@ def test_finding_codes(assert_released):
 
 
 def test_scenario_and_settings_keys(assert_released):
-    names = [f"built-in {name}" for name in library.names()] + [f"protocol {name}" for name in plays()]
+    names = [f"built-in {name}" for name in library.names()] + [
+        f"protocol {name}" for name in protocol_generators()
+    ]
     names += [f"settings {each.name}" for each in dataclasses.fields(Settings)]
     for table in loading.TABLES:
         for name, key in loading.keys(table).items():

@@ -12,6 +12,7 @@ from ibscope.analysis.passes import Passes
 from ibscope.analysis.session.series import Distribution, Window
 from ibscope.report import svg, verdict
 from ibscope.report.pictures import Pictures
+from ibscope.traffic.generate.registry import load_scenario
 from ibscope.traffic.peer.programs import perftest
 from ibscope.traffic.scenario import loading
 from ibscope.traffic.scenario.drafts import Draft
@@ -79,7 +80,7 @@ def test_a_storm_names_its_host_and_has_one_duration(tmp_path):
         hosts | {"op": "pfc", "priority": each, "start": "1ms", "count": 40, "interval": "60us"}
         for each in (3, 4)
     ]
-    made = loading.load(Draft({"flow": [hosts, *storms], "link": {"speed": "400G"}}))
+    made = load_scenario(Draft({"flow": [hosts, *storms], "link": {"speed": "400G"}}))
     diagnosis = written(tmp_path, made).diagnose(link_speed="400G")
     [storm] = (each for each in diagnosis.findings if each.code == "pfc-storm")
     assert "(which sends as 10.1.0.1)" in storm.summary

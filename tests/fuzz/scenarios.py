@@ -7,9 +7,9 @@ from pathlib import Path
 from fuzz.target import Target, one_line
 from ibscope.errors import IbscopeError
 from ibscope.traffic.generate.generator import Generator
+from ibscope.traffic.generate.registry import load_scenario, protocol_generators
 from ibscope.traffic.scenario import drafts, library, loading, validation
 from ibscope.traffic.scenario import schema as declared
-from ibscope.traffic.scenario.protocol_generators import plays
 
 _MOST_BYTES = 5000
 # Larger scenarios are only loaded: they are slow by right.
@@ -34,7 +34,7 @@ def _is_small(scenario):
 def run(data):
     try:
         draft = drafts.parse(data, "fuzz")
-        scenario = loading.load(draft)
+        scenario = load_scenario(draft)
         draft.text = None
         shown = draft.as_toml()
         first = (
@@ -44,7 +44,7 @@ def run(data):
         )
     except IbscopeError as error:
         return one_line(error)
-    assert loading.load(drafts.parse(shown.encode(), "shown")) == scenario, "--show changed the scenario"
+    assert load_scenario(drafts.parse(shown.encode(), "shown")) == scenario, "--show changed the scenario"
     return first and sha1(repr(list(first.each())).encode()).hexdigest()
 
 
@@ -69,7 +69,7 @@ def _fitting(table, key):
         *declared.MESSAGE_FAULTS,
     ]
     words += ["0x" + "f" * 3600, "{a" + ".a" * 1500 + "=1}"]
-    words += ["cm-reject", "ping", *plays()]
+    words += ["cm-reject", "ping", *protocol_generators()]
     taken = []
     for word in words:
         try:

@@ -19,7 +19,7 @@ from ibscope.decode.dispatch.protocol import SENDS
 from ibscope.decode.index import CaptureIndex
 from ibscope.layers import BTH
 from ibscope.report.packets import detailed
-from ibscope.traffic.scenario.protocol_generators import plays
+from ibscope.traffic.generate.registry import protocol_generators
 from support import every_public, made, run
 from support.generating import BUILT_IN, WITH_PROTOCOL, codes, scenario, written
 
@@ -34,7 +34,7 @@ def carried(capture):
 
 
 def test_every_protocol_that_can_be_generated_has_a_built_in_scenario():
-    assert {flow.protocol for each in BUILT_IN.values() for flow in each.flows} >= set(plays())
+    assert {flow.protocol for each in BUILT_IN.values() for flow in each.flows} >= set(protocol_generators())
 
 
 @pytest.mark.parametrize("path", every_public())

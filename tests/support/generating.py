@@ -2,10 +2,11 @@
 
 import ibscope
 from ibscope.traffic.generate.generator import Generator
-from ibscope.traffic.scenario import library, loading
+from ibscope.traffic.generate.registry import load_scenario
+from ibscope.traffic.scenario import library
 from ibscope.traffic.scenario.drafts import Draft
 
-BUILT_IN = {name: loading.load(library.built_in(name)) for name in library.names()}
+BUILT_IN = {name: load_scenario(library.built_in(name)) for name in library.names()}
 HEALTHY = [name for name, each in BUILT_IN.items() if not each.expect.findings]
 WITH_PROTOCOL = [name for name, each in BUILT_IN.items() if any(flow.protocol for flow in each.flows)]
 
@@ -14,7 +15,7 @@ _OPS = {"rc": _RC, "xrc": _RC, "uc": _RC[:4], "ud": ["send", "send-imm"]}
 
 
 def scenario(*faults, tables=None, **flow):
-    return loading.load(Draft({"flow": [flow], "fault": list(faults), **(tables or {})}))
+    return load_scenario(Draft({"flow": [flow], "fault": list(faults), **(tables or {})}))
 
 
 def frames(made, **options):

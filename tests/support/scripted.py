@@ -4,7 +4,8 @@ from copy import copy
 from unittest import mock
 
 from ibscope.traffic.endpoints.verbs import Application, Region, Work
-from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator, plays
+from ibscope.traffic.generate.registry import protocol_generators
+from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from support.generating import scenario, written
 
 CLIENT, SERVER = 0, 1
@@ -36,7 +37,7 @@ def talk(tmp_path, *steps, private=(b"", b""), service=None, tables=None, **flow
                     sides[side].work.post(timed)
             return sides
 
-    with mock.patch.dict(plays(), script=Script()):
+    with mock.patch.dict(protocol_generators(), script=Script()):
         return written(tmp_path, scenario(protocol="script", tables=tables, **flow))
 
 

@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 
 import ibscope
-from ibscope.traffic.scenario import drafts, loading
+from ibscope.traffic.generate.registry import load_scenario
+from ibscope.traffic.scenario import drafts
 from support import ROOT, command, run
 from support.generating import BUILT_IN, codes, frames
 
 
 def loaded(text):
-    return loading.load(drafts.parse(text if isinstance(text, bytes) else text.encode(), "s.toml"))
+    return load_scenario(drafts.parse(text if isinstance(text, bytes) else text.encode(), "s.toml"))
 
 
 def refusal(done):

@@ -7,7 +7,7 @@ import pytest
 
 from ibscope.traffic.generate.bulk.templates import can_serve
 from ibscope.traffic.generate.generator import Generator
-from ibscope.traffic.scenario import loading
+from ibscope.traffic.generate.registry import load_scenario
 from support.generating import codes, frames, random_healthy, scenario, written
 
 
@@ -18,7 +18,7 @@ def column(capture, field, display_filter=None):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_healthy_scenarios_have_no_finding(tmp_path, seed):
     draft = random_healthy(random.Random(seed))
-    capture = written(tmp_path, loading.load(draft))
+    capture = written(tmp_path, load_scenario(draft))
     assert not codes(capture), draft.as_toml()
     assert all(one <= other for one, other in pairwise(packet.time_ns for packet in capture))
 
@@ -27,7 +27,7 @@ def test_the_template_loop_and_the_endpoints_give_the_same_frames():
     served = 0
     for seed in range(80):
         draft = random_healthy(random.Random(seed), ("rocev2", "rocev1", "ib"))
-        made = loading.load(draft)
+        made = load_scenario(draft)
         served += any(map(can_serve, Generator(made).connections))
         assert frames(made) == frames(made, bulk=False), draft.as_toml()
     assert served > 40

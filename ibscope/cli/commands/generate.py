@@ -98,7 +98,7 @@ def generate(
       ibscope generate incast.toml -i eth1 --side a --rate 10G
       ibscope generate --op write --size 1MiB -i eth1 --connect 192.0.2.2
     """
-    from ibscope.traffic.scenario.loading import load
+    from ibscope.traffic.generate.registry import load_scenario
 
     if lists or explains:
         from ibscope.report import scenarios
@@ -112,7 +112,7 @@ def generate(
         draft.make_endless(even_with_count=sending.forever)
     if connect and sending.interfaces:
         peering.suit(draft, program or "ibscope")
-    scenario = load(draft)
+    scenario = load_scenario(draft)
     places = {"-w": output is not None, "-i": sending.interfaces, "--device": device, "--show": shows}
     _check_usage([flag for flag, is_given in places.items() if is_given], connect, listen, check)
     if program and not (connect and sending.interfaces):

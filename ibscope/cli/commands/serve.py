@@ -144,11 +144,11 @@ def serve(
 def _loaded(draft: "Draft") -> "Scenario":
     """A fault's `qp` counts the clients, so it may be more than the flow's `qps`."""
     from ibscope import limits
-    from ibscope.traffic.scenario.loading import load
+    from ibscope.traffic.generate.registry import load_scenario
 
     has_qps = peering.is_given(draft, "qps")
     peering.complete(draft, op=["write", "send"], qps=limits.SERVED_CONNECTIONS)
-    scenario = load(draft)
+    scenario = load_scenario(draft)
     if len(scenario.flows) > 1:
         raise IbscopeError("serve treats all its clients alike, so give one flow")
     return scenario if has_qps else replace(scenario, flows=(replace(scenario.flows[0], qps=1),))

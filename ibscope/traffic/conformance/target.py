@@ -17,12 +17,12 @@ from ibscope.traffic.conformance.needs import CARRIERS, PROGRAMS
 from ibscope.traffic.conformance.requests import PACKETS
 from ibscope.traffic.conformance.suite import PATIENCE_NS, Suite
 from ibscope.traffic.conformance.verdicts import Unreachable
+from ibscope.traffic.generate.registry import load_scenario
 from ibscope.traffic.peer import station
 from ibscope.traffic.peer.roles import BY_HAND, Program, program_named
 from ibscope.traffic.peer.sessions import CLIENT
 from ibscope.traffic.peer.wire import rival
 from ibscope.traffic.scenario.drafts import Draft, typed
-from ibscope.traffic.scenario.loading import load
 from ibscope.traffic.scenario.schema import Scenario
 from ibscope.traffic.sending.port import Port, next_hop
 
@@ -55,7 +55,9 @@ def scenario_for(
             f"a test of {program.name} takes no {unknown[0][:40]!r}; it takes {', '.join(allowed)}"
         )
     keys = {key: value for key, value in settings.items() if key != "src"}
-    scenario = load(Draft({"flow": [{"carrier": carrier, "op": (*program.ops, "write")[0], **keys}]}))
+    scenario = load_scenario(
+        Draft({"flow": [{"carrier": carrier, "op": (*program.ops, "write")[0], **keys}]})
+    )
     [flow] = scenario.flows
     flow = replace(flow, size=flow.size.fixed(PACKETS * flow.mtu), port=port or program.port, count=_MESSAGES)
     if program.shares_bootstrap and "size" in program.defaults:  # perftest's ends need not agree on less

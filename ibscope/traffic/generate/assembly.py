@@ -18,7 +18,6 @@ from ibscope.traffic.generate.damage import FrameDamage, StreamDamage, is_above_
 from ibscope.traffic.generate.link import ANY_PURPOSE, Lane
 from ibscope.traffic.scenario import values
 from ibscope.traffic.scenario.plan import Connection
-from ibscope.traffic.scenario.protocol_generators import play_of
 from ibscope.traffic.scenario.schema import MESSAGE_FAULTS
 from ibscope.traffic.scenario.triggers import Trigger
 
@@ -37,7 +36,7 @@ class Assembly:
     def __init__(self, connection: Connection, hits: Counter[int]) -> None:
         self._connection = connection
         self._flow = connection.flow
-        self._play = play_of(connection.flow)
+        self._generator = connection.flow.generator
         self._triggers = [Trigger(fault, index, connection.salt, hits) for index, fault in connection.faults]
 
     def sides(self) -> list[Side]:
@@ -54,12 +53,12 @@ class Assembly:
                 for role, end in enumerate(scheduled_frames.stream_ends(connection))
             ]
         mistakes = [each for each in self._triggers if each.fault.kind in MESSAGE_FAULTS]
-        if self._play and (ends := self._play.ends(connection, mistakes)):
+        if self._generator and (ends := self._generator.ends(connection, mistakes)):
             return [self._side(role, end, route) for role, (end, route) in enumerate(ends)]
         if flow.carrier == "ipoib":
             return [self._ipoib(*each) for each in enumerate(workload.ipoib_applications(connection))]
         build = self._iwarp if flow.carrier == "iwarp" else self._verbs
-        applications = self._play.applications if self._play else workload.applications
+        applications = self._generator.applications if self._generator else workload.applications
         return [build(*each) for each in enumerate(applications(connection, mistakes))]
 
     def management_only(self, done_time: int) -> list[Side]:
@@ -111,14 +110,14 @@ class Assembly:
         return QueuePair(Route(path), settings, application, self._pacer(role), manager, done_time)
 
     def _private_data(self, role: int) -> bytes:
-        return self._play.private_data(self._connection)[role] if self._play else b""
+        return self._generator.private_data(self._connection)[role] if self._generator else b""
 
     def _verbs(self, role: int, application: Application, done_time: int = 0) -> Side:
         flow, service = self._flow, None
         if flow.cm:
             service = cm.ip_service(self._connection.paths[0], flow.port, flow.transport == "ud")
             header = b"" if role else service.private_data
-            if self._play and (service_id := self._play.service_id(self._connection)) is not None:
+            if self._generator and (service_id := self._generator.service_id(self._connection)) is not None:
                 service, header = cm.Service(service_id), b""
             service = replace(service, private_data=header + self._private_data(role))
         end = self._queue_pair(role, application, service, done_time)

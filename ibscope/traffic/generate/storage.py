@@ -35,7 +35,7 @@ class Io:
     is_ignored: bool = False
 
 
-class StoragePlay(ProtocolGenerator):
+class StorageGenerator(ProtocolGenerator):
     ops = ("read", "write")
     faults = ("error-status", "slow-answer", "no-answer")
     port = 0
@@ -83,13 +83,15 @@ class StoragePlay(ProtocolGenerator):
 class _Session:
     """SENDs arrive in order, so each end knows which one it has got without reading it."""
 
-    def __init__(self, play: StoragePlay, connection: Connection, triggers: Sequence[Trigger]) -> None:
-        self._play, self._connection, self._triggers = play, connection, triggers
+    def __init__(
+        self, generator: StorageGenerator, connection: Connection, triggers: Sequence[Trigger]
+    ) -> None:
+        self._generator, self._connection, self._triggers = generator, connection, triggers
         self._flow = connection.flow
         self._data = workload.pattern(self._flow.payload, connection.seed)
         self.initiator = Application(on_received=self._on_answer)
         self.target = Application(on_received=self._on_request)
-        self._opening = deque(play.opening(connection))
+        self._opening = deque(generator.opening(connection))
         self._free = deque(range(self._flow.depth or _USUAL_DEPTH))
         self._sizes: Iterator[tuple[int, int]] = workload.sizes(connection)
         self._turns: Counter[int] = Counter()
@@ -119,12 +121,12 @@ class _Session:
         io = Io(index + 1, slot, is_write, size, self._offset, key, address, self._turns[slot])
         due = max(now, workload.due_time(self._connection, index))
         self._commit_faults(io, due)
-        if io.is_write and size <= self._play.most_inline:
+        if io.is_write and size <= self._generator.most_inline:
             io.inline = self._data[0:size]
         else:
             self.initiator.memory.regions[key] = Region(address, size, self._data)
         self._offset, self._open = self._offset + size, self._open + 1
-        sends = self._play.sends(self._play.command(self._connection, io))
+        sends = self._generator.sends(self._generator.command(self._connection, io))
         self._asked += [*[None] * (len(sends) - 1), io]
         for data in sends:
             self._send(self.initiator, data, due)
@@ -135,7 +137,7 @@ class _Session:
                 trigger.count_hit()
                 fault = trigger.fault
                 if fault.kind == "error-status":
-                    io.status = values.bits(32)(fault.value) if fault.value else self._play.usual_error
+                    io.status = values.bits(32)(fault.value) if fault.value else self._generator.usual_error
                 io.delay += fault.delay * (fault.kind == "slow-answer")
                 io.is_ignored |= fault.kind == "no-answer"
 
@@ -147,13 +149,13 @@ class _Session:
         if io is None or io.is_ignored:
             return
         wait = self._flow.service_time + io.delay
-        if io.delay and (interim := self._play.interim(self._connection, io)):
+        if io.delay and (interim := self._generator.interim(self._connection, io)):
             self._send(self.target, interim, now + self._flow.service_time)
         if io.status or io.inline is not None:
             self._complete(io, now + wait)
             return
         op, due = ("read", now) if io.is_write else ("write", now + wait)
-        for address, size in self._play.pieces(io):
+        for address, size in self._generator.pieces(io):
             transfer = Work(op, size, self._data, due, io.is_write, address, io.key)
             self.target.work.post(transfer)
         if io.is_write:
@@ -162,9 +164,11 @@ class _Session:
             self._complete(io, due)
 
     def _complete(self, io: Io, due: int) -> None:
-        [data] = self._play.sends(self._play.completion(self._connection, io))
+        [data] = self._generator.sends(self._generator.completion(self._connection, io))
         self._answered.setdefault(data, deque()).append(io)
-        self._send(self.target, data, due, io.key if self._play.invalidates and io.inline is None else None)
+        self._send(
+            self.target, data, due, io.key if self._generator.invalidates and io.inline is None else None
+        )
 
     def _on_answer(self, data: bytes, now: int) -> None:
         if self._opening:

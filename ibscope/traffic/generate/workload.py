@@ -19,11 +19,10 @@ from ibscope.traffic.endpoints.verbs import (
     Region,
     WorkQueue,
 )
-from ibscope.traffic.generate.bulk.constants import MEMORY_SLOTS
 from ibscope.traffic.generate.bulk.draws import size_of, size_table
 from ibscope.traffic.scenario import values
 from ibscope.traffic.scenario.plan import Connection
-from ibscope.traffic.scenario.schema import ATOMICS, Flow
+from ibscope.traffic.scenario.schema import ATOMICS, MEMORY_SLOTS, Flow
 from ibscope.traffic.scenario.triggers import Trigger
 
 if not cython.compiled:

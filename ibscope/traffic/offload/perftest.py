@@ -74,7 +74,7 @@ def ignored_keys(flow: Flow) -> list[str]:
     return [
         key.name
         for key in fields(flow)
-        if key.name not in _APPLIED and getattr(flow, key.name) != key.default
+        if key.metadata and key.name not in _APPLIED and getattr(flow, key.name) != key.default
     ]
 
 

@@ -11,9 +11,8 @@ import cython
 
 from ibscope.traffic.endpoints.requester import FETCHING
 from ibscope.traffic.generate import workload
-from ibscope.traffic.generate.bulk.constants import MEMORY_SLOTS
 from ibscope.traffic.peer.roles import Job, Refused, Role
-from ibscope.traffic.scenario.schema import ATOMICS
+from ibscope.traffic.scenario.schema import ATOMICS, MEMORY_SLOTS
 
 if not cython.compiled:
     from ibscope.native import i64, u64

@@ -2,7 +2,7 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import Field, fields, replace
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from ibscope import limits
 from ibscope.errors import IbscopeError, ScenarioError
 from ibscope.traffic.scenario import validation
 from ibscope.traffic.scenario.drafts import REPEATED, Draft
+from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import VERSION, Expect, Fault, Flow, Link, Scenario, Sniffer
 from ibscope.traffic.scenario.unused_keys import idle_keys
 from ibscope.traffic.scenario.validation import Mistake
@@ -119,7 +120,8 @@ def top_of(draft: Draft) -> Scenario:
     return scenario
 
 
-def load(draft: Draft) -> Scenario:
+def load(draft: Draft, generators: Callable[[], Mapping[str, ProtocolGenerator]]) -> Scenario:
+    """Check a draft and return its scenario. `generators` is called only if a flow names a protocol."""
     scenario, tables = top_of(draft), draft.tables
     with located(draft, ""):
         if not draft.rows("flow"):
@@ -130,7 +132,10 @@ def load(draft: Draft) -> Scenario:
     flows, connections = [], 0
     for index, row in enumerate(draft.rows("flow")):
         with located(draft, "flow", index):
-            flows.append(validation.settled_flow(read_row(Flow, "flow", row), row, scenario.link))
+            flow = read_row(Flow, "flow", row)
+            if flow.protocol is not None:
+                flow = validation.with_generator(flow, generators())
+            flows.append(validation.settled_flow(flow, row, scenario.link))
             connections += validation.connection_count(flows[-1])
             if connections > limits.SCENARIO_CONNECTIONS:
                 raise Mistake(

@@ -11,7 +11,6 @@ from ibscope.capture import constants as record
 from ibscope.traffic.endpoints import ipoib
 from ibscope.traffic.endpoints.pacer import Pause
 from ibscope.traffic.endpoints.settings import Settings
-from ibscope.traffic.scenario.protocol_generators import play_of
 from ibscope.traffic.scenario.schema import Fault, Flow, Scenario
 from ibscope.traffic.scenario.triggers import targets, unfit
 from ibscope.traffic.scenario.values import Address, Ranges
@@ -142,8 +141,8 @@ class Planner:
         back = forth.reversed()._replace(tos=reply_dscp << 2 | min(flow.ecn, 2))
         pauses = self._pauses_toward(flow, pair[1]), self._pauses_toward(flow, pair[0])
         is_flipped = flow.pattern == "pair" and self._sides[pair[0]] == 1 and self._sides[pair[1]] == 0
-        play = play_of(flow)
-        link = (play and play.link) or (record.LINK_ETHERNET if flow.is_ethernet else record.LINK_INFINIBAND)
+        usual_link = record.LINK_ETHERNET if flow.is_ethernet else record.LINK_INFINIBAND
+        link = (flow.generator and flow.generator.link) or usual_link
         base = zlib.crc32(scenario.seed.to_bytes(8))
         for qp in range(flow.qps):
             index, number = first + qp, earlier + qp

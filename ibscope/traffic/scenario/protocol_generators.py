@@ -1,10 +1,8 @@
 """What the two hosts of a flow do when it names a `protocol`."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from ibscope.discovery import offered
 from ibscope.traffic.endpoints import Endpoint
 from ibscope.traffic.endpoints.verbs import Application
 from ibscope.traffic.scenario.schema import Flow
@@ -51,17 +49,3 @@ class ProtocolGenerator:
     ) -> "Sequence[tuple[Endpoint, Route | None]]":
         """Each with the route that seals its frames again after a fault, if any does."""
         return ()
-
-
-@cache
-def plays() -> dict[str, ProtocolGenerator]:
-    return {play.name: play for play in offered("ibscope.traffic.generate.protocols", "PLAYS")}
-
-
-def play_of(flow: Flow) -> ProtocolGenerator | None:
-    return plays()[flow.protocol] if flow.protocol else None
-
-
-def faults_of(flow: Flow) -> Sequence[str]:
-    play = play_of(flow)
-    return play.faults if play else ()

@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ibscope import limits
 from ibscope.codes import TITLES
 from ibscope.traffic.scenario import values as v
 from ibscope.traffic.scenario.values import Address, Ranges, Sizes
 
+if TYPE_CHECKING:
+    from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
+
 VERSION = 1
+MEMORY_SLOTS = 16  # A connection's messages go to this many places in the responder's memory, in turn.
 CARRIERS = ("rocev2", "rocev1", "ib", "iwarp", "ipoib")
 ATOMICS = ("fetch-add", "compare-swap")
 VERBS = ("write", "write-imm", "send", "send-imm", "send-inv", "read", *ATOMICS, "flush", "atomic-write")
@@ -58,12 +62,6 @@ def key(read: Callable[[Any], Any], default: Any, meaning: str) -> Any:
     return field(default=default, metadata={"read": read, "meaning": meaning})
 
 
-def _protocol(value: Any) -> str:
-    from ibscope.traffic.scenario.protocol_generators import plays  # they import this module
-
-    return str(v.choice(*plays())(value))
-
-
 def _priorities(value: Any) -> tuple[int, ...]:
     return () if value == [] or str(value).strip().lower() == "none" else v.several(v.bits(3))(value)
 
@@ -96,7 +94,7 @@ class Flow:
     mtu: int = key(v.path_mtu, 1024, "The path MTU; on iWARP, the payload of an FPDU")
     payload: str = key(v.text, "counter", "counter, zero, random, or any text to repeat")
 
-    protocol: str | None = key(_protocol, None, "What rides on it, such as nvme; --keys lists them")
+    protocol: str | None = key(v.text, None, "What rides on it, such as nvme; --keys lists them")
     service_time: int = key(v.duration, 20_000, "What that protocol's responder takes for a request")
 
     pattern: str = key(v.choice("pair", "incast", "ring", "all-to-all"), "pair", "Who sends to whom")
@@ -156,6 +154,8 @@ class Flow:
     crc: bool = key(v.flag, True, "The MPA CRC")
     peer_to_peer: bool = key(v.flag, False, "MPA 2's ready-to-receive Write")
     mss: int = key(v.integer(64, 65000), 1440, "TCP's largest segment")
+    # This is not a key: loading fills it in with the generator that `protocol` names.
+    generator: "ProtocolGenerator | None" = field(default=None, compare=False, repr=False)
 
     @property
     def is_stream(self) -> bool:

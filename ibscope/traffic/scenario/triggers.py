@@ -5,7 +5,6 @@ from collections import Counter
 
 from ibscope.traffic.endpoints import Outgoing
 from ibscope.traffic.endpoints.packets import PSN_MASK
-from ibscope.traffic.scenario.protocol_generators import faults_of
 from ibscope.traffic.scenario.schema import PROTOCOL_FAULTS, VERB_FAULTS, Fault, Flow
 from ibscope.traffic.scenario.values import Ranges
 
@@ -32,7 +31,7 @@ def unfit(fault: Fault, flow: Flow) -> str | None:
     """What the fault needs that the flow lacks."""
     kind, is_iwarp = fault.kind, flow.carrier == "iwarp"
     has_verbs = flow.carrier != "ipoib" and not flow.is_stream and not flow.protocol
-    own_faults = _OF_JOINS if flow.join else faults_of(flow)
+    own_faults = _OF_JOINS if flow.join else flow.generator.faults if flow.generator else ()
     needs = (
         (flow.is_background and flow.op != ("cnp",) and kind not in _ON_ANY_FRAME, "RDMA packets"),
         (kind in VERB_FAULTS and not has_verbs, "verbs, such as op = write, and no protocol"),

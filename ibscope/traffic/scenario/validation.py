@@ -1,6 +1,6 @@
 """What a scenario's keys mean together: defaults that depend on others, and combinations that cannot work."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from ipaddress import IPv6Address, ip_address
 from typing import Any
@@ -11,10 +11,18 @@ from ibscope.errors import IbscopeError
 from ibscope.traffic.endpoints import ipoib
 from ibscope.traffic.endpoints.settings import CNP_DSCP
 from ibscope.traffic.endpoints.verbs import PATTERN_SIZE
-from ibscope.traffic.generate.bulk.constants import MEMORY_SLOTS
 from ibscope.traffic.scenario import values
-from ibscope.traffic.scenario.protocol_generators import play_of
-from ibscope.traffic.scenario.schema import ATOMICS, MESSAGE_FAULTS, STREAMS, VERBS, Fault, Flow, Link
+from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
+from ibscope.traffic.scenario.schema import (
+    ATOMICS,
+    MEMORY_SLOTS,
+    MESSAGE_FAULTS,
+    STREAMS,
+    VERBS,
+    Fault,
+    Flow,
+    Link,
+)
 from ibscope.traffic.scenario.triggers import unfit
 from ibscope.traffic.scenario.values import Address, Sizes
 
@@ -63,16 +71,33 @@ def _listed(words: Collection[str]) -> str:
     return f"{', '.join(first)} or {last}" if first else last
 
 
+def with_generator(flow: Flow, generators: Mapping[str, ProtocolGenerator]) -> Flow:
+    """Return the flow with the generator that its `protocol` names."""
+    try:
+        name = values.choice(*generators)(flow.protocol)
+    except IbscopeError as error:
+        raise Mistake("protocol", str(error)) from None
+    return replace(flow, protocol=name, generator=generators[name])
+
+
 def settled_flow(flow: Flow, given: Collection[str], link: Link) -> Flow:
     _require(flow.protocol or "service_time" not in given, "service_time", "needs a protocol, such as nvme")
     for key in ("dcbx", "pfc", "dst_pfc", "willing"):
         _require(flow.protocol == "dcbx" or key not in given, key, 'needs protocol = "dcbx"')
-    if play := play_of(flow):
-        flow = replace(flow, **{key: value for key, value in play.defaults(flow).items() if key not in given})
-        given = {*given, *play.defaults(flow).keys() & {"op", "size", "mtu"}}
-        _require(flow.carrier in play.carriers, "carrier", f"{play.name} needs {_listed(play.carriers)}")
-        _require(set(flow.op) <= set(play.ops), "op", f"{play.name} has only {_listed(play.ops)}")
-        if objection := play.objection(flow):
+    if generator := flow.generator:
+        flow = replace(
+            flow, **{key: value for key, value in generator.defaults(flow).items() if key not in given}
+        )
+        given = {*given, *generator.defaults(flow).keys() & {"op", "size", "mtu"}}
+        _require(
+            flow.carrier in generator.carriers,
+            "carrier",
+            f"{generator.name} needs {_listed(generator.carriers)}",
+        )
+        _require(
+            set(flow.op) <= set(generator.ops), "op", f"{generator.name} has only {_listed(generator.ops)}"
+        )
+        if objection := generator.objection(flow):
             raise Mistake(*objection)
     for key, carriers in _ONLY_ON.items():
         _require(

@@ -15,6 +15,7 @@ from ibscope.capture.frames import Frames
 from ibscope.capture.output import open_output
 from ibscope.errors import IbscopeError, ScenarioError
 from ibscope.traffic.generate.generator import Generator
+from ibscope.traffic.generate.registry import load_scenario
 from ibscope.traffic.generate.transmission import for_ports
 from ibscope.traffic.scenario import library, loading
 from ibscope.traffic.scenario.drafts import REPEATED, Draft
@@ -99,7 +100,7 @@ class GeneratorView(View):
         """A draft may be wrong for a while, between two changes that belong together."""
         self._draft = draft
         try:
-            scenario = loading.load(draft)
+            scenario = load_scenario(draft)
             self._form.show(draft, scenario.flows, at)
             made = await self.shell.jobs.run("previewing", previewed(scenario))
         except IbscopeError as error:
@@ -177,7 +178,7 @@ class GeneratorView(View):
         def check(path: str) -> None:
             if not os.path.isfile(path):
                 raise ScenarioError(f"{path}: there is no such file")
-            loading.load(library.find(path))
+            load_scenario(library.find(path))
 
         self._source = await self.shell.ask.path("Open a scenario", check=check)
         self._stem = os.path.splitext(os.path.basename(self._source))[0]
@@ -190,7 +191,7 @@ class GeneratorView(View):
 
     @task
     async def action_save(self) -> None:
-        loading.load(self._draft)
+        load_scenario(self._draft)
         path = await self.shell.ask.destination(
             "Save the scenario as",
             self._source or f"{self._stem}.toml",
@@ -204,7 +205,7 @@ class GeneratorView(View):
 
     @task
     async def action_write(self) -> None:
-        scenario = loading.load(self._draft)
+        scenario = load_scenario(self._draft)
         if scenario.is_endless:
             raise ScenarioError("a file must end; give each flow a count")
         path = await self.shell.ask.destination(
@@ -219,7 +220,7 @@ class GeneratorView(View):
 
     @task
     async def action_send(self) -> None:
-        scenario = loading.load(self._draft)
+        scenario = load_scenario(self._draft)
 
         def source(
             order: Order, ports: Sequence[Port | None], notice: Callable[[str], None]

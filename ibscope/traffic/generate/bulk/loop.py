@@ -123,7 +123,7 @@ def _build(
             _put(data, body - 16, 8, c.atomics + 1)
             _put(data, body - 8, 8, c.atomics)
     elif form.target:
-        _put(data, bth + form.target, 8, c.address + (c.message - 1) % place.MEMORY_SLOTS * c.slot_size)
+        _put(data, bth + form.target, 8, c.address + (c.message - 1) % c.memory_slots * c.slot_size)
         _put(data, bth + form.target + 12, 4, c.size)
     elif form.answer:
         _put(data, bth + form.answer + 1, 3, c.message - (c.verb < n.VERB_READ and c.index < c.packets - 1))

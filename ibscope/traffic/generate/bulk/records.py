@@ -48,6 +48,7 @@ class Cursor(Record):
     lag: i64  # from a request's departure to when this side's frame passes the capture point
     address: i64
     slot_size: i64
+    memory_slots: i64
 
     message: i64  # from 1
     first_psn: i64

@@ -23,7 +23,7 @@ from ibscope.traffic.generate.bulk import loop, timing
 from ibscope.traffic.generate.bulk.draws import size_table
 from ibscope.traffic.generate.bulk.records import Cursor, Template
 from ibscope.traffic.scenario.plan import Connection
-from ibscope.traffic.scenario.schema import ATOMICS, Flow
+from ibscope.traffic.scenario.schema import ATOMICS, MEMORY_SLOTS, Flow
 from ibscope.wire import numbers as n
 from ibscope.wire.opcodes import OPCODES
 
@@ -93,6 +93,7 @@ class Bulk:
                 "interval": flow.interval,
                 "address": flow.address - (flow.address >> 63 << 64),  # the same bits, signed
                 "slot_size": workload.slot_size(flow),
+                "memory_slots": MEMORY_SLOTS,
             }
             self._stock += payload
             self._numbers.extend(sizes + _crc_effect(payload))

@@ -63,4 +63,4 @@ class Dapl(_Echo):
             yield says(CLIENT, data)
 
 
-PLAYS = [Pingpong(), Perftest(), Dapl()]
+GENERATORS = [Pingpong(), Perftest(), Dapl()]

@@ -114,4 +114,4 @@ class Dcbx(ProtocolGenerator):
         return [(script(role), None) for role in (0, 1)]
 
 
-PLAYS = [Dcbx()]
+GENERATORS = [Dcbx()]

@@ -269,4 +269,4 @@ class CongestionControl(_Management):
         yield Query(mad.CONGESTION, mad.CONGESTION_LOG, log + event)
 
 
-PLAYS = [Sweep(), Administration(), Performance(), CongestionControl()]
+GENERATORS = [Sweep(), Administration(), Performance(), CongestionControl()]

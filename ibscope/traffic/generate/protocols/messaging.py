@@ -115,4 +115,4 @@ class Dafs(Dialogue):
             yield says(SERVER, pack(response, magic=dafs.RESPONSE_MAGIC, **shared))
 
 
-PLAYS = [Sdp(), Rds(), Dafs()]
+GENERATORS = [Sdp(), Rds(), Dafs()]

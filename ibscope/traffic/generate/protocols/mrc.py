@@ -258,4 +258,4 @@ class _Mrc(ProtocolGenerator):
         return [(requester, requester.route), (responder, responder.route)]
 
 
-PLAYS = [_Mrc()]
+GENERATORS = [_Mrc()]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ibscope.decode.layouts import KINDS
 from ibscope.decode.packing import pack
-from ibscope.traffic.generate.storage import Io, StoragePlay
+from ibscope.traffic.generate.storage import Io, StorageGenerator
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import nfs
 
@@ -47,7 +47,7 @@ def _data(io: Io) -> bytes:
     return _words(io.size) + (io.inline or b"")
 
 
-class _Nfs(StoragePlay):
+class _Nfs(StorageGenerator):
     port = nfs.PORT
     usual_error = nfs.STATUS["IO"]
     most_inline = 2048
@@ -178,4 +178,4 @@ class Nfs4(_Nfs):
         return self._transfer(connection, io)[1]
 
 
-PLAYS = [Nfs3(), Nfs4()]
+GENERATORS = [Nfs3(), Nfs4()]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ibscope.decode.layouts import KINDS
 from ibscope.decode.packing import pack
-from ibscope.traffic.generate.storage import BLOCK, Io, StoragePlay
+from ibscope.traffic.generate.storage import BLOCK, Io, StorageGenerator
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import nvme
 
@@ -27,7 +27,7 @@ def _sgl(descriptor: int, length: int, address: int = 0, key: int = 0) -> dict[s
     }
 
 
-class Nvme(StoragePlay):
+class Nvme(StorageGenerator):
     name = "nvme"
     meaning = "NVMe over Fabrics"
     port = nvme.PORT
@@ -89,4 +89,4 @@ class Nvme(StoragePlay):
         )
 
 
-PLAYS = [Nvme()]
+GENERATORS = [Nvme()]

@@ -142,4 +142,4 @@ class _OmniPath(ProtocolGenerator):
         return ends
 
 
-PLAYS = [_OmniPath("9B", _Route9B), _OmniPath("16B", _Route16B)]
+GENERATORS = [_OmniPath("9B", _Route9B), _OmniPath("16B", _Route16B)]

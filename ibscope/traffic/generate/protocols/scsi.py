@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ibscope.decode.layouts import KINDS
 from ibscope.decode.packing import pack
-from ibscope.traffic.generate.storage import BLOCK, Io, StoragePlay
+from ibscope.traffic.generate.storage import BLOCK, Io, StorageGenerator
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import scsi
 
@@ -48,7 +48,7 @@ def _filled(data: bytes) -> bytes:
     return data + bytes(-len(data) % 4)
 
 
-class Iser(StoragePlay):
+class Iser(StorageGenerator):
     name = "iser"
     meaning = "iSCSI over RDMA"
     port = scsi.ISER_PORT
@@ -126,7 +126,7 @@ class Iser(StoragePlay):
         return self._response(io.slot + 1, io.number, io.status)
 
 
-class Srp(StoragePlay):
+class Srp(StorageGenerator):
     """It logs in by InfiniBand's own CM on InfiniBand, and by RDMA-CM elsewhere."""
 
     name = "srp"
@@ -193,4 +193,4 @@ class Srp(StoragePlay):
         return self._response(io.slot + 1, io.status)
 
 
-PLAYS = [Iser(), Srp()]
+GENERATORS = [Iser(), Srp()]

@@ -9,7 +9,7 @@ from typing import Any
 
 from ibscope.decode.layouts import KINDS
 from ibscope.decode.packing import pack, size
-from ibscope.traffic.generate.storage import Io, StoragePlay
+from ibscope.traffic.generate.storage import Io, StorageGenerator
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.wire import smb
@@ -76,7 +76,7 @@ def _io_header(io: Io, status: int | None = None, is_async: bool = False) -> byt
     )
 
 
-class SmbDirect(StoragePlay):
+class SmbDirect(StorageGenerator):
     name = "smb-direct"
     meaning = "SMB 3 over SMB Direct"
     usual_error = 0xC0000185
@@ -140,4 +140,4 @@ class SmbDirect(StoragePlay):
         return _io_header(io, io.status, bool(io.delay)) + body
 
 
-PLAYS = [SmbDirect()]
+GENERATORS = [SmbDirect()]

@@ -107,4 +107,4 @@ class Smc(DialogueAfterTcp):
         yield _llc(CLIENT, smc.ADD_LINK, pack(KINDS["SMC_ADD_LINK"], link=2), _REJECTED, _NO_OTHER_PATH)
 
 
-PLAYS = [Smc()]
+GENERATORS = [Smc()]

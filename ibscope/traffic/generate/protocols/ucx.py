@@ -98,4 +98,4 @@ class Datagrams(Dialogue):
                 )
 
 
-PLAYS = [Reliable(), Datagrams()]
+GENERATORS = [Reliable(), Datagrams()]

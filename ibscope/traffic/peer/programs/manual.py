@@ -2,10 +2,9 @@
 
 from ibscope.traffic.endpoints.verbs import Region, Work
 from ibscope.traffic.generate import workload
-from ibscope.traffic.generate.bulk.constants import MEMORY_SLOTS
 from ibscope.traffic.peer.load import Load
 from ibscope.traffic.peer.roles import BY_HAND, Buffer, Job, Program, Role
-from ibscope.traffic.scenario.schema import Flow
+from ibscope.traffic.scenario.schema import MEMORY_SLOTS, Flow
 
 _LEAST_MEMORY = 1 << 20
 

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 
 from ibscope.traffic.endpoints.verbs import Receives, Region, Work
 from ibscope.traffic.generate import workload
-from ibscope.traffic.generate.bulk.constants import MEMORY_SLOTS
 from ibscope.traffic.peer.load import LONGEST_SLICE, Load, Noise, right_of
 from ibscope.traffic.peer.roles import Buffer, Job, Program, Refused, Role
-from ibscope.traffic.scenario.schema import ATOMICS
+from ibscope.traffic.scenario.schema import ATOMICS, MEMORY_SLOTS
 
 MAGIC = b"ibs1"
 REQUEST = struct.Struct(">4sBxxxII")  # flags, the first PSN or NO_PSN, and the bytes to write
