@@ -79,7 +79,7 @@ class Packet:
 
     @property
     def length(self) -> int:
-        """On the wire; `data` is shorter if the packet was snapped."""
+        """The frame's length on the wire. `data` is shorter if the packet was snapped."""
         return int(self._batch.records.table[self._row, record.LENGTH])
 
     @property
@@ -91,7 +91,7 @@ class Packet:
         return summarise(self._batch).info[self._row]
 
     def values(self, name: str) -> list[Any]:
-        """Every value that the field has in this frame: tunnels and iWARP can give several."""
+        """Return every value that the field has in this frame. Tunnels and iWARP can give several."""
         field = registry.field(name)
         if field.hindsight and name not in self._batch.hindsight:
             raise IbscopeError(f"{name} takes a second pass; ask for it with packets(fields=[{name!r}])")
@@ -101,7 +101,7 @@ class Packet:
         return next(iter(self.values(name)), default)
 
     def __getitem__(self, name: str) -> Any:
-        """The field's first value; KeyError if the frame has none."""
+        """Return the field's first value, or raise KeyError if the frame has none."""
         if values := self.values(name):
             return values[0]
         raise KeyError(name)
@@ -110,7 +110,7 @@ class Packet:
         return bool(self.values(name))
 
     def scapy(self) -> "scapy.packet.Packet":
-        """This frame dissected on its own by the layers in `ibscope.layers`, to edit or resend."""
+        """Return this frame as the layers in `ibscope.layers` dissect it, to edit or resend."""
         from ibscope.layers.frames import dissect
 
         return dissect(
@@ -122,7 +122,7 @@ class Packet:
 
 
 class Capture:
-    """Made by `ibscope.open`. Each call reads the file from its start, in bounded memory."""
+    """A capture that `ibscope.open` returned. Each call reads it from its start, in bounded memory."""
 
     def __init__(self, source: Location, *, decode_as: Iterable[str] = (), strict: bool = True) -> None:
         plugins.load()
@@ -134,7 +134,7 @@ class Capture:
 
     @property
     def damage(self) -> DamagedCaptureError | None:
-        """What ended a pass early, if anything did."""
+        """The error that ended a reading of the file early, or None."""
         return self._passes.damage
 
     def _check(self) -> None:
@@ -151,7 +151,7 @@ class Capture:
         return checked()
 
     def packets(self, filter: str | None = None, *, fields: Iterable[str] = ()) -> Iterator[Packet]:
-        """The frames that match a display filter. Name `flow` or `finding` in `fields` to read it."""
+        """Yield the frames that match a display filter. Name `flow` or `finding` in `fields` to read it."""
         batches = self._batches(filter, [registry.field(name) for name in _names(fields)])
         return (Packet(batch, row, self._source) for batch in batches for row in range(len(batch)))
 
@@ -165,7 +165,7 @@ class Capture:
         *,
         occurrence: Literal["first", "last"] = "first",
     ) -> "dict[str, np.ma.MaskedArray[Any, Any]]":
-        """An array per field with an entry per matching frame, masked where the frame lacks the field."""
+        """Return an array for each field, with an entry per matching frame, masked where it is absent."""
         return self._columns({name: registry.field(name) for name in _names(fields)}, filter, occurrence)
 
     def dataframe(
@@ -175,7 +175,7 @@ class Capture:
         *,
         occurrence: Literal["first", "last"] = "first",
     ) -> "pandas.DataFrame":
-        """The same as a pandas DataFrame. Its integers are nullable, so none is rounded to a float."""
+        """Return `columns` as a pandas DataFrame. Integers are nullable, so none is rounded to a float."""
         dataframes.import_pandas()  # A stream can be read only once, so this must fail first.
         wanted = {name: registry.field(name) for name in _names(fields)}
         unformatted = {name: dataframes.unformatted(field) for name, field in wanted.items()}
@@ -193,7 +193,7 @@ class Capture:
         return {name: np.ma.concatenate(columns) for name, columns in parts.items()}
 
     def flows(self, filter: str | None = None) -> list[Flow]:
-        """The connections. With a filter, ids and pairs stay the same but only matching packets count."""
+        """Return the connections. With a filter, ids stay the same but only matching packets count."""
         flows = self._passes.flows(compile_filter(filter))
         self._check()
         return flows
@@ -201,11 +201,11 @@ class Capture:
     def diagnose(
         self, *, link_speed: int | str | None = None, log: str | os.PathLike[str] | None = None
     ) -> Diagnosis:
-        """What went wrong. Damage is a finding, so it is not raised. `link_speed` is such as "100G"."""
+        """Return what went wrong. Damage is a finding, and is not raised. `link_speed` is such as "100G"."""
         return self._passes.diagnose(None if link_speed is None else parse_rate(str(link_speed)), log)
 
     def compare(self, bad: "Capture") -> Comparison:
-        """What differs between this run and one that went wrong, likely causes first."""
+        """Return what differs between this run and one that went wrong, likely causes first."""
         comparison = compare(profile_of(self._passes), profile_of(bad._passes))
         self._check()
         bad._check()
@@ -215,7 +215,7 @@ class Capture:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """Nothing stays open between calls."""
+        """Do nothing, since no file stays open between calls."""
 
 
 def _names(one_or_more: Iterable[str]) -> Iterable[str]:

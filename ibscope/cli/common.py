@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ibscope.analysis.passes import Passes
     from ibscope.capture.destination import Destination
     from ibscope.capture.kinds import Kind
+    from ibscope.report.verdict import Screen
 
 file_argument = click.argument("file", required=False, type=click.Path(allow_dash=True, readable=False))
 files_argument = click.argument(
@@ -48,6 +50,7 @@ _T = TypeVar("_T")
 
 
 def the_file(argument: str | None, option: str | None) -> str:
+    """Return the capture that was named as FILE or with -r, and warn if the engine is the slow one."""
     if argument is not None and option is not None:
         raise IbscopeError("name the capture once, either as FILE or with -r")
     if argument is None and option is None:
@@ -62,7 +65,7 @@ def the_file(argument: str | None, option: str | None) -> str:
 def output(
     name: str, kind: "Kind", inputs: Iterable[str | None], force: bool, prints: bool = False
 ) -> "Destination":
-    """Call it before the work. `prints` says that standard output is taken."""
+    """Check an output file before the work begins. `prints` says that standard output is already in use."""
     from ibscope.capture.destination import check_folder, destination
 
     if name == "-" and prints:
@@ -72,7 +75,7 @@ def output(
 
 
 def refuse_given(when: str, *, among: Iterable[str] | None = None, other_than: Iterable[str] = ()) -> None:
-    """Fails if the user gave a parameter that has no effect. The names are the command function's."""
+    """Raise if the user gave a parameter that has no effect. Names are those of the command's function."""
     context = click.get_current_context()
     idle = set(context.params if among is None else among) - set(other_than)
     for each in context.command.params:
@@ -85,15 +88,23 @@ def wants_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
+def screen() -> "Screen":
+    """Return the size and colouring that a report for the terminal should have."""
+    from ibscope.report.verdict import Screen
+
+    columns, lines = shutil.get_terminal_size((120, 40))
+    return Screen(min(columns, 140), lines, wants_colour())
+
+
 def notice(message: str) -> None:
     try:
         print(f"ibscope: {printable(message)}", file=sys.stderr)
-    except OSError:  # that nobody listens is no reason to give up the work
+    except OSError:  # The work goes on even if standard error is closed.
         discard(sys.stderr)
 
 
 def discard(stream: TextIO) -> None:
-    """Python would try to flush a broken stream again on exit, and complain."""
+    """Point a broken stream at the null device, or Python would fail to flush it on exit."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 
@@ -104,7 +115,7 @@ def output_failure(error: OSError) -> IbscopeError:
 
 
 def emit(pieces: Iterable[str | bytes | bytearray]) -> bool:
-    """Bytes are UTF-8. False if the pipe has closed: the command still owes its files and its exit status."""
+    """Print the pieces, whose bytes are UTF-8. Return False if the reader has closed the pipe."""
     try:
         _write(pieces)
     except BrokenPipeError:
@@ -128,13 +139,13 @@ def _write(pieces: Iterable[str | bytes | bytearray]) -> None:
 
 @cache
 def _output() -> BinaryIO:
-    """Buffered whatever PYTHONUNBUFFERED says: a raw stream may write only part of what it is given."""
+    """Return standard output with a buffer, since an unbuffered stream may write only part of its data."""
     return open(sys.stdout.fileno(), "wb", closefd=False)
 
 
 @contextlib.contextmanager
 def showing_progress(passes: "Passes", wanted: bool = True) -> Iterator[None]:
-    """On a terminal, once a pass proves slow."""
+    """Show a progress bar on a terminal, once a pass has proved slow."""
     with contextlib.ExitStack() as cleanup:
         if wanted and sys.stderr.isatty():
             passes.on_progress = _ProgressBar(passes, cleanup).update
@@ -143,7 +154,7 @@ def showing_progress(passes: "Passes", wanted: bool = True) -> Iterator[None]:
 
 @contextlib.contextmanager
 def running_total(words: Callable[[_T], str]) -> Iterator[Callable[[_T], None]]:
-    """Gives a function that shows a total on a terminal, once the work proves slow."""
+    """Yield a function that shows a total on a terminal, once the work has proved slow."""
     due = time.monotonic() + _QUIET_SECONDS
 
     def show(total: _T) -> None:

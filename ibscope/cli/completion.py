@@ -39,7 +39,7 @@ _WORDS: dict[str, Callable[[], Iterable[str]]] = {
 
 
 def _offers(words: Iterable[str], incomplete: str) -> list[CompletionItem]:
-    """File names, if no word fits. A shell cannot offer both."""
+    """Return the words that fit, or else ask for file names. A shell cannot offer both."""
     found = [CompletionItem(word) for word in words if word.startswith(incomplete)]
     return found or [CompletionItem(incomplete, type="file")]
 
@@ -75,5 +75,5 @@ class _Completing(click.Group):
 
 
 def answer(commands: click.Group, request: str) -> int:
-    """`request` is such as bash_source or bash_complete. Returns the exit status."""
+    """Answer a request such as bash_source or bash_complete, and return the exit status."""
     return shell_complete(_Completing(commands), {}, "ibscope", VARIABLE, request)

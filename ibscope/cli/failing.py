@@ -1,4 +1,4 @@
-"""--fail-on, for the commands that judge."""
+"""Parses --fail-on, and decides whether the findings meet it."""
 
 import difflib
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ SEVERITIES = ("error", "warning", "note")
 
 
 def words(given: Iterable[str], option: str, others: tuple[str, ...]) -> set[str]:
-    """Each is a finding's code, or one of the `others`."""
+    """Return an option's words, each of which must be a finding's code or one of `others`."""
     found = {word.strip().lower() for each in given for word in each.split(",")}
     for word in sorted(found - {*TITLES, *others}):
         close = difflib.get_close_matches(word, [*TITLES, *others], 1)
@@ -21,6 +21,6 @@ def words(given: Iterable[str], option: str, others: tuple[str, ...]) -> set[str
 
 
 def is_met(failing: set[str], findings: Iterable[tuple[str, str]]) -> bool:
-    """`findings` are codes with their severities."""
+    """Say whether any finding, given as its code and severity, should fail the command."""
     worst = max((SEVERITIES.index(word) for word in failing if word in SEVERITIES), default=-1)
     return any(code in failing or SEVERITIES.index(severity) <= worst for code, severity in findings)

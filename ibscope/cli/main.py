@@ -47,7 +47,7 @@ class _Commands(click.Group):
 
 
 def _refuse_repeats(context: click.Context, arguments: list[str]) -> None:
-    """Click would keep an option's last value and drop the others."""
+    """Refuse an option that is given twice, since Click would silently keep only its last value."""
     _, _, given = context.command.make_parser(context).parse_args(list(arguments))
     for each, times in Counter(given).items():
         if times > 1 and isinstance(each, click.Option) and not (each.multiple or each.is_flag):
@@ -76,7 +76,7 @@ def commands() -> None:
 
 
 def with_command(arguments: list[str]) -> list[str]:
-    """`ibscope FILE` is `view`, and `ibscope -r FILE`, as a tshark script has it, is `read`."""
+    """Add the implied command: `view` for `ibscope FILE`, and `read` for `ibscope -r FILE`."""
     first = arguments[0] if arguments else "view" if sys.stdout.isatty() else "--help"
     if first in _names() or first in _OWN_OPTIONS:
         return arguments or [first]
@@ -94,7 +94,7 @@ def _fail(message: str) -> NoReturn:
 
 
 def _unwind_on_signals() -> None:
-    """So that unfinished files go, and the programs that we started end."""
+    """Make SIGTERM and SIGHUP raise, so that unfinished files are removed and child processes end."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as SIGHUP is under nohup
             signal.signal(number, lambda number, _: sys.exit(128 + number))

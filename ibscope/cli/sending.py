@@ -20,6 +20,7 @@ from ibscope.traffic.sending.pace import Pace, Pause
 
 if TYPE_CHECKING:
     from ibscope.capture.frames import Frames
+    from ibscope.traffic.scenario.drafts import Draft
     from ibscope.traffic.sending.port import Port
     from ibscope.traffic.sending.sent import Sent
 
@@ -29,7 +30,7 @@ _SWITCH_SECONDS = 0.0002
 
 
 class Parsed(click.ParamType[Any]):
-    """An option's type, from a function that raises IbscopeError."""
+    """An option's type that is parsed by a function, which raises IbscopeError for a bad value."""
 
     name = "value"
 
@@ -70,7 +71,7 @@ NUMBER, MAC, DURATION = Parsed(_parse_number), Parsed(_parse_mac), Parsed(_parse
 
 @dataclass(frozen=True)
 class Sending:
-    """The shared options, as given."""
+    """The values of the options that `generate` and `replay` share."""
 
     interfaces: tuple[str, ...]
     side: str | None
@@ -96,7 +97,7 @@ class Sending:
 
     @contextlib.contextmanager
     def ports(self, default_side: str = "both") -> "Iterator[tuple[Port | None, Port | None]]":
-        """The port of each side, or None. `default_side` is what a single -i sends without --side."""
+        """Open the port of each side that sends. `default_side` is what a single -i sends without --side."""
         from ibscope.traffic.sending.port import Port
 
         names = self.interfaces
@@ -110,6 +111,9 @@ class Sending:
             yield None if side == "b" else opened[names[0]], None if side == "a" else opened[names[-1]]
 
 
+duration_option = click.option(
+    "--duration", type=DURATION, metavar="TIME", help="Stop after so many seconds, or such as 500ms."
+)
 _OPTIONS = (
     click.option(
         "-i",
@@ -135,9 +139,7 @@ _OPTIONS = (
     ),
     click.option("-t", "--topspeed", is_flag=True, help="Send as fast as the port takes them."),
     click.option("-L", "--limit", type=click.IntRange(1), metavar="N", help="Stop after sending N packets."),
-    click.option(
-        "--duration", type=DURATION, metavar="TIME", help="Stop after so many seconds, or such as 500ms."
-    ),
+    duration_option,
     click.option("--forever", is_flag=True, help="Repeat until Ctrl-C, --limit or --duration."),
 )
 
@@ -189,3 +191,28 @@ def report(sent: "Sent", as_json: bool, more: Mapping[str, Any] | None = None) -
         raise sent.error
     if line := wording.shortfall(sent):
         common.notice(line)
+
+
+def flag_of(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def drafted(
+    name: str | None, keys: Mapping[str, str | None], settings: tuple[str, ...], faults: tuple[str, ...]
+) -> "Draft":
+    """Return the named scenario, or an empty one, with the command line's keys and faults applied."""
+    from ibscope.traffic.scenario import library
+    from ibscope.traffic.scenario.drafts import Draft, typed
+
+    draft = Draft({"flow": [{}]}) if name is None else library.find(name)
+    for key, value in keys.items():
+        if value is not None:
+            draft.set(key, typed(value), flag_of(key))
+    for words in faults:
+        draft.add_fault(words, "--fault")
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise IbscopeError(f"--set: write {setting[:40]!r} as KEY=VALUE, such as cm=true")
+        draft.set(key, typed(value.strip()), "--set")
+    return draft

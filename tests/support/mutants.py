@@ -1,11 +1,12 @@
 """Devices that each break one rule, by the name of the case that must catch them; and odd but lawful ones."""
 
 from ibscope.decode import kinds, packing
-from ibscope.traffic.conformance.link import ahead, is_nak, is_rnr, syndrome
+from ibscope.traffic.conformance.link import is_nak, is_rnr, syndrome
 from ibscope.traffic.endpoints import packets
 from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, decode, encode, shape_of
 from ibscope.wire import iwarp
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import psn_distance
 from support.simulated_target import Quirk
 
 ACK, NO_CREDITS, SEQUENCE, INVALID, ACCESS, OPERATIONAL = packets.ACKNOWLEDGE, 0x1F, 0x60, 0x61, 0x62, 0x63
@@ -298,7 +299,8 @@ BROKEN = {
     "timeout-backoff": outward(lambda d, p: p.opcode == 2, _hurry),
     "retry-count": asks_for(retry_count=4),
     "ghost-ack": inward(
-        lambda d, p: is_ack(p) and ahead(p.psn, _last_sent(d)) > 0, lambda d, p: copy(p, psn=_last_sent(d))
+        lambda d, p: is_ack(p) and psn_distance(p.psn, _last_sent(d)) > 0,
+        lambda d, p: copy(p, psn=_last_sent(d)),
     ),
     "fatal-nak-honoured": inward(lambda d, p: syndrome(p) == ACCESS, lambda d, p: with_syndrome(p, SEQUENCE)),
     "cm-no-listener": outward(lambda d, p: cm_kind(p) == kinds.CM_REJ, lambda d, p: with_cm(p, reason=28)),
@@ -362,7 +364,7 @@ class KeepsEarlyRequests(Device):
         if not is_request(packet):
             self.early, self.due = {}, None
             return [packet]
-        if self.due is not None and ahead(packet.psn, self.due) > 0:
+        if self.due is not None and psn_distance(packet.psn, self.due) > 0:
             self.early[packet.psn] = packet
             return [packet]
         passed = [packet]

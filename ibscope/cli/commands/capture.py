@@ -3,7 +3,6 @@
 import signal
 import sys
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
@@ -15,7 +14,6 @@ from ibscope.errors import IbscopeError, PortError
 
 if TYPE_CHECKING:
     from ibscope.capture.live.stream import Live
-    from ibscope.capture.reader import Records
 
 _SMALLEST_FILE = 1 << 10
 _BUFFERS = range(1 << 20, (2 << 30) + 1)
@@ -74,6 +72,7 @@ def capture(
 
     Example: ibscope capture -i mlx5_0 -s 128 --duration 10 -w job.pcap
     """
+    from ibscope.analysis.session.live_filter import live_filter
     from ibscope.capture.destination import Destination
     from ibscope.capture.kinds import CAPTURE
     from ibscope.capture.live import stream
@@ -101,7 +100,7 @@ def capture(
         raise IbscopeError("the capture and --json cannot both go to standard output")
     if display_filter is None:
         common.refuse_given("without -Y, since packets are written as they came", among=["decode_as"])
-    select = _selector(display_filter, decode_as)
+    select = live_filter(display_filter, decode_as)
     earlier = earlier_run(write, force) if file_bytes else []
     wanted = Destination(write) if file_bytes else common.output(write, CAPTURE, (), force)
     unfinished = [] if file_bytes or write == "-" else unfinished_files(write)
@@ -125,22 +124,6 @@ def capture(
         common.emit([totals, "\n"])
     if live.failure:
         raise PortError(live.failure)
-
-
-def _selector(text: str | None, rules: tuple[str, ...]) -> "Callable[[Records], Records] | None":
-    from ibscope.analysis.passes import compile_filter
-    from ibscope.decode.decode_as import parse_rules
-    from ibscope.decode.decoder import Decoder
-
-    decoder = Decoder(parse_rules(rules))
-    if (wanted := compile_filter(text)) is None:
-        return None
-    if wanted.hindsight:
-        raise IbscopeError(
-            f"`{min(wanted.hindsight)}` is known only once a capture has ended; filter on it afterwards, with"
-            " `ibscope read`"
-        )
-    return lambda records: wanted.apply(decoder.decode(records)).records
 
 
 def _stop_on_signals(live: "Live") -> None:

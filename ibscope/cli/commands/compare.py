@@ -1,7 +1,5 @@
 """ibscope compare"""
 
-import shutil
-
 import click
 
 from ibscope.cli import common
@@ -37,7 +35,7 @@ def compare(good: str, bad: str, as_json: bool, decode_as: tuple[str, ...]) -> N
     if as_json:
         common.emit(report.as_json(comparison, before, after))
     else:
-        width = min(max(shutil.get_terminal_size((120, 40)).columns, 60), 140)
-        common.emit(report.as_text(comparison, before, after, width, common.wants_colour()))
+        screen = common.screen()
+        common.emit(report.as_text(comparison, before, after, max(screen.width, 60), screen.coloured))
     if damage := both[0].damage or both[1].damage:
         raise damage

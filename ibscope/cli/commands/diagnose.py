@@ -1,6 +1,5 @@
 """ibscope diagnose"""
 
-import shutil
 import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
@@ -76,14 +75,14 @@ def diagnose(
         wanted = common.output(html, HTML, [*locations, log], force, prints=True)
         pictures = Pictures(ignored)
     if anonymize:
-        from ibscope.cli.anonymous import anonymized
+        from ibscope.traffic.rewrite.anonymized_copies import anonymized
 
         common.refuse_given("with --anonymize, since the log names the real addresses", among=["log"])
-        copies = click.get_current_context().with_resource(anonymized(locations, decode_as))
+        copies = click.get_current_context().with_resource(
+            anonymized(locations, decode_as, common.showing_progress, common.notice)
+        )
         locations = [each.path for each in copies]
-    columns, lines = shutil.get_terminal_size((120, 40))
-    screen = verdict.Screen(min(columns, 140), lines, common.wants_colour())
-
+    screen = common.screen()
     tables = []
     if len(locations) == 1:
         from ibscope.analysis.passes import Passes

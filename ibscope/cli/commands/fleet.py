@@ -1,7 +1,6 @@
 """ibscope fleet"""
 
 import logging
-import shutil
 import sys
 from typing import TYPE_CHECKING
 
@@ -23,7 +22,7 @@ def _progress(counts: tuple[int, int]) -> str:
 
 
 def _usual_cache() -> str | None:
-    """A home that is read-only, as on many clusters, costs only a rerun's time."""
+    """Return the default cache folder, or None if it cannot be made, as in a cluster's read-only home."""
     from ibscope.analysis.fleet.cache import default_folder, make_default_folder
 
     try:
@@ -104,7 +103,6 @@ def fleet(
     from ibscope.analysis.fleet.inputs import without_password
     from ibscope.capture.kinds import HTML
     from ibscope.report import fleet as report
-    from ibscope.report.verdict import Screen
 
     fatal = _fatal(fail_on)
     if cache is not None and no_cache:
@@ -140,10 +138,7 @@ def fleet(
     if as_json:
         common.emit(report.as_json(found))
     else:
-        columns, lines = shutil.get_terminal_size((120, 40))
-        common.emit(
-            report.as_text(found, Screen(min(columns, 140), lines, common.wants_colour()), everything)
-        )
+        common.emit(report.as_text(found, common.screen(), everything))
     for notices in (found.lost_workers, [f"{each.capture}: {each.reason}" for each in found.problems]):
         shown = notices if everything else notices[:_SHOWN_PROBLEMS]
         for notice in shown:

@@ -1,7 +1,7 @@
 """ibscope generate"""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,6 @@ from ibscope.report.documents import document
 if TYPE_CHECKING:
     from ibscope.capture.destination import Destination
     from ibscope.traffic.generate.generator import Generator, Written
-    from ibscope.traffic.scenario.drafts import Draft
     from ibscope.traffic.scenario.schema import Scenario
 
 # Scenario keys that have a flag of their own: the metavar and the help.
@@ -40,13 +39,9 @@ _KEYS = {
 }
 
 
-def _flag(key: str) -> str:
-    return f"--{key.replace('_', '-')}"
-
-
 def _key_options(command: Callable[..., None]) -> Callable[..., None]:
     for key, (metavar, words) in reversed(_KEYS.items()):
-        command = click.option(_flag(key), metavar=metavar, help=words)(command)
+        command = click.option(shared.flag_of(key), metavar=metavar, help=words)(command)
     return command
 
 
@@ -107,11 +102,13 @@ def generate(
         common.refuse_given(f"with {flag}", other_than=[mode, "as_json"])
         common.emit((scenarios.library_listing if lists else scenarios.key_reference)(as_json))
         return
-    draft = drafted(name, keys, settings, faults)
+    draft = shared.drafted(name, keys, settings, faults)
     if sending.forever or sending.duration or sending.limit:
         draft.make_endless(even_with_count=sending.forever)
     if connect and sending.interfaces:
-        peering.suit(draft, program or "ibscope")
+        from ibscope.traffic.peer.preparation import suit_program
+
+        suit_program(draft, program or "ibscope")
     scenario = load_scenario(draft)
     places = {"-w": output is not None, "-i": sending.interfaces, "--device": device, "--show": shows}
     _check_usage([flag for flag, is_given in places.items() if is_given], connect, listen, check)
@@ -137,26 +134,6 @@ def generate(
         peering.connect(draft, scenario, connect, program or "ibscope", sending, as_json)
     else:
         _send(scenario, sending, as_json)
-
-
-def drafted(
-    name: str | None, keys: Mapping[str, str | None], settings: tuple[str, ...], faults: tuple[str, ...]
-) -> "Draft":
-    from ibscope.traffic.scenario import library
-    from ibscope.traffic.scenario.drafts import Draft, typed
-
-    draft = Draft({"flow": [{}]}) if name is None else library.find(name)
-    for key, value in keys.items():
-        if value is not None:
-            draft.set(key, typed(value), _flag(key))
-    for words in faults:
-        draft.add_fault(words, "--fault")
-    for setting in settings:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise IbscopeError(f"--set: write {setting[:40]!r} as KEY=VALUE, such as cm=true")
-        draft.set(key, typed(value.strip()), "--set")
-    return draft
 
 
 def _check_usage(places: list[str], connect: str | None, listen: bool, check: bool) -> None:

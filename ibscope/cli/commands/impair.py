@@ -1,21 +1,14 @@
 """ibscope impair"""
 
 from dataclasses import asdict
-from typing import Any
 
 import click
 
 from ibscope import units
 from ibscope.cli import common, peering
-from ibscope.cli.sending import DURATION
+from ibscope.cli.sending import drafted, duration_option
 from ibscope.errors import IbscopeError, PortError
 from ibscope.report.documents import document
-
-_LOSSES = {
-    "missed": "arrived on {port} faster than they were taken, or joined after IP options; lower the rate",
-    "unsent": "found the queue of {port} full; lower the rate",
-    "too_long": "were above the MTU of {port}; raise it with: ip link set {port} mtu 9000",
-}
 
 
 @click.command()
@@ -32,9 +25,7 @@ _LOSSES = {
 @click.option("-Y", "--display-filter", "only", metavar="FILTER", help="Faults hit only frames that match.")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="A scenario key, such as seed=7.")
 @click.option("-c", "--count", type=click.IntRange(1), metavar="N", help="Stop after so many frames.")
-@click.option(
-    "--duration", type=DURATION, metavar="TIME", help="Stop after so many seconds, or such as 500ms."
-)
+@duration_option
 @common.as_json
 def impair(
     name: str | None,
@@ -56,7 +47,7 @@ def impair(
       ibscope impair -i eth1 -i eth2 --fault 'drop psn=100 round=1..2' --duration 60
       ibscope impair -i eth1 -i eth2 --fault 'delay delay=5ms' -Y 'bth.opcode == 17'
     """
-    from ibscope.cli.commands.generate import drafted
+    from ibscope.report import impairment
     from ibscope.traffic.endpoints import NEVER
     from ibscope.traffic.impair.bridge import bridge
     from ibscope.traffic.impair.faults import checked_filter, load_faults
@@ -90,31 +81,8 @@ def impair(
         "ports": [asdict(each) for each in ports],
         "faults": [{"kind": each.kind, "hits": box.hits[index]} for index, each in enumerate(chosen)],
     }
-    common.emit([document(result) if as_json else _in_words(result), "\n"])
-    for counts in map(asdict, ports):
-        for key, words in _LOSSES.items():
-            if counts[key]:
-                common.notice(f"lost by no fault: {counts[key]:,} frames {words.format(**counts)}")
+    common.emit([document(result) if as_json else impairment.as_text(result), "\n"])
+    for line in impairment.losses(result):
+        common.notice(line)
     if failure:
         raise failure
-
-
-def _in_words(result: dict[str, Any]) -> str:
-    ports = result["ports"]
-    lines = [
-        (
-            f"{units.several(result['packets'], 'frame')} forwarded, {units.size(result['bytes'])} in"
-            f" {units.duration(result['duration_ns'])},"
-            f" {units.several(result['connections'], 'RDMA connection')}"
-        ),
-        *(
-            f"{one['port']} to {other['port']}: {one['received']:,} in, {other['sent']:,} out"
-            for one, other in (ports, ports[::-1])
-        ),
-        *(
-            f"fault {number} ({each['kind']}) hit"
-            f" {units.several(each['hits'], 'packet') if each['hits'] else 'no packet'}"
-            for number, each in enumerate(result["faults"], 1)
-        ),
-    ]
-    return "\n".join(lines)

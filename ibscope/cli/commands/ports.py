@@ -14,7 +14,7 @@ def ports(as_json: bool) -> None:
 
     Example: ibscope ports --json
     """
-    from ibscope.capture.ports import discover
+    from ibscope.ports.sysfs import discover
     from ibscope.report import ports as report
 
     common.emit((report.as_json if as_json else report.as_table)(discover()))

@@ -31,7 +31,7 @@ _FORMATS = ("text", "fields", "csv", "json", "jsonl")
     "-E", "options", metavar="OPTION", multiple=True, help="As in tshark: header=y, occurrence=f ..."
 )
 @common.decode_as
-# tshark's; we never resolve names or hold output back
+# These tshark flags are accepted and ignored, because names are never resolved and output is never held back.
 @click.option("-n", "-l", is_flag=True, hidden=True, expose_value=False)
 def read(
     file: str | None,

@@ -9,7 +9,7 @@ from ibscope.errors import IbscopeError
 
 
 def _milliseconds(text: str) -> int:
-    """A bare number is milliseconds, as in tcpreplay."""
+    """Parse a duration in which a bare number means milliseconds, as in tcpreplay."""
     return units.parse_duration(f"{text.strip()}ms" if text.strip()[-1:].isdigit() else text)
 
 
@@ -31,7 +31,7 @@ _MILLISECONDS = shared.Parsed(_milliseconds)
 @click.option("--dst-mac", type=shared.MAC, metavar="MAC", help="Replace the destination MAC.")
 @click.option("--pad", is_flag=True, help="Fill snapped packets up to their length, with zeros.")
 @common.as_json
-# tcpreplay's; reading always runs ahead of sending
+# This tcpreplay flag is accepted and ignored, because reading always runs ahead of sending.
 @click.option("-K", "--preload-pcap", is_flag=True, hidden=True, expose_value=False)
 def replay(
     file: str | None,

@@ -1,9 +1,7 @@
 """ibscope test"""
 
 import contextlib
-import os
 import sys
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -12,11 +10,10 @@ from ibscope.cli import common, peering
 from ibscope.cli.sending import DURATION
 from ibscope.errors import IbscopeError
 from ibscope.report.documents import document
+from ibscope.traffic.scenario.schema import LIVE_CARRIERS
 
 if TYPE_CHECKING:
-    from ibscope.capture.destination import Destination
     from ibscope.traffic.conformance.catalog import Case
-    from ibscope.traffic.conformance.target import Target
     from ibscope.traffic.conformance.verdicts import Result
 
 
@@ -24,7 +21,7 @@ if TYPE_CHECKING:
 @click.option("-i", "--interface", "port_name", metavar="PORT", help="The port to send on.")
 @click.option("--target", "address", metavar="ADDRESS", help="The device to test.")
 @click.option("--program", metavar="NAME", default="ibscope", help=f"Its server: {peering.PROGRAM_HELP}.")
-@click.option("--carrier", type=click.Choice(peering.CARRIERS), default="rocev2", help="By default rocev2.")
+@click.option("--carrier", type=click.Choice(LIVE_CARRIERS), default="rocev2", help="By default rocev2.")
 @click.option(
     "--port",
     type=click.IntRange(1, 0xFFFF),
@@ -78,7 +75,7 @@ def test(
     from ibscope.capture.kinds import JUNIT
     from ibscope.capture.output import open_output
     from ibscope.report import conformance as report
-    from ibscope.traffic.conformance import catalog
+    from ibscope.traffic.conformance import capture_folder, catalog
     from ibscope.traffic.conformance.suite import unjudged
     from ibscope.traffic.conformance.target import Target, read_settings
     from ibscope.traffic.conformance.verdicts import FAIL, NOT_APPLICABLE
@@ -96,7 +93,7 @@ def test(
     if not junit and not captures:
         common.refuse_given("without --junit or --captures", among=["force"])
     wanted = common.output(junit, JUNIT, files, force) if junit else None
-    earlier = _earlier_run(captures, cases, force) if captures else []
+    earlier = capture_folder.earlier_run(captures, cases, force) if captures else []
     results: list[Result] = []
     interruption = None
     with contextlib.ExitStack() as cleanup:
@@ -113,7 +110,10 @@ def test(
             settings=read_settings(settings),
         )
         try:
-            for result in _run(cleanup.enter_context(target), cases, captures, earlier):
+            cleanup.enter_context(target)
+            if target.warning:
+                common.notice(target.warning)
+            for result in capture_folder.run_saving(target, cases, captures, earlier):
                 results.append(result)
                 if not as_json:
                     _show(result, cases, is_first=len(results) == 1)
@@ -134,42 +134,6 @@ def test(
         common.notice("no case was applicable, so nothing is known about the device")
     if any(each.verdict == FAIL for each in results):
         sys.exit(1)
-
-
-def _earlier_run(folder: str, cases: list["Case"], force: bool) -> list["Destination"]:
-    """The files that must go, so that the folder holds the captures of one run."""
-    from ibscope.capture.destination import destination
-    from ibscope.capture.kinds import CAPTURE
-    from ibscope.traffic.conformance import catalog
-
-    chosen, found = {each.name for each in cases}, []
-    for name in sorted(chosen | {each.name for each in catalog.cases((), ())}):
-        if os.path.isfile(path := os.path.join(folder, f"{name}.pcapng")):
-            if name not in chosen and not force:
-                raise IbscopeError(
-                    f"{path}: left by a run with other cases; choose another folder, or have --force remove"
-                    " that run"
-                )
-            found.append(destination(path, CAPTURE, force=force))
-    return found
-
-
-def _run(
-    target: "Target", cases: list["Case"], folder: str | None, earlier: list["Destination"]
-) -> Iterator["Result"]:
-    if target.warning:
-        common.notice(target.warning)
-    try:
-        if folder:
-            os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise IbscopeError(f"{folder}: cannot make the folder: {error.strerror}") from None
-    for result in target.run_all(cases):
-        while earlier:  # not sooner, since a target that cannot be reached gives no result
-            earlier.pop().remove()
-        if folder and result.frames:
-            result.save(os.path.join(folder, f"{result.name}.pcapng"))
-        yield result
 
 
 def _show(result: "Result", cases: list["Case"], is_first: bool) -> None:

@@ -30,6 +30,9 @@ class Case:
     run: Callable[["Probe"], None]
 
 
+plugins.ADDERS[Case] = PLUGGED_IN.append
+
+
 def case(*needs: Need) -> Callable[[Callable[["Probe"], None]], Case]:
     """Makes a case of a function. Its name, with hyphens, is the case's, and its docstring the rule."""
     if not all(isinstance(need, Need) for need in needs):
@@ -60,7 +63,7 @@ def _in_file(path: str | os.PathLike[str]) -> list[Case]:
 
 
 def cases(patterns: Sequence[str] = (), files: Iterable[str | os.PathLike[str]] = ()) -> list[Case]:
-    """All of them, or those that match a pattern such as `cm-*`. `files` are Python files with more."""
+    """Return all cases, or those that match a pattern such as `cm-*`. `files` are Python files with more."""
     plugins.load()
     modules = (import_module(f"ibscope.traffic.conformance.cases.{topic}") for topic in _TOPICS)
     built_in = [each for module in modules for each in _among(vars(module))]

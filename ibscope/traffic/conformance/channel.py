@@ -17,7 +17,7 @@ _MOST_KEPT = 4096
 
 
 class Message(NamedTuple):
-    """One of CM's. The fields are named as in its layer."""
+    """A CM message that the target sent. The fields are named as in its layer."""
 
     kind: int
     fields: dict[str, Any]
@@ -39,12 +39,12 @@ class Channel:
         self.sent_time = 0  # just before the last packet left
 
     def frame(self, packet: Packet, tos: int | None = None) -> bytes:
-        """Addressed to the target's QP."""
+        """Return the packet as a frame that is addressed to the target's QP."""
         packet.qp, packet.p_key = self.settings.peer_qp, self.settings.p_key
         return (self.route if tos is None else Route(self.route.path._replace(tos=tos))).wrap(packet)
 
     def send(self, *sent: Packet | bytes | bytearray) -> None:
-        """Packets, or whole frames."""
+        """Send packets, or whole frames that are given as bytes."""
         for each in sent:
             self.sent_time = self.medium.now()
             self.medium.send(self.frame(each) if isinstance(each, Packet) else bytes(each))

@@ -40,7 +40,7 @@ class Handshake:
             self._flush(-1)
 
     def _flush(self, now: int) -> None:
-        """At a time before any timer's, only answers go out."""
+        """Send what CM has to send. With a time before any timer's, that is only its answers."""
         for out in self.manager.transmit(now):
             self.channel.send(out.frame)
 
@@ -56,7 +56,7 @@ class Handshake:
         return None
 
     def request(self) -> Message:
-        """The REP or REJ."""
+        """Send the REQ, and return the target's REP or REJ."""
         if not (answer := self._ask(kinds.CM_REP, kinds.CM_REJ)):
             damaged = self.channel.unreadable
             raise Unreachable(
@@ -77,7 +77,7 @@ class Handshake:
         self._flush(-1)
 
     def disconnect(self) -> Message | None:
-        """The DREP."""
+        """Send a DREQ if the connection is up, and return the target's DREP."""
         if not self.manager.agreed or self.manager.is_closed:
             return None
         self.confirm()

@@ -4,7 +4,6 @@ import random
 from collections.abc import Mapping, Sequence
 
 from ibscope import units
-from ibscope.native import serial_distance
 from ibscope.traffic.conformance.channel import Channel
 from ibscope.traffic.conformance.verdicts import NotApplicable, require
 from ibscope.traffic.endpoints import packets
@@ -14,14 +13,11 @@ from ibscope.traffic.peer.roles import Buffer
 from ibscope.wire import names
 from ibscope.wire import numbers as n
 from ibscope.wire.opcodes import OPCODES
+from ibscope.wire.psn import psn_distance
 
 SEQUENCE_ERROR, INVALID_REQUEST, REMOTE_ACCESS = range(n.SYNDROME_SEQUENCE, n.SYNDROME_SEQUENCE + 3)
 _NOWHERE = Buffer(0, 0, 0)
 _RNR_TRIES = 4
-
-
-def ahead(psn: int, of: int) -> int:
-    return int(serial_distance(psn & PSN_MASK, of & PSN_MASK, n.PSN_BITS))
 
 
 def syndrome(packet: Packet) -> int:
@@ -49,7 +45,10 @@ def described(packet: Packet) -> str:
 
 
 class Link:
-    """`psn` is that of the next request. `buffers` is the server's memory, by right."""
+    """A connection to the target.
+
+    `psn` is that of the next request, and `buffers` is the server's memory by access right.
+    """
 
     def __init__(
         self, channel: Channel, buffers: Mapping[str, Buffer], usual_op: str, patience_ns: int
@@ -67,7 +66,10 @@ class Link:
         return self._chance.randbytes(size)
 
     def message(self, op: str, data: bytes | int = 8, at: Buffer | None = None) -> list[Packet]:
-        """Its packets, on the next PSNs and not yet sent. `data` may be a size. The last asks for an ACK."""
+        """Return a message's packets, on the next PSNs and not yet sent.
+
+        `data` may be a size. The last packet asks for an ACK.
+        """
         size = data if isinstance(data, int) else len(data)
         body = data if isinstance(data, bytes) else self.noise(size)
         key, address, _ = at or self.buffers.get(right_of(op) or "", _NOWHERE)
@@ -83,16 +85,16 @@ class Link:
         return made
 
     def request(self) -> Packet:
-        """An ordinary one, of one packet."""
+        """Return an ordinary request of one packet, not yet sent."""
         has_room = self.usual_op == "send" or right_of(self.usual_op) in self.buffers
         return self.message(self.usual_op, 8 * has_room)[0]
 
     def response(self, since: int, longest_ns: int | None = None) -> Packet | None:
-        """The next NAK, or answer from that PSN on. An older ACK may come at any time, to give credits."""
+        """Return the next NAK, or the next answer from that PSN on. Older ACKs only give credits."""
         waiting = self.channel.responses
 
         def is_there() -> bool:
-            while waiting and not is_nak(waiting[0]) and ahead(waiting[0].psn, since) < 0:
+            while waiting and not is_nak(waiting[0]) and psn_distance(waiting[0].psn, since) < 0:
                 waiting.popleft()
             return bool(waiting)
 
@@ -100,38 +102,43 @@ class Link:
         return waiting.popleft() if self.channel.wait(is_there, longest_ns) else None
 
     def responses(self, since: int) -> list[Packet]:
-        """All that come in the quiet time."""
+        """Wait for the quiet time, and return the NAKs and the answers from that PSN on."""
         self.channel.pause(self.quiet_ns)
-        found = [each for each in self.channel.responses if is_nak(each) or ahead(each.psn, since) >= 0]
+        found = [
+            each for each in self.channel.responses if is_nak(each) or psn_distance(each.psn, since) >= 0
+        ]
         self.channel.responses.clear()
         return found
 
     def expect(self, since: int, what: str) -> Packet:
-        """The next response, which must come."""
+        """Return the next response, and fail the case if none comes."""
         if (packet := self.response(since)) is None:
             raise AssertionError(f"no answer to {what} in {units.duration(self.patience_ns)}")
         return packet
 
     def answered(self, first: int, last: int, what: str) -> list[Packet]:
-        """The responses to these PSNs, up to the one that covers the last. None may be a NAK."""
+        """Return the responses up to the one that covers the last PSN, and fail the case on a NAK."""
         found: list[Packet] = []
-        while not found or ahead(found[-1].psn, last) < 0:
+        while not found or psn_distance(found[-1].psn, last) < 0:
             found.append(packet := self.expect(first, what))
             if is_rnr(packet):
                 raise NoBuffer(packet)
             require(not is_nak(packet), f"{what} got {described(packet)}")
-            require(ahead(packet.psn, self.psn) < 0, f"{what} got {described(packet)}, which was never sent")
+            require(
+                psn_distance(packet.psn, self.psn) < 0,
+                f"{what} got {described(packet)}, which was never sent",
+            )
             require(len(found) < 1000, f"{what} got answer after answer, and none for PSN {last}")
         return found
 
     def do(self, sent: Sequence[Packet], what: str = "a valid request") -> list[Packet]:
-        """Sends the latest packets that were made, and gives the answers. It waits out an RNR NAK."""
+        """Send the packets that were made last, and return the answers. It waits out an RNR NAK."""
         for tries_left in reversed(range(_RNR_TRIES)):
             self.send(*sent)
             try:
                 return self.answered(sent[0].psn, self.psn - 1 & PSN_MASK, what)
             except NoBuffer as refusal:
-                sent = [each for each in sent if ahead(each.psn, refusal.nak.psn) >= 0]
+                sent = [each for each in sent if psn_distance(each.psn, refusal.nak.psn) >= 0]
                 if not (tries_left and sent):
                     raise
                 self.channel.pause(names.RNR_TIMER_NS[syndrome(refusal.nak) & 31])
@@ -141,7 +148,7 @@ class Link:
         return b"".join(each.payload for each in self.do(self.message("read", size, at), "a READ"))
 
     def atomic(self, op: str, operand: int, compare: int = 0) -> tuple[Packet, int]:
-        """The request, and what it found."""
+        """Carry out an atomic operation, and return its request and the value that it found."""
         [request] = self.message(op)
         request.operand, request.compare = operand, compare
         answer = self.do([request], f"a {op}")[-1]
@@ -149,7 +156,7 @@ class Link:
         return request, answer.operand
 
     def refused(self, sent: Sequence[Packet], what: str, *codes: int) -> Packet:
-        """Sends them. The answer must be a NAK with one of the codes, and one of their PSNs."""
+        """Send the packets, and fail the case unless one of them gets a NAK with one of the codes."""
         self.send(*sent)
         answer = self.expect(sent[-1].psn, what)
         if is_rnr(answer):

@@ -1,4 +1,4 @@
-"""The medium on a real port."""
+"""Carries a case's frames and TCP connections on a real port."""
 
 import contextlib
 import select
@@ -6,27 +6,37 @@ import socket
 import time
 
 from ibscope.errors import PortError
+from ibscope.ports.packet_socket import PacketSocket
 from ibscope.traffic.conformance.verdicts import Unreachable
 from ibscope.traffic.peer import neighbour_responder
 from ibscope.traffic.peer.station import Address, Station
-from ibscope.wire import inet
+from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 from ibscope.wire.inet import as_gid
 
 _MOST_FRAMES = 20_000  # in a case's capture
-_EVERY_PROTOCOL = 3
 _LARGEST = 1 << 17
 _LAST_WORDS_SECONDS = 0.05
 
 
 def _network(frame: bytes) -> tuple[int, bytes, bytes, bytes]:
-    """The protocol, both addresses as GIDs, and what follows the header; for IP and for RoCE v1."""
+    """Return an IP or RoCE v1 frame's protocol, both addresses as GIDs, and the start of its payload."""
     at = inet.after_ethernet(frame)
     ethertype, body = int.from_bytes(frame[at - 2 : at]), frame[at : at + 64].ljust(64, b"\0")
     if ethertype == n.ETHERTYPE_IPV4:
-        return body[9], as_gid(body[12:16]), as_gid(body[16:20]), body[inet.IPV4_SIZE :]
+        return (
+            body[offsets.IPV4_PROTO],
+            as_gid(body[offsets.IPV4_SRC :][:4]),
+            as_gid(body[offsets.IPV4_DST :][:4]),
+            body[inet.IPV4_SIZE :],
+        )
     if ethertype in (n.ETHERTYPE_IPV6, n.ETHERTYPE_ROCE):
-        return body[6], body[8:24], body[24:40], body[inet.IPV6_SIZE :]
+        return (
+            body[offsets.IPV6_NH],
+            body[offsets.IPV6_SRC :][:16],
+            body[offsets.IPV6_DST :][:16],
+            body[inet.IPV6_SIZE :],
+        )
     return 0, b"", b"", b""
 
 
@@ -71,8 +81,8 @@ class LiveMedium:
             )
         with contextlib.ExitStack() as cleanup:
             try:
-                tap = cleanup.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0))
-                tap.bind((self._station.port.name, _EVERY_PROTOCOL))
+                tap = cleanup.enter_context(PacketSocket())
+                tap.attach(self._station.port.name)
             except OSError as error:
                 raise PortError(f"{self._station.port.name}: {error.strerror}") from None
             tap.setblocking(False)
@@ -85,7 +95,7 @@ class LiveMedium:
 
 
 class _Line:
-    """The kernel makes its frames, so a second socket taps the port for them."""
+    """A TCP connection. The kernel makes its frames, so a second socket captures them from the port."""
 
     def __init__(self, medium: LiveMedium, sock: socket.socket, tap: socket.socket, target: bytes) -> None:
         self._medium, self._socket, self._tap, self._target = medium, sock, tap, target

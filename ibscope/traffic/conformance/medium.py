@@ -9,7 +9,7 @@ class Line(Protocol):
     def send(self, data: bytes) -> None: ...
 
     def receive(self, until: int) -> bytes | None:
-        """None if nothing came in time, and no bytes once the peer has closed."""
+        """Return the next bytes: None if nothing came in time, and b"" once the peer has closed."""
 
     def close(self) -> None: ...
 
@@ -22,7 +22,7 @@ class Medium(Protocol):
     def send(self, frame: bytes) -> None: ...
 
     def receive(self, until: int) -> list[bytes]:
-        """The target's RoCE frames, as soon as there are any. It looks even if the time has passed."""
+        """Return the target's RoCE frames as soon as there are any. It looks even if the time has passed."""
 
     def dial(self, port: int) -> Line:
-        """Raises Unreachable."""
+        """Open a TCP connection to the target, or raise Unreachable."""

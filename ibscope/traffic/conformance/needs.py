@@ -43,14 +43,14 @@ PROGRAMS = (*_BY_PROGRAM, "manual")
 
 
 def met_by(program: Program, flow: Flow) -> set[Need]:
-    """A QP that is set up by hand takes the flow's operations."""
+    """Return the needs that a program's server meets. A manual QP takes the flow's operations."""
     met = set(_BY_PROGRAM.get(program.name) or (need for op in flow.op for need in _BY_RIGHT[right_of(op)]))
     met |= {Need.READ_BACK} if {Need.READ, Need.WRITE} <= met else set()
     return met | _BY_CARRIER[flow.carrier] | ({Need.CM} if program.connects == BY_CM else set())
 
 
 def lack(needs: tuple[Need, ...], program: Program, flow: Flow) -> str | None:
-    """Why a case cannot run, if it cannot."""
+    """Return the reason why a case cannot run against this server, or None."""
     missing = [need for need in needs if need not in met_by(program, flow)]
     if carriers := [need.value for need in missing if need in (Need.ROCE, Need.ROCE_V2, Need.IWARP)]:
         return f"only for {carriers[0]}"

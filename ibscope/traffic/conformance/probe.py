@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ibscope.traffic.conformance.channel import Channel
 from ibscope.traffic.conformance.handshake import Handshake, bootstrap
-from ibscope.traffic.conformance.link import Link, ahead, described, is_nak
+from ibscope.traffic.conformance.link import Link, described, is_nak
 from ibscope.traffic.conformance.medium import Line, Medium
 from ibscope.traffic.conformance.needs import Need, met_by
 from ibscope.traffic.conformance.requests import PACKETS, Requests
@@ -21,6 +21,7 @@ from ibscope.traffic.peer.programs import own
 from ibscope.traffic.peer.roles import BY_CM, BY_HAND, BY_TCP, Buffer, Job, Program, Refused
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import psn_distance
 
 LONG_TIMEOUT_NS = 4096 << 18  # so that the target repeats nothing unless it is told to
 STOCK_TIMEOUT_NS = 4096 << 14  # what ibv_rc_pingpong sets
@@ -33,7 +34,7 @@ _T = TypeVar("_T")
 
 
 class Probe:
-    """One case's. `requests` is there after `connect`."""
+    """Makes the connections of one case. `requests` exists once `connect` has been called."""
 
     requests: Requests
 
@@ -58,14 +59,17 @@ class Probe:
         self._ready_time = medium.now() + start_up_ns
 
     def measure(self, **values: object) -> None:
-        """Numbers, or a few words. A time is in nanoseconds, and its name ends in `_ns`."""
+        """Record numbers or a few words with the result. A time is in nanoseconds, and ends in `_ns`."""
         self.measured |= values
 
     def wrong_key(self, buffer: Buffer) -> Buffer:
         return buffer._replace(key=buffer.key ^ 0x5A5A5A5A)
 
     def beyond(self, buffer: Buffer) -> Buffer:
-        """Where 8 bytes do not fit. Only ibscope's server says exactly where its memory ends."""
+        """Return a place where 8 bytes overrun the buffer.
+
+        Only ibscope's server says exactly where it ends.
+        """
         return buffer._replace(
             address=buffer.address + (buffer.length - 4 if self._is_own else _FAR) & _ADDRESSES
         )
@@ -106,7 +110,7 @@ class Probe:
         return Channel(self.medium, self._connection.paths[0], replace(settings, **changes))
 
     def handshake(self, port: int | None = None, **settings: Any) -> Handshake:
-        """CM, with nothing sent yet."""
+        """Return a CM handshake that has sent nothing yet."""
         channel = self._channel(**settings)
         service = cm.ip_service(channel.route.path, self._flow.port if port is None else port, False)
         private = service.private_data + self._private_data(settings.get("psn"))
@@ -115,7 +119,7 @@ class Probe:
         return made
 
     def accepted(self, **settings: Any) -> Handshake:
-        """CM, as far as the REP."""
+        """Return a CM handshake that has received the target's REP."""
 
         def attempt() -> Handshake:
             (made := self.handshake(**settings)).accepted()
@@ -124,7 +128,7 @@ class Probe:
         return self._persist(attempt)
 
     def link(self, channel: Channel, private: bytes = b"") -> Link:
-        """On a channel that is set up. `private` is the REP's private data."""
+        """Return a link on a channel that is set up. `private` is the REP's private data."""
         op = next((op for need, op in _USUAL_OPS.items() if need in self.offered), "write")
         link, role = Link(channel, self._buffers(private), op, self.patience_ns), self._role
 
@@ -156,7 +160,7 @@ class Probe:
         return link
 
     def _warm_up(self, link: Link) -> None:
-        """The QP may not be ready at once. The server's echo, if it makes one, is got out of the way."""
+        """Repeat a request until the target's QP is ready, and consume the server's echo if it makes one."""
         request, answer = link.request(), None
         until = max(
             self._ready_time * (self.program.connects == BY_HAND), self.medium.now() + link.patience_ns
@@ -166,7 +170,7 @@ class Probe:
                 link.channel.pause(link.quiet_ns)
             link.send(request)
             answer = link.response(request.psn, link.patience_ns // 4) or answer
-        if answer is None or is_nak(answer) or ahead(answer.psn, request.psn):
+        if answer is None or is_nak(answer) or psn_distance(answer.psn, request.psn):
             got = described(answer) if answer else "no answer"
             raise Unreachable(f"the first request, a {link.usual_op} with PSN {request.psn}, got {got}")
         if link.usual_op == "send" and Need.REQUESTS in self.offered:
@@ -176,12 +180,12 @@ class Probe:
     # iWARP
 
     def stream(self, **options: Any) -> Stream:
-        """TCP, with nothing sent yet. Unless told otherwise it asks for what every target has."""
+        """Open a TCP connection that has sent nothing yet. By default it will ask for MPA 1 without a CRC."""
         asked = mpa.Options(1, crc=False, private_data=self._private_data())._replace(**options)
         return Stream(self.medium, self._dial(), asked, self.patience_ns)
 
     def negotiate(self, **options: Any) -> Stream:
-        """A stream whose MPA request was accepted. With options, the target may decline."""
+        """Return a stream whose MPA request was accepted. With options, the target may decline."""
         stream = self.stream(**options)
         reply = stream.start()
         if reply and not reply.reject:
@@ -193,7 +197,7 @@ class Probe:
         raise Unreachable(f"the MPA request {outcome}")
 
     def question(self, stream: Stream) -> bytes:
-        """A ULPDU that the server answers: a READ, or else the program's first SEND."""
+        """Return a ULPDU that the server answers: a READ, or else the program's first SEND."""
         if "read" in stream.buffers:
             return stream.read_request(stream.buffers["read"], 8)
         self._role.begin(b"", self.medium.now())

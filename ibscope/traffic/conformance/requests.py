@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ibscope.traffic.conformance.link import Link, ahead
+from ibscope.traffic.conformance.link import Link
 from ibscope.traffic.conformance.verdicts import NotApplicable
 from ibscope.traffic.endpoints import packets
 from ibscope.traffic.endpoints.pacer import Pacer
@@ -12,6 +12,7 @@ from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, shape_of
 from ibscope.traffic.endpoints.responder import Responder
 from ibscope.traffic.endpoints.verbs import Application
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import psn_distance
 
 PACKETS = 4  # in a long message
 _MOST_HELD = 4096
@@ -36,7 +37,7 @@ def is_read(packet: Packet) -> bool:
 
 
 class Requests:
-    """`begin` posts to `application` the SENDs that set the server going."""
+    """Plays the responder to the target. `begin` posts the SENDs that make its server send requests."""
 
     def __init__(self, link: Link, application: Application, begin: Callable[[], None], hint: str) -> None:
         self.held: list[Arrival] = []
@@ -63,13 +64,13 @@ class Requests:
         return max(self._copies.values(), default=0) > self._link.channel.settings.retries
 
     def answers(self, packet: Packet) -> list[Packet]:
-        """What a sound responder would send."""
+        """Return the packets with which a correct responder would answer this one."""
         now = self._link.channel.medium.now()
         self.responder.receive(packet, now)
         return list(iter(lambda: self.responder.next_packet(now), None))
 
     def provoke(self, is_wanted: Callable[[Packet], bool]) -> list[Packet]:
-        """The packets of the first such message. It and all that follows are held, unanswered."""
+        """Return the packets of the first wanted message. It and all later ones are held unanswered."""
         link, channel, work = self._link, self._link.channel, self._application.work
         self._is_wanted, self._asked_time = is_wanted, channel.medium.now()
         self._begin()
@@ -97,17 +98,17 @@ class Requests:
         return []
 
     def times(self, psn: int) -> list[int]:
-        """When each copy of a held packet came."""
+        """Return the time when each copy of a held packet arrived."""
         return [time for time, packet in self.held if packet.psn == psn]
 
     def await_copy(self, psn: int, number: int, longest_ns: int) -> int | None:
-        """When it came for the `number`th time, counting from 0."""
+        """Wait for a packet's copy of this number, counting from 0, and return the time when it arrived."""
         has_come = self._link.channel.wait(lambda: len(self.times(psn)) > number, longest_ns)
         return self.times(psn)[number] if has_come else None
 
     def reply(self, psn: int, syndrome: int = n.SYNDROME_NO_CREDIT_COUNT) -> int:
         """Sends an ACK or NAK, and gives the time just before."""
-        is_whole = syndrome < n.SYNDROME_RNR and not ahead(psn, self._whole()[-1].psn)
+        is_whole = syndrome < n.SYNDROME_RNR and not psn_distance(psn, self._whole()[-1].psn)
         answer = syndrome << 24 | self.responder.messages + is_whole
         self._link.send(Packet(packets.ACKNOWLEDGE, psn & PSN_MASK, answer=answer))
         return self._link.channel.sent_time

@@ -35,7 +35,7 @@ class Stream:
         self._msns = [1] * 4
 
     def _hear(self, until: int) -> bool:
-        """False at the end of the stream, or of the time."""
+        """Read more of the stream. Return False if it has ended or the time is up."""
         is_late = self.medium.now() >= until + self.patience_ns  # against a target that never stops
         data = None if self.is_closed or is_late else self.line.receive(until)
         self.is_closed |= data == b""
@@ -53,7 +53,7 @@ class Stream:
         return self.framing.peer if self.opening.startswith(iwarp.REPLY_KEY) else None
 
     def first_bytes(self, count: int) -> bytes:
-        """Those after the MPA reply, as they were sent."""
+        """Return the first bytes that the target sent after its MPA reply."""
         start = n.MPA_STARTUP_SIZE + packing.unpack(kinds.MPA_REQUEST, self.opening)["private_length"]
         until = self.medium.now() + self.patience_ns
         while len(self.opening) < start + count and self._hear(until):
@@ -64,7 +64,7 @@ class Stream:
         self._hear(self.medium.now() + duration_ns)
 
     def untagged(self, opcode: int, body: bytes, /, **changes: int) -> bytes:
-        """A whole message's ULPDU, with the queue's next MSN."""
+        """Return the ULPDU of a whole untagged message, with its queue's next MSN."""
         known = iwarp.MESSAGES.get(opcode)
         queue = (known and known.queue) or 0
         fields = {"last": 1, "version": 1, "rdmap_version": 1, "opcode": opcode, "queue": queue}
@@ -83,7 +83,7 @@ class Stream:
         self.line.send(self.framing.frame(ulpdu))
 
     def segment(self) -> Segment | None:
-        """The target's next, or None if it closes or stays silent."""
+        """Return the target's next segment, or None if it closes or stays silent."""
         until = self.medium.now() + self.patience_ns
         try:
             while (ulpdu := self.framing.next_ulpdu()) is None:
@@ -95,7 +95,7 @@ class Stream:
         return Segment(packing.unpack(kind, ulpdu), ulpdu[packing.size(kind) :])
 
     def answer(self, what: str) -> Segment:
-        """The next segment, which must come and must not be a Terminate."""
+        """Return the next segment, and fail the case if none comes or it is a Terminate."""
         if (segment := self.segment()) is None:
             silence = f"no answer to {what} in {units.duration(self.patience_ns)}"
             raise AssertionError(f"the target closed the connection on {what}" if self.is_closed else silence)
@@ -104,7 +104,7 @@ class Stream:
         return segment
 
     def terminated(self, what: str, *causes: int) -> str:
-        """The next segment must be a Terminate with one of the causes. Gives its name."""
+        """Return the cause of the next segment, which must be a Terminate with one of these causes."""
         if (segment := self.segment()) is None:
             require(self.is_closed, f"{what} got no Terminate, and the connection stayed open")
             raise Unsupported(f"the target closed the connection on {what}, but no Terminate arrived")

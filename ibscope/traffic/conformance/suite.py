@@ -44,7 +44,7 @@ class Suite:
         self._chance = random.Random(seed)
 
     def run(self, case: Case | str) -> Result:
-        """Raises Unreachable if the case got no connection to work on."""
+        """Run one case and return its result. Raise Unreachable if it got no connection to work on."""
         case = catalog.named(case) if isinstance(case, str) else case
         result = unjudged(case, lack(case.needs, self._program, self._connection.flow) or "")
         if result.reason:
@@ -64,7 +64,7 @@ class Suite:
         return result
 
     def _find_target(self, start_up_ns: int) -> None:
-        """For a medium that must learn where the target is. Raises Unreachable."""
+        """Let a subclass learn where the target is before a case. It may raise Unreachable."""
 
     def _judge(self, case: Case, probe: Probe) -> tuple[str, str]:
         try:
@@ -85,7 +85,10 @@ class Suite:
         return PASS, ""
 
     def run_all(self, cases: Iterable[Case] | None = None) -> Iterator[Result]:
-        """A target that cannot be reached fails `connect`, or later `reconnect`, and no other rule."""
+        """Yield each case's result.
+
+        An unreachable target fails `connect` or `reconnect`, and no other case.
+        """
         last, is_lost = None, False
         for case in catalog.cases() if cases is None else cases:
             if not is_lost:

@@ -46,7 +46,7 @@ def read_settings(words: Iterable[str]) -> dict[str, object]:
 def scenario_for(
     program: Program, carrier: str, port: int | None, settings: Mapping[str, object]
 ) -> Scenario:
-    """One flow, which holds what the cases have in common."""
+    """Return a scenario of one flow, which holds the settings that all cases share."""
     if carrier not in CARRIERS:
         raise IbscopeError(f"the carrier is one of {', '.join(CARRIERS)}; not {carrier[:40]!r}")
     allowed = KEYS + MANUAL_KEYS * (program.connects == BY_HAND)
@@ -69,7 +69,7 @@ def scenario_for(
 
 
 def _run_command(command: str, case: str) -> None:
-    """A file takes its errors, since a server that it leaves running would hold a pipe open."""
+    """Run the restart command. Its errors go to a file, since its server would hold a pipe open."""
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
             command,

@@ -25,7 +25,7 @@ class Unreachable(IbscopeError):
 
 
 def require(holds: object, otherwise: str) -> None:
-    """Unlike `assert`, it also works under `python -O`."""
+    """Fail the case unless the condition holds. Unlike `assert`, it also works under `python -O`."""
     if not holds:
         raise AssertionError(otherwise)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ibscope.capture import constants as record
-from ibscope.traffic.endpoints import DATA, SETUP, SIGNAL, Endpoint, cm, ipoib, joins, mpa
+from ibscope.traffic.endpoints import DATA, NEVER, SETUP, SIGNAL, Endpoint, cm, ipoib, joins, mpa
 from ibscope.traffic.endpoints.iwarp import IwarpEnd
 from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.queue_pair import QueuePair
@@ -29,7 +29,7 @@ _INVALID_REQUEST = 0x0200  # what OpenSM says of a join that the port or the par
 
 class Side(NamedTuple):
     end: Endpoint
-    lane: Lane  # that it sends on
+    lane: Lane  # The direction of the link that this end sends on.
 
 
 class Assembly:
@@ -62,10 +62,11 @@ class Assembly:
         return [build(*each) for each in enumerate(applications(connection, mistakes))]
 
     def management_only(self, done_time: int) -> list[Side]:
-        """For a connection whose data comes from the template loop."""
+        """Return sides that speak only CM, for a connection whose data comes from the template loop."""
         return [self._verbs(role, Application(), done_time) for role in (0, 1)]
 
     def _watching(self, role: int, above_tcp: bool) -> list[tuple[int, Trigger]]:
+        """Return the triggers that look at one side's frames, each with the purpose that it counts."""
         found = []
         for trigger in self._triggers:
             fault = trigger.fault
@@ -91,6 +92,7 @@ class Assembly:
         return None if role else self._connection.start
 
     def _rejection(self, role: int) -> int | None:
+        """Return the reason with which the responder rejects the connection, or None if it accepts."""
         for trigger in self._triggers if role else ():
             if trigger.fault.kind == "cm-reject" and trigger.fires_for_message(
                 1, 1, 0, 1, self._connection.start
@@ -131,7 +133,7 @@ class Assembly:
             qps = (_FIRST_IPOIB_QP + (path.source_lid << 8), _FIRST_IPOIB_QP + (path.destination_lid << 8))
         ip = connection.ip.reversed() if role else connection.ip
         interface = ipoib.Interface(path, ip, *qps, flow.pkey, flow.modes[role] == "connected", settings.psn)
-        stays_up = 1 << 62  # IPoIB keeps its connections
+        stays_up = NEVER  # IPoIB keeps its connections
         queue_pair = self._queue_pair(
             role, application, interface.service(bool(role)) if flow.cm else None, stays_up
         )
@@ -147,6 +149,7 @@ class Assembly:
         return joins.Client(connection.paths[role], subnet, connection.start)
 
     def _sa_verdict(self, number: int, attempt: int, now: int) -> int | None:
+        """Return the status with which the SA answers a request, or None if a fault silences it."""
         for trigger in self._triggers:
             fault = trigger.fault
             if (

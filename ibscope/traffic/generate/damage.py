@@ -10,7 +10,7 @@ from ibscope.traffic.endpoints.tcp import Tcp
 from ibscope.traffic.scenario.overrides import Override, parse_override
 from ibscope.traffic.scenario.schema import Fault, Flow
 from ibscope.traffic.scenario.triggers import Trigger
-from ibscope.wire import inet, iwarp
+from ibscope.wire import inet, iwarp, offsets
 from ibscope.wire import numbers as n
 
 
@@ -28,7 +28,7 @@ def is_above_tcp(fault: Fault, flow: Flow) -> bool:
 
 
 class FrameDamage:
-    """For the frames of one sender, which knows their checksums."""
+    """Changes one sender's frames, and has that sender repair their checksums."""
 
     def __init__(self, flow: Flow, link: int, sender: Route | Tcp | None) -> None:
         self._flow = flow
@@ -45,7 +45,7 @@ class FrameDamage:
                 sender.reseal(frame, keeps_icrc=True)
         elif fault.kind == "ce" and sender:
             if isinstance(sender, Route) and sender.is_native:
-                frame[sender.bth + 4] |= packets.FECN
+                frame[sender.bth + offsets.BTH_FECN] |= packets.FECN
             else:
                 inet.mark_congestion(frame, inet.after_ethernet(frame))
             sender.reseal(frame)
@@ -60,7 +60,7 @@ class FrameDamage:
 
 
 class StreamDamage:
-    """For one iWARP sender. Here `packet` counts its FPDUs, or its start-up frame."""
+    """Changes one iWARP sender's bytes above TCP. A fault's `packet` counts FPDUs or the MPA frame."""
 
     def __init__(self, flow: Flow, triggers: Sequence[tuple[int, Trigger]]) -> None:
         self._flow = flow

@@ -28,7 +28,7 @@ def says(role: int, data: bytes, due: int = 0) -> Line:
 
 
 def payloads(connection: Connection) -> Iterator[tuple[int, bytes, int]]:
-    """Each of the flow's messages: its number from 1, its bytes, and when it is due."""
+    """Yield each of the flow's messages as its number from 1, its bytes, and the time when it is due."""
     pattern = workload.pattern(connection.flow.payload, connection.seed)
     for index, size in workload.sizes(connection):
         yield index + 1, pattern[0:size], workload.due_time(connection, index)
@@ -41,7 +41,7 @@ class Dialogue(ProtocolGenerator):
         return super().objection(flow)
 
     def lines(self, connection: Connection) -> Iterator[Line]:
-        """Each turn ends with a SEND, and with CM the last turn is the server's."""
+        """Yield what each end does. A turn must end with a SEND, and with CM the server has the last turn."""
         raise NotImplementedError
 
     def applications(
@@ -63,7 +63,10 @@ class DialogueAfterTcp(Dialogue):
         return ("cm", f"{self.name} connects over TCP; leave it out") if flow.cm else super().objection(flow)
 
     def words(self, connection: Connection) -> Sequence[bytes]:
-        """The client's first, and then in turn. Whoever hears the last must have the first of the lines."""
+        """Return the TCP messages, which alternate from the client's.
+
+        The end that receives the last of them must be the one that has the first of `lines`.
+        """
         raise NotImplementedError
 
     def ends(self, connection: Connection, triggers: Sequence[Trigger]) -> Sequence[tuple[Endpoint, Route]]:
@@ -73,7 +76,7 @@ class DialogueAfterTcp(Dialogue):
 
 
 class _Turns:
-    """An end takes its turn when the last SEND of the other's has come."""
+    """Posts each end's lines once the last SEND of the other end's turn has arrived."""
 
     def __init__(self, connection: Connection, lines: Iterator[Line]) -> None:
         flow = connection.flow
@@ -108,7 +111,7 @@ class _Turns:
 
 
 class _Host:
-    """A TCP connection, which stays open, beside a QP."""
+    """An endpoint that has both a QP and a TCP connection, which stays open."""
 
     def __init__(self, connection: Connection, role: int, words: Sequence[bytes], turns: _Turns) -> None:
         flow, path, settings = connection.flow, connection.paths[role], connection.settings[role]
@@ -117,7 +120,7 @@ class _Host:
         pacer = Pacer(connection.byte_ps, connection.pauses[role])
         self.queue_pair = QueuePair(Route(path), settings, turns.applications[role], pacer)
         self._words, self._turns = words, turns
-        self._next = role  # of the words, the one that it says next
+        self._next = role  # The index of the TCP message that it sends next.
         self._opens = NEVER if role else connection.start
 
     def deadline(self) -> int:

@@ -1,4 +1,4 @@
-"""A scenario's frames, for a file or for ports."""
+"""Makes a scenario's frames, for a file or for ports."""
 
 import heapq
 import os
@@ -25,7 +25,7 @@ from ibscope.traffic.sending.pace import Pace
 from ibscope.traffic.sending.schedule import Schedule
 
 EPOCH_NS = 1_700_000_000 * 10**9  # fixed, so that the same seed gives the same file
-_BARREN_BATCHES = 64
+_MOST_EMPTY_BATCHES = 64
 _LONG_PACKETS = 1000
 _UNSEEN_STEPS = 50_000
 
@@ -46,7 +46,7 @@ class Generator:
         bare_ip: bool = False,
         bulk: bool = True,
     ) -> None:
-        """`bare_ip` gives only the IP packets of IPoIB flows. Without `bulk`, endpoints make every frame."""
+        """`bare_ip` gives only the IP packets of IPoIB flows. `bulk=False` turns the template loop off."""
         self.scenario = scenario
         self.connections = Planner(scenario, neighbours).connections()
         self._uses_bulk = bulk
@@ -56,7 +56,10 @@ class Generator:
             connection.link = record.LINK_RAW
 
     def batches(self) -> Iterator[Frames]:
-        """What passes the capture point. INTERFACE is the side that sent each frame."""
+        """Yield the frames that pass the capture point.
+
+        The INTERFACE column holds the side that sent each.
+        """
         sides = np.array([connection.sides for connection in self.connections]).reshape(-1)
         self._hits.clear()
         for data, table in self._by_sender():
@@ -85,7 +88,7 @@ class Generator:
         return simulation.merged(simulated, self._with_teardowns(bulk, links)) if bulk else simulated
 
     def _with_teardowns(self, bulk: Bulk, links: NDArray[np.int64]) -> Iterator[Frames]:
-        """A long connection's end is known only once the template loop gets there."""
+        """Yield the template loop's frames, adding each long connection's CM teardown when it ends."""
         waiting: list[simulation.Seen] = []
 
         def tear_down(connection: Connection, done_time: int) -> None:
@@ -104,18 +107,18 @@ class Generator:
         yield from simulation.batches([iter(sorted(waiting))], links)
 
     def captured(self, side: int | None = None) -> Iterator[Frames]:
-        """The same, as the scenario's sniffer records it; of one side, or both."""
-        sniffer, batches, barren = self.scenario.capture, self.batches(), 0
+        """Yield the frames as the scenario's sniffer records them, of one side or of both."""
+        sniffer, batches, empty = self.scenario.capture, self.batches(), 0
         for data, whole in batches if sniffer == Sniffer() else sniffed(batches, sniffer, self.scenario.seed):
             table = whole if side is None else whole[whole[:, record.INTERFACE] == side]
-            barren = 0 if len(table) else barren + 1
+            empty = 0 if len(table) else empty + 1
             if len(table):
                 yield Frames(data, table)
-            elif barren > _BARREN_BATCHES and self.scenario.is_endless:
+            elif empty > _MOST_EMPTY_BATCHES and self.scenario.is_endless:
                 raise ScenarioError("the scenario goes on, but --side or [capture] leaves none of its frames")
 
     def idle_faults(self) -> list[int]:
-        """After a whole run, the indexes of the faults that hit nothing."""
+        """Return the indexes of the faults that hit nothing, once a run has finished."""
         return [
             index for index in range(len(self.scenario.faults)) if self.is_finished and not self._hits[index]
         ]
@@ -127,7 +130,7 @@ class Generator:
         side: int | None = None,
         on_progress: Callable[[Written], None] | None = None,
     ) -> Written:
-        """`pace` gives the frames the times at which a port would send them."""
+        """Write the capture. With a `pace`, the frames have the times at which a port would send them."""
         written = Written()
         for written in self.writing(location, pace, side):
             if on_progress:
@@ -137,7 +140,7 @@ class Generator:
     def writing(
         self, location: str | os.PathLike[str], pace: Pace | None = None, side: int | None = None
     ) -> Iterator[Written]:
-        """The same, a batch at a time. If it is not run to its end, there is no file."""
+        """Write the capture, yielding the totals after each batch. If it is abandoned, no file is left."""
         written, first_time = Written(), None
         is_native = not any(flow.is_ethernet for flow in self.scenario.flows)
         with open_writer(location, microseconds=is_native) as writer:
@@ -154,7 +157,10 @@ class Generator:
 
 
 def _patience(connection: Connection) -> int:
-    """Nothing makes an unreliable sender give up, so an endless one that is cut off for good is ended."""
+    """Return after how many steps without a captured frame a connection is ended.
+
+    An endless unreliable sender that is cut off for good would otherwise run forever.
+    """
     may_return = any(
         fault.until is not None or fault.is_positional
         for _, fault in connection.faults
@@ -164,12 +170,12 @@ def _patience(connection: Connection) -> int:
 
 
 def _is_long(flow: Flow) -> bool:
-    """Too long to walk through before the first frame goes."""
+    """Say whether computing the flow's end in advance would delay its first frame too much."""
     return flow.count * packet_count(flow.size.largest, flow.mtu) > _LONG_PACKETS
 
 
 def _paced(batches: Iterable[Frames], pace: Pace) -> Iterator[Frames]:
-    schedule, left = Schedule(pace), pace.packets or 1 << 62
+    schedule, left = Schedule(pace), pace.packets or NEVER
     is_retimed = pace.pps or pace.bits_per_second or pace.multiplier != 1
     for data, whole in batches:
         table = whole[: min(left, len(whole))]

@@ -33,7 +33,7 @@ class _Held:
 
 
 class _Half:
-    """From the sender to the capture point, or from there to the receiver. It keeps order unless told."""
+    """The link before or after the capture point. It keeps frames in order unless a fault reorders them."""
 
     def __init__(self, where: str, length_ns: int, connection: Connection, damage: FrameDamage) -> None:
         self.held: list[_Held] = []
@@ -73,7 +73,7 @@ class _Half:
         return self._in_order(passages, time) + self.release(time)
 
     def release(self, now: int) -> list[Passage]:
-        """Those that were overtaken enough, or that nothing came to overtake."""
+        """Return the held frames that have been overtaken enough, or have waited too long for that."""
         due = [held for held in self.held if held.overtakers <= 0 or held.latest <= now]
         self.held = [held for held in self.held if held.overtakers > 0 and held.latest > now]
         return self._in_order([held.passage for held in due], now) if due else []
@@ -88,12 +88,12 @@ class _Half:
 
 
 class Lane:
-    """Its methods give the frames that pass the capture point, and those that arrive."""
+    """One direction of the link. Its methods return the frames that are captured and those that arrive."""
 
     def __init__(
         self, connection: Connection, triggers: Sequence[tuple[int, Trigger]], damage: FrameDamage
     ) -> None:
-        """Each trigger comes with the purpose of the frames that it looks at."""
+        """Each trigger is paired with the purpose of the frames that it looks at."""
         self.receiver_died = NEVER
         self._triggers = triggers
         self._lasting: list[Trigger] = []

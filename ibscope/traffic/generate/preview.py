@@ -10,7 +10,7 @@ from ibscope.traffic.scenario.schema import Scenario
 
 
 def preview(scenario: Scenario, name: str) -> tuple[io.BytesIO, bool]:
-    """Also says whether that is all of it."""
+    """Return the first packets as pcapng, and whether they are the whole scenario."""
     stream = io.BytesIO()
     stream.name = name
     writer, is_whole = Writer(stream, name, classic=False), True

@@ -48,13 +48,6 @@ def _pause_frame(flow: Flow, path: Path) -> bytes:
     return (header + body).ljust(inet.SHORTEST_FRAME, b"\0")
 
 
-def _arp_frame(path: Path, is_reply: bool) -> bytes:
-    header = inet.ethernet(path if is_reply else path._replace(destination_mac=b"\xff" * 6), n.ETHERTYPE_ARP)
-    body = struct.pack(">HHBBH", 1, n.ETHERTYPE_IPV4, 6, 4, 1 + is_reply) + path.source_mac + path.source
-    target = (path.destination_mac if is_reply else bytes(6)) + path.destination
-    return (header + body + target).ljust(inet.SHORTEST_FRAME, b"\0")
-
-
 def stream_ends(connection: Connection) -> tuple[Script, Script]:
     flow, (forth, back), settings = connection.flow, connection.paths, connection.settings[0]
 
@@ -63,8 +56,8 @@ def stream_ends(connection: Connection) -> tuple[Script, Script]:
         return Script(zip(times, frames, strict=False))
 
     if flow.op == ("arp",):
-        return timed(repeat(_arp_frame(forth, False))), timed(
-            repeat(_arp_frame(back, True)), connection.delay
+        return timed(repeat(inet.resolution_frame(forth))), timed(
+            repeat(inet.resolution_frame(back, back.destination_mac)), connection.delay
         )
     if flow.op == ("cnp",):
         route = Route(forth)
@@ -73,7 +66,7 @@ def stream_ends(connection: Connection) -> tuple[Script, Script]:
 
 
 def bare_ip_ends(connection: Connection) -> tuple[Script, Script]:
-    """For an IPoIB port, where the kernel and the real peer do the rest."""
+    """Return endpoints that send only IP packets, for an IPoIB port whose kernel adds the rest."""
 
     def paced() -> Iterator[tuple[int, bytes]]:
         pacer = Pacer(connection.byte_ps)

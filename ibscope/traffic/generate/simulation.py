@@ -20,7 +20,7 @@ _ROWS, _BYTES = 1024, 1 << 20
 
 
 def converse(index: int, sides: Sequence[Side], patience: int = NEVER) -> Iterator[Seen]:
-    """It ends early when `patience` steps in a row bring nothing to the capture point."""
+    """Yield one connection's captured frames. It gives up after `patience` steps that capture nothing."""
     seen: list[Seen] = []
     arriving: list[Seen] = []
     serials = count()
@@ -56,7 +56,7 @@ def converse(index: int, sides: Sequence[Side], patience: int = NEVER) -> Iterat
 
 
 def batches(conversations: Iterable[Iterator[Seen]], links: NDArray[np.int64]) -> Iterator[Frames]:
-    """In the order of time, and then of sender, which is in the INTERFACE column."""
+    """Merge connections into batches, ordered by time and then by the sender in the INTERFACE column."""
 
     def batch(frames: list[Frame]) -> Frames:
         made = gathered(frames, 0)
@@ -76,7 +76,7 @@ def batches(conversations: Iterable[Iterator[Seen]], links: NDArray[np.int64]) -
 
 
 def merged(one: Iterator[Frames], other: Iterator[Frames]) -> Iterator[Frames]:
-    """Two sources in that same order, as one."""
+    """Merge two sources of batches, each of which is ordered by time and then by sender."""
     sources, heads = (one, other), [next(one, None), next(other, None)]
     while heads[0] and heads[1]:
         pair = heads[0], heads[1]

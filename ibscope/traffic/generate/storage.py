@@ -19,7 +19,7 @@ _USUAL_DEPTH = 4
 
 @dataclass(slots=True)
 class Io:
-    """A read or a write of the flow's."""
+    """One read or write command of a storage flow."""
 
     number: int  # from 1
     slot: int  # below the flow's depth, and not in use by another
@@ -52,7 +52,7 @@ class StorageGenerator(ProtocolGenerator):
         return ("depth", "is at most 1,024 commands") if (flow.depth or 0) > 1024 else super().objection(flow)
 
     def opening(self, connection: Connection) -> Sequence[tuple[bytes, bytes]]:
-        """The requests that come before the first command, each with its answer."""
+        """Return the requests that come before the first command, each with its answer."""
         return ()
 
     def command(self, connection: Connection, io: Io) -> bytes:
@@ -62,15 +62,15 @@ class StorageGenerator(ProtocolGenerator):
         raise NotImplementedError
 
     def interim(self, connection: Connection, io: Io) -> bytes | None:
-        """What the target says at once when it is going to be slow."""
+        """Return what the target says at once when it is going to be slow, if anything."""
         return None
 
     def pieces(self, io: Io) -> Sequence[tuple[int, int]]:
-        """The address and size of each transfer."""
+        """Return the address and size of each RDMA transfer of a command."""
         return [(io.address, io.size)]
 
     def sends(self, message: bytes) -> Sequence[bytes]:
-        """The SENDs that carry a message."""
+        """Split a message into the SENDs that carry it."""
         return [message]
 
     def applications(
@@ -81,7 +81,7 @@ class StorageGenerator(ProtocolGenerator):
 
 
 class _Session:
-    """SENDs arrive in order, so each end knows which one it has got without reading it."""
+    """Runs both ends of a connection. SENDs arrive in order, so neither end needs to parse them."""
 
     def __init__(
         self, generator: StorageGenerator, connection: Connection, triggers: Sequence[Trigger]

@@ -48,7 +48,7 @@ class Node(NamedTuple):
         )
 
     def port_info(self, port: int, manager_lid: int) -> bytes:
-        """The hosts' links are 4x EDR, with an MTU of 4096."""
+        """Return a port's PortInfo attribute. The hosts' links are 4x EDR, with an MTU of 4096."""
         is_up = port <= 2
         fields = {"localportnum": 1, "linkwidthsupported": 3, "linkwidthenabled": 3, "linkwidthactive": 2}
         fields |= {"linkspeedsupported": 7, "linkspeedenabled": 7, "linkspeedactive": 4 if is_up else 1}
@@ -67,7 +67,7 @@ class Node(NamedTuple):
 
 
 class Subnet:
-    """`near` is on the switch's port 1, and `far` on its port 2. The counts are of `far`'s port."""
+    """Two hosts on one switch: `near` on port 1 and `far` on port 2. The counters are of `far`'s port."""
 
     def __init__(self, near: int, far: int) -> None:
         self.near, self.far = Node(near), Node(far)
@@ -81,7 +81,7 @@ class Subnet:
         return pack(KINDS["SMP_SWITCH_INFO"], linearfdbtop=top, lifetimevalue=18, **sizes)
 
     def forwarding(self) -> dict[int, bytes]:
-        """The switch's linear table, by block."""
+        """Return the switch's linear forwarding table, by block of 64 LIDs."""
         ports = {self.switch.lid: 0, self.near.lid: 1, self.far.lid: 2}
         blocks = sorted({lid // 64 for lid in ports})
         return {block: bytes(ports.get(64 * block + at, 0xFF) for at in range(64)) for block in blocks}

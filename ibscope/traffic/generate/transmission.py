@@ -18,7 +18,7 @@ _BARE_IP_FAULTS = ("drop", "duplicate", "reorder", "delay", "mtu-limit")
 
 
 def for_ports(scenario: Scenario, ports: Sequence[Port | None], notice: Callable[[str], None]) -> Generator:
-    """`ports` has the port of side a and of side b."""
+    """Return a generator that has the ports' MACs. `ports` holds the port of side a and of side b."""
     used = list(dict.fromkeys(filter(None, ports)))
     for port in used:
         _check_carriers(scenario, port)
@@ -72,7 +72,7 @@ def _is_behind_gateway(port: Port, host: Address) -> bool:
 
 
 def _check_target(scenario: Scenario, port: Port, host: Address) -> None:
-    """An example address must never leave the link."""
+    """Refuse to send to a default example address through a gateway."""
     if not scenario.has_target and _is_behind_gateway(port, host):
         key = "dst" if any(flow.pattern in ("pair", "incast") for flow in scenario.flows) else "src"
         raise PortError(
@@ -121,7 +121,7 @@ class _Neighbours:
 
 
 def _largest_frame(connection: Connection) -> int:
-    """Of those that carry data. The sender checks every frame again."""
+    """Return the size of the largest frame that carries data. The sender checks every frame again."""
     flow, path = connection.flow, connection.paths[0]
     ip_size = inet.IPV4_SIZE if len(connection.ip.source) == 4 else inet.IPV6_SIZE
     if flow.is_stream:

@@ -49,7 +49,7 @@ def slot_size(flow: Flow) -> int:
 
 
 def window_key(flow: Flow) -> int:
-    """What a SEND invalidates. The responder binds it again at once."""
+    """Return the key that a SEND with Invalidate names. The responder binds it again at once."""
     return flow.rkey + 0x100 & _WORD
 
 
@@ -121,6 +121,7 @@ def _with_mistakes(
 
 
 def _commit(trigger: Trigger, work: Work, number: int, responder: Application) -> bool:
+    """Apply a fault to one work request or to its responder. Return False if it cannot apply."""
     fault = trigger.fault
     if fault.kind == "wrong-rkey" and work.op not in ("send", "send-imm"):
         work.key = work.key ^ 0xBAD0000 if fault.value is None else values.bits(32)(fault.value)
@@ -137,7 +138,7 @@ def _commit(trigger: Trigger, work: Work, number: int, responder: Application) -
 
 
 def applications(connection: Connection, triggers: Sequence[Trigger]) -> tuple[Application, Application]:
-    """The requester's and the responder's."""
+    """Return the requester's application and the responder's."""
     flow = connection.flow
     responder = Application(receives=Receives(flow.receives, flow.repost))
     regions = responder.memory.regions
@@ -149,7 +150,7 @@ def applications(connection: Connection, triggers: Sequence[Trigger]) -> tuple[A
 
 
 def ip_packets(connection: Connection) -> Iterator[tuple[int, bytes]]:
-    """What an IPoIB flow sends, each with the time when it is due."""
+    """Yield the IP packets of an IPoIB flow, each with the time when it is due."""
     flow, data = connection.flow, pattern(connection.flow.payload, connection.seed)
     for index, size in sizes(connection):
         build = ipoib.echo_packet if flow.op == ("ping",) else ipoib.udp_packet

@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, fields
 from decimal import Decimal
 
-from ibscope.capture.ports import Gid, RdmaPort
 from ibscope.errors import PortError, ScenarioError
+from ibscope.ports.sysfs import Gid, RdmaPort
 from ibscope.traffic.scenario.schema import ATOMICS, Flow, Scenario, Sniffer
 from ibscope.traffic.scenario.values import ENDLESS
 
@@ -70,7 +70,7 @@ def plan(
 
 
 def ignored_keys(flow: Flow) -> list[str]:
-    """Those that were set, but that the adapter or perftest decides."""
+    """Return the keys that the flow sets, but that the adapter or perftest decides."""
     return [
         key.name
         for key in fields(flow)
@@ -102,7 +102,7 @@ def _check(flow: Flow, port: RdmaPort) -> None:
 
 
 def _shares(flow: Flow) -> Counter[tuple[str, int]]:
-    """How many of a QP's messages have each operation and size, since a run has only one of each."""
+    """Count a QP's messages by operation and size, since a run of perftest has only one of each."""
     ops, choices = flow.op, flow.size.choices
     total = sum(weight for _, _, weight in choices)
     if total:
@@ -157,7 +157,7 @@ def _options(flow: Flow, port: RdmaPort, op: str, size: int, count: int, listen:
 
 
 def _gid(flow: Flow, port: RdmaPort, listen: bool) -> Gid:
-    """This end's address, or a listener's `src`, if the port has it; else a routable one of that family."""
+    """Choose the port's GID that the flow names, or else a routable one of the same address family."""
     version = 1 if flow.carrier == "rocev1" else 2
     own, other = map(str, (flow.dst, flow.src) if listen else (flow.src, flow.dst))
     usable = [gid for gid in port.gids if gid.roce_version == version and gid.index <= GID_INDEX]
@@ -177,7 +177,7 @@ def _gid(flow: Flow, port: RdmaPort, listen: bool) -> Gid:
 
 
 def _pacing(flow: Flow, op: str, size: int, rate: int | None, pps: float | None) -> list[str]:
-    """By perftest's software limiter, which counts whole messages; adapters offer only a few fixed rates."""
+    """Return the flags of perftest's software rate limiter, since adapters offer only a few fixed rates."""
     if pps:
         messages = round(pps / math.ceil(size / flow.mtu))
     elif bits := rate or flow.rate:
@@ -195,7 +195,7 @@ def _pacing(flow: Flow, op: str, size: int, rate: int | None, pps: float | None)
 
 
 def measured(output: str, messages: int) -> tuple[int, int] | None:
-    """The size that perftest really used, and the nanoseconds that so many messages took."""
+    """Return the size that perftest really used, and the nanoseconds that so many messages took."""
     if not (row := _REPORT.search(output)):
         return None
     size, gigabits, millions = int(row[1]), Decimal(row[2]), Decimal(row[3])

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from ibscope.capture.port_hints import state_hint
-from ibscope.capture.ports import RdmaPort, discover, unknown_port
 from ibscope.errors import IbscopeError, PortError
+from ibscope.ports.sysfs import RdmaPort, discover, unknown_port
 from ibscope.traffic.offload import perftest
 from ibscope.traffic.scenario.schema import Flow, Scenario
 
@@ -58,7 +58,10 @@ def offload(
     pps: float | None = None,
     notice: Callable[[str], None] = lambda _: None,
 ) -> Offloaded:
-    """One host listens and the other names it as `peer`. `rate` is in payload bits a second."""
+    """Run a scenario on an adapter.
+
+    One host listens, and the other names it as `peer`. `rate` is in payload bits a second.
+    """
     port = _active_port(device)
     if listen == (peer is not None):
         raise IbscopeError(
@@ -89,7 +92,7 @@ def offload(
 
 
 def _for_family(job: perftest.Job, flow: Flow, peer: str | None) -> perftest.Job:
-    """perftest sets up over IPv4 unless it is told otherwise. A listener on IPv6 takes IPv4 clients too."""
+    """Add perftest's IPv6 flag if the peer needs it. A listener on IPv6 takes IPv4 clients too."""
     if ":" not in (peer or str(flow.dst)):
         return job
     if _IPV6 in _execute([job.command[0], "--help"]).stdout:
@@ -174,7 +177,7 @@ def _execute(command: list[str]) -> subprocess.CompletedProcess[str]:
 
 
 def _complaint(done: subprocess.CompletedProcess[str]) -> str:
-    """The cause comes first on standard error; a few go to the end of standard output instead."""
+    """Return why perftest failed: its first errors, or else the last line of its output."""
     errors, output = (
         [line.strip() for line in text.splitlines() if line.strip(" -\t")]
         for text in (done.stderr, done.stdout)

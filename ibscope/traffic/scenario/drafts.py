@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ibscope import limits
+from ibscope.capture.text import decode_text
 from ibscope.errors import ScenarioError
 from ibscope.traffic.scenario.schema import VERSION
 
@@ -33,7 +34,7 @@ def _check_size(value: Any, depth: int = 0) -> None:
 
 
 def _tables(text: str) -> dict[str, Any]:
-    """Raises RecursionError or OverflowError for what Python could not copy or print later."""
+    """Parse TOML. Raise RecursionError or OverflowError for what Python could not copy or print later."""
     if _ENDLESS_KEY.search(text):
         raise RecursionError
     tables = tomllib.loads(text)
@@ -50,15 +51,19 @@ class Draft:
     tables: dict[str, Any] = field(default_factory=dict)
     name: str = ""
     origins: dict[Spot, str] = field(default_factory=dict)
-    text: str | None = None  # as it was read, while nothing has changed
+    text: str | None = None  # The text as it was read, until a key is changed.
 
     def origin(self, spot: Spot) -> str:
+        """Return where a key was set, such as a file's line or a flag, for use in an error message."""
         table, index, _ = spot
         nearest = (spot, (table, index, ""), ("", 0, table))
         return next((self.origins[each] for each in nearest if each in self.origins), self.name)
 
     def rows(self, table: str) -> list[Any]:
-        """A repeated table's entries, to read or change. One may be written as a plain table."""
+        """Return the entries of [[flow]] or [[fault]], to read or change.
+
+        A plain table counts as one entry.
+        """
         found = self.tables.get(table, [])
         self.tables[table] = found if isinstance(found, list) else [found]
         rows: list[Any] = self.tables[table]
@@ -68,7 +73,7 @@ class Draft:
         return copy.deepcopy(self)
 
     def set(self, name: str, value: Any, origin: str) -> None:
-        """`name` is a key of every flow, or `seed`, or such as `link.speed`."""
+        """Set a key in every flow, or a top-level key such as `seed`, or one such as `link.speed`."""
         table, _, key = normal(name).rpartition(".")
         self.text = None
         if not table and key in ("seed", "title", "version"):
@@ -91,7 +96,7 @@ class Draft:
                 row["count"], self.text = "endless", None
 
     def add_fault(self, words: str, origin: str) -> None:
-        """From such as `drop packet=10`."""
+        """Add a fault that is written as on the command line, such as `drop packet=10`."""
         kind, *rest = re.split(r"[\s,:;]+(?=[\w-]+\s*=(?!=))", words.strip())
         if bare := re.fullmatch(r"([a-zA-Z][\w-]*)[\s:@]+(\d\S*)|(drop|loss)=(\d\S*)", kind):
             name, amount = filter(None, bare.groups())
@@ -125,7 +130,7 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def typed(text: str) -> Any:
-    """A value from the command line or a form: as TOML reads it, or else the text."""
+    """Return a value from the command line or a form as TOML reads it, or else as text."""
     try:
         value = _tables(f"value = {text}")["value"]
     except (ValueError, RecursionError, OverflowError):
@@ -148,7 +153,7 @@ def _literal(value: Any) -> str:
 
 
 def _with_quotes(line: str) -> str:
-    """People leave the quotes off words such as 64k and WRITE."""
+    """Add the quotes that people leave off values such as 64k and WRITE."""
     match = _ASSIGNMENT.fullmatch(line)
     value = match[3].partition("#")[0].strip() if match else ""
     if match and value and value[0] not in "\"'[{":
@@ -171,9 +176,8 @@ def _normalised(table: dict[str, Any], depth: int = 0) -> dict[str, Any]:
 def parse(data: bytes, name: str) -> Draft:
     if len(data) > limits.SCENARIO_BYTES:
         raise ScenarioError(f"{name}: a scenario has at most 1 MiB; to send a capture, use ibscope replay")
-    text = data.decode(json.detect_encoding(data), "replace").replace(
-        "\xa0", " "
-    )  # as pasted from a web page
+    # Text that is pasted from a web page may have no-break spaces.
+    text = decode_text(data).replace("\xa0", " ")
     lines = re.split(r"\r\n|\r|\n", text)
     try:
         try:
@@ -206,7 +210,7 @@ def _syntax_error(name: str, lines: list[str], complaint: str) -> str:
 
 
 def _origins(lines: list[str], name: str) -> dict[Spot, str]:
-    """tomllib keeps no positions."""
+    """Find the line of each table and key, since tomllib keeps no positions."""
     origins: dict[Spot, str] = {}
     counts: dict[str, int] = {}
     table = ""

@@ -22,7 +22,7 @@ def built_in(name: str) -> Draft:
 
 
 def find(name: str | os.PathLike[str]) -> Draft:
-    """A file wins over a built-in scenario of the same name. `-` is standard input."""
+    """Read a scenario file, or else the built-in scenario of that name. `-` is standard input."""
     name = os.fspath(name)
     if not os.path.isfile(name) and (usual := name.lower().replace("_", "-")) in names():
         return built_in(usual)

@@ -77,6 +77,7 @@ def _unknown(table: str, key: str, kind: Any) -> str:
 
 @contextlib.contextmanager
 def located(draft: Draft, table: str, index: int = 0) -> Iterator[None]:
+    """Turn a Mistake into a ScenarioError that names the line or flag where the key was set."""
     try:
         yield
     except Mistake as mistake:
@@ -105,7 +106,7 @@ def read_row(kind: type[_T], table: str, row: Any) -> _T:
 
 
 def top_of(draft: Draft) -> Scenario:
-    """What stands before the first table."""
+    """Return a scenario with only the keys that stand before the first table."""
     tables = draft.tables
     with located(draft, ""):
         if isinstance(version := tables.get("version"), int) and version > VERSION:

@@ -25,7 +25,7 @@ class Override(NamedTuple):
         return kinds.MPA_REQUEST <= kind <= kinds.ATOMIC_RESPONSE or kind == kinds.MPA_CRC
 
     def apply(self, data: bytearray, spans: _Spans) -> bool:
-        """Sets the first of the headers that has the field."""
+        """Set the field in the first header that has it. Return False if none does."""
         for kind, start in spans:
             for place in self.field.places:
                 if place.kind == kind and place.is_in(data, start):
@@ -34,7 +34,7 @@ class Override(NamedTuple):
         return False
 
     def apply_to_frame(self, frame: bytearray, link: int, reseal: Callable[[bytearray], None]) -> bool:
-        """Checksums follow, but for the one that is set."""
+        """Set the field and repair the checksums, unless the field is itself a checksum."""
         spans = frame_spans(frame, link)
         if not self.apply(frame, spans):
             return False
@@ -73,7 +73,7 @@ def settable_field(name: str) -> Field:
 
 @cache
 def parse_override(name: str, value: str) -> Override:
-    """The value is written as in a filter."""
+    """Parse a field's name and a value that is written as in a display filter."""
     from lark import Token  # slow to import
 
     from ibscope.decode.filters.literals import intervals

@@ -29,7 +29,7 @@ _RC_TIMEOUT_NS, _TCP_TIMEOUT_NS = 4096 << 14, 200_000_000
 
 @dataclass(slots=True)
 class Connection:
-    """Pairs are the requester's and then the responder's."""
+    """One QP or TCP connection of a flow. In each pair, the requester's value comes first."""
 
     flow: Flow
     flow_index: int
@@ -73,6 +73,7 @@ def pause_ns(flow: Flow, link_speed: int) -> int:
 
 
 def _in_turn(ranges: Ranges, index: int) -> int:
+    """Return the number at this index in the ranges, starting again after their end."""
     index %= sum(high - low + 1 for low, high in ranges)
     for low, high in ranges:
         if index <= high - low:
@@ -99,6 +100,7 @@ class Planner:
                 self._survey(flow, pair)
 
     def _survey(self, flow: Flow, pair: tuple[Address, Address]) -> None:
+        """Note the side, LID, MAC, load and pauses of a pair's hosts, which other flows depend on."""
         flipped = self._sides.get(pair[0]) == 1 or self._sides.get(pair[1]) == 0
         for role, (host, mac) in enumerate(zip(pair, (flow.src_mac, flow.dst_mac), strict=True)):
             self._sides.setdefault(host, role ^ flipped)
@@ -127,7 +129,7 @@ class Planner:
     def _between(
         self, flow_index: int, pair: tuple[Address, Address], first: int, earlier: int
     ) -> Iterator[Connection]:
-        """`earlier` is how many connections the flow has between other hosts."""
+        """Yield a flow's connections between two hosts. `earlier` counts those between other hosts."""
         scenario, flow = self._scenario, self._scenario.flows[flow_index]
         reads = flow.op == ("read",)
         rivals = max(self._load[pair[0], reads], self._load[pair[1], not reads], 1)

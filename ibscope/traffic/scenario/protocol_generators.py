@@ -1,4 +1,4 @@
-"""What the two hosts of a flow do when it names a `protocol`."""
+"""Declares what an upper-layer protocol's generator offers. The generators are in generate/protocols/."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class ProtocolGenerator:
-    """Either `applications` runs on the usual endpoints, or `ends` replaces them."""
+    """Makes one protocol's traffic, by `applications` on the usual endpoints or by its own `ends`."""
 
     name = ""
     meaning = ""
@@ -24,19 +24,19 @@ class ProtocolGenerator:
     link = 0  # its link type, if not the carrier's
 
     def defaults(self, flow: Flow) -> dict[str, Any]:
-        """For the keys that the scenario leaves out."""
+        """Return values for the keys that the scenario leaves out."""
         return {"op": tuple(self.ops[:1]), "cm": flow.carrier != "iwarp"}
 
     def objection(self, flow: Flow) -> tuple[str, str] | None:
-        """A key that cannot work, and why."""
+        """Return a key of the flow that cannot work and the reason, or None."""
         return None if flow.transport == "rc" else ("transport", f"{self.name} needs rc")
 
     def service_id(self, connection: "Connection") -> int | None:
-        """None for RDMA-CM's, from the flow's port."""
+        """Return CM's service ID, or None for the one that RDMA-CM makes from the flow's port."""
         return None
 
     def private_data(self, connection: "Connection") -> tuple[bytes, bytes]:
-        """Of the request, and of the reply."""
+        """Return the private data of the connection request and of its reply."""
         return b"", b""
 
     def applications(
@@ -47,5 +47,5 @@ class ProtocolGenerator:
     def ends(
         self, connection: "Connection", triggers: Sequence["Trigger"]
     ) -> "Sequence[tuple[Endpoint, Route | None]]":
-        """Each with the route that seals its frames again after a fault, if any does."""
+        """Return both endpoints, each with the route that repairs its checksums after a fault, if any."""
         return ()

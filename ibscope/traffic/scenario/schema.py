@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 VERSION = 1
 MEMORY_SLOTS = 16  # A connection's messages go to this many places in the responder's memory, in turn.
 CARRIERS = ("rocev2", "rocev1", "ib", "iwarp", "ipoib")
+LIVE_CARRIERS = ("rocev2", "rocev1", "iwarp")  # A software peer speaks these on an Ethernet port.
 ATOMICS = ("fetch-add", "compare-swap")
 VERBS = ("write", "write-imm", "send", "send-imm", "send-inv", "read", *ATOMICS, "flush", "atomic-write")
 STREAMS = ("cnp", "pfc", "pause", "arp")  # frames that no endpoint answers
@@ -71,7 +72,7 @@ _MODE = v.choice("datagram", "connected")
 
 @dataclass(frozen=True)
 class Flow:
-    """Defaults that depend on other keys, such as a UD flow's `op`, are filled in by rules.py."""
+    """The keys of a [[flow]]. validation.py fills in the defaults that depend on other keys."""
 
     carrier: str = key(
         v.choice(*CARRIERS, aliases={"roce": "rocev2", "roce2": "rocev2", "infiniband": "ib"}),
@@ -163,7 +164,7 @@ class Flow:
 
     @property
     def is_background(self) -> bool:
-        """It takes no share of the link."""
+        """Whether the flow is left out when the link's speed is shared among the flows."""
         return self.is_stream or self.protocol == "dcbx"
 
     @property

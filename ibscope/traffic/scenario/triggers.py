@@ -19,7 +19,11 @@ def overlaps(ranges: Ranges, low: int, high: int) -> bool:
 
 
 def targets(fault: Fault, flow: int, connection: int) -> bool:
-    """A position means the first flow's first connection, and anything else all, unless the fault says."""
+    """Say whether a fault applies to a connection.
+
+    By default one that names a position applies to the first connection of the first flow, and any other to
+    all.
+    """
     default = ((1, 1),) if fault.is_positional else None
     return all(
         ranges is None or overlaps(ranges, number, number)
@@ -28,7 +32,7 @@ def targets(fault: Fault, flow: int, connection: int) -> bool:
 
 
 def unfit(fault: Fault, flow: Flow) -> str | None:
-    """What the fault needs that the flow lacks."""
+    """Return what the flow lacks for this fault to apply, or None if it lacks nothing."""
     kind, is_iwarp = fault.kind, flow.carrier == "iwarp"
     has_verbs = flow.carrier != "ipoib" and not flow.is_stream and not flow.protocol
     own_faults = _OF_JOINS if flow.join else flow.generator.faults if flow.generator else ()
@@ -57,7 +61,7 @@ def unfit(fault: Fault, flow: Flow) -> str | None:
 
 
 class Trigger:
-    """One fault's, on one connection. `hits` counts for each fault of the scenario."""
+    """Decides when one fault strikes on one connection. `hits` counts the strikes of every fault."""
 
     def __init__(self, fault: Fault, index: int, salt: int, hits: Counter[int]) -> None:
         self.fault = fault
@@ -68,6 +72,7 @@ class Trigger:
         self._repeats_left: dict[int, int] = {}
 
     def fires(self, out: Outgoing, now: int) -> bool:
+        """Say whether the fault strikes this frame. It must be called for each frame in turn."""
         fault = self.fault
         self._seen += not out.is_repeat
         if not (fault.is_positional or fault.every):
@@ -85,7 +90,7 @@ class Trigger:
         return True
 
     def fires_for_message(self, number: int, packets: int, psn: int, psns: int, due: int) -> bool:
-        """Call it for each in turn."""
+        """Say whether the fault strikes this message. It must be called for each message in turn."""
         self._seen += packets
         first = self._seen - packets + 1
         return self._chooses(first, packets, psn & PSN_MASK, psns, number, number) and self._happens(due)

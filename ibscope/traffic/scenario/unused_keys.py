@@ -1,4 +1,4 @@
-"""Keys that a flow accepts but cannot use. They are no mistake, since a flag changes every flow."""
+"""Finds keys that a flow accepts but cannot use. They are no mistake, since a flag changes every flow."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -9,7 +9,7 @@ _MESSAGES = f"{_ANSWERED} size mtu payload psn qkey rkey address retries receive
 
 
 def _cases(flow: Flow) -> tuple[tuple[bool, str, str], ...]:
-    """Whether each holds, the keys that it leaves idle, and how to say it."""
+    """Return rows of a condition, the keys that have no effect under it, and the words that say so."""
     op, on_carrier = f"on op {flow.op[0]}", f"on carrier {flow.carrier}"
     is_pause = flow.op[0] in ("pfc", "pause")
     return (
@@ -37,7 +37,7 @@ def _cases(flow: Flow) -> tuple[tuple[bool, str, str], ...]:
 
 
 def idle_keys(flows: Sequence[Flow], rows: Sequence[Collection[str]]) -> Iterator[tuple[int, str, str]]:
-    """Each as its flow's index, the key, and where it has no effect."""
+    """Yield each key without effect, as its flow's index, its name, and the words that say why."""
     for index, (flow, given) in enumerate(zip(flows, rows, strict=True)):
         cases = reversed(_cases(flow))  # the first reason wins
         reasons = {key: where for holds, keys, where in cases if holds for key in keys.split()}

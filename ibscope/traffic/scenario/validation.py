@@ -56,6 +56,8 @@ _HOSTS = {4: ("192.0.2.1", "192.0.2.2"), 6: ("2001:db8::1", "2001:db8::2")}
 
 
 class Mistake(Exception):
+    """A wrong key. Loading adds the line or flag where the key was set."""
+
     def __init__(self, key: str, reason: str) -> None:
         super().__init__(reason)
         self.key = key
@@ -81,6 +83,7 @@ def with_generator(flow: Flow, generators: Mapping[str, ProtocolGenerator]) -> F
 
 
 def settled_flow(flow: Flow, given: Collection[str], link: Link) -> Flow:
+    """Fill in the defaults that depend on other keys, and raise Mistake if the keys do not go together."""
     _require(flow.protocol or "service_time" not in given, "service_time", "needs a protocol, such as nvme")
     for key in ("dcbx", "pfc", "dst_pfc", "willing"):
         _require(flow.protocol == "dcbx" or key not in given, key, 'needs protocol = "dcbx"')
@@ -206,7 +209,7 @@ def host_count(flow: Flow) -> int:
 
 
 def connection_count(flow: Flow) -> int:
-    """For an incast it may be one pair too many."""
+    """Return how many connections a flow makes. For an incast it may count one pair too many."""
     hosts = host_count(flow)
     return flow.qps * {"pair": 1, "all-to-all": hosts * (hosts - 1)}.get(flow.pattern, hosts)
 
@@ -261,7 +264,7 @@ def _check_messages(flow: Flow) -> None:
 
 
 def check_length(flow: Flow, link: Link, connections: int) -> None:
-    """Times are kept in 64-bit picoseconds."""
+    """Refuse a flow that could last too long for times in 64-bit picoseconds."""
     bits = 8 * (flow.size.largest + 200 * (1 + flow.size.largest // flow.mtu))
     each = bits * 1e9 * (flow.qps / flow.rate if flow.rate else connections / link.speed)
     count = 1 if flow.is_endless else flow.count

@@ -139,7 +139,7 @@ def size(value: Any) -> int:
 
 
 def several(read: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
-    """One value, a list, or a string with commas."""
+    """Return a reader of one value, a list, or a string with commas."""
 
     def read_all(value: Any) -> tuple[T, ...]:
         items = value if isinstance(value, list) else _split(value)
@@ -181,7 +181,7 @@ def _between(read: Callable[[Any], int]) -> Callable[[Any], tuple[int, int]]:
 
 
 def ranges(read: Callable[[Any], int]) -> Callable[[Any], Ranges]:
-    """Such as 10, [3, 7] or "10..20"."""
+    """Return a reader of numbers and ranges, such as 10, [3, 7] or "10..20"."""
     return several(_between(read))
 
 

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from ibscope.traffic.conformance.catalog import case
-from ibscope.traffic.conformance.link import Link, ahead, described, is_nak, is_rnr, syndrome
+from ibscope.traffic.conformance.link import Link, described, is_nak, is_rnr, syndrome
 from ibscope.traffic.conformance.needs import Need
 from ibscope.traffic.conformance.probe import Probe
 from ibscope.traffic.conformance.verdicts import NotApplicable, Unreachable, require
@@ -11,6 +11,7 @@ from ibscope.traffic.endpoints import packets
 from ibscope.traffic.endpoints.packets import PSN_MASK
 from ibscope.traffic.peer.roles import Buffer
 from ibscope.wire import names
+from ibscope.wire.psn import psn_distance
 
 _NO_MEMORY = Buffer(0x5A5A5A5A, 0x5A5A_0000, 0)
 _WORD = (1 << 64) - 1
@@ -44,7 +45,9 @@ def ack_covers_burst(probe: Probe) -> None:
     acks = link.do(burst, "a burst whose last request asks for an ACK")
     probe.measure(requests=len(burst), acks=len(acks))
     for earlier, later in pairwise(acks):
-        require(ahead(later.psn, earlier.psn) >= 0, f"{described(later)} came after {described(earlier)}")
+        require(
+            psn_distance(later.psn, earlier.psn) >= 0, f"{described(later)} came after {described(earlier)}"
+        )
 
 
 @case(Need.ROCE, Need.LONG)
@@ -52,7 +55,7 @@ def msn_counts_messages(probe: Probe) -> None:
     """The MSN counts messages, not packets."""
     link, count = probe.connect(), 4
     msns = [link.do(link.message(link.usual_op, 3 * link.mtu))[-1].answer for _ in range(count + 1)]
-    advance = ahead(msns[-1], msns[0])
+    advance = psn_distance(msns[-1], msns[0])
     probe.measure(messages=count, msn_advance=advance)
     # An ACK may leave before its message is complete.
     require(abs(advance - count) <= 1, f"{count} messages of 3 packets moved the MSN by {advance}")

@@ -8,6 +8,7 @@ from ibscope.traffic.conformance.needs import Need
 from ibscope.traffic.conformance.probe import Probe
 from ibscope.traffic.conformance.verdicts import require
 from ibscope.traffic.endpoints import packets
+from ibscope.wire import offsets
 
 
 def _dropped(probe: Probe, what: str, spoil: Callable[[bytearray, int], None], reseals: bool = True) -> None:
@@ -40,7 +41,7 @@ def bad_pkey(probe: Probe) -> None:
     """A packet of another partition is dropped silently, and the connection goes on."""
 
     def spoil(frame: bytearray, bth: int) -> None:
-        frame[bth + 2] ^= 0x25
+        frame[bth + offsets.BTH_P_KEY] ^= 0x25
 
     _dropped(probe, "a request with another P_Key", spoil)
 

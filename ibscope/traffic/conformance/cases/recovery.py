@@ -5,7 +5,7 @@ from itertools import pairwise
 from ibscope import units
 from ibscope.decode import kinds
 from ibscope.traffic.conformance.catalog import case
-from ibscope.traffic.conformance.link import REMOTE_ACCESS, SEQUENCE_ERROR, Link, ahead, described
+from ibscope.traffic.conformance.link import REMOTE_ACCESS, SEQUENCE_ERROR, Link, described
 from ibscope.traffic.conformance.needs import Need
 from ibscope.traffic.conformance.probe import Probe
 from ibscope.traffic.conformance.requests import is_long, is_read, is_send
@@ -13,6 +13,7 @@ from ibscope.traffic.conformance.verdicts import NotApplicable, require
 from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, shape_of
 from ibscope.wire import names
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import psn_distance
 
 _TIMEOUT_NS = 4096 << 14
 _RETRIES = 3
@@ -30,7 +31,7 @@ def _require_segments(sent: list[Packet], link: Link) -> None:
     for index, packet in enumerate(sent):
         shape, is_last = shape_of(packet.opcode), packet is sent[-1]
         which = f"packet {index + 1} of {len(sent)}, {described(packet)},"
-        require(ahead(packet.psn, sent[0].psn) == index, f"{which} is out of sequence")
+        require(psn_distance(packet.psn, sent[0].psn) == index, f"{which} is out of sequence")
         require(
             (shape.verb, bool(shape.begins_message)) == (verb, not index), f"{which} has the wrong opcode"
         )
@@ -99,7 +100,7 @@ def ack_honoured(probe: Probe) -> None:
     link.channel.pause(link.quiet_ns)  # for a repeat that crossed the ACK
     seen = len(requests.held)
     link.channel.pause(max(link.patience_ns // 2, 4 * _TIMEOUT_NS))
-    again = [packet for _, packet in requests.held[seen:] if ahead(packet.psn, sent[-1].psn) <= 0]
+    again = [packet for _, packet in requests.held[seen:] if psn_distance(packet.psn, sent[-1].psn) <= 0]
     if again:
         raise AssertionError(f"long after its ACK, {described(again[0])} came again")
 
@@ -142,7 +143,7 @@ def read_reissued(probe: Probe) -> None:
         "a gap in the responses brought no new READ",
     )
     time, again = requests.held[seen]
-    skipped = ahead(again.psn, request.psn)
+    skipped = psn_distance(again.psn, request.psn)
     require(is_read(again) and skipped in (0, 1), f"a gap at PSN {answers[1].psn} brought {described(again)}")
     probe.measure(reaction_ns=time - cue, resumes_at="the gap" if skipped else "the start")
     offset = skipped * link.mtu

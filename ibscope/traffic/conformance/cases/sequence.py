@@ -1,12 +1,13 @@
 """Requests that come early, twice, or around the end of the PSNs."""
 
 from ibscope.traffic.conformance.catalog import case
-from ibscope.traffic.conformance.link import SEQUENCE_ERROR, Link, ahead, described, is_nak, syndrome
+from ibscope.traffic.conformance.link import SEQUENCE_ERROR, Link, described, is_nak, syndrome
 from ibscope.traffic.conformance.needs import Need
 from ibscope.traffic.conformance.probe import Probe
 from ibscope.traffic.conformance.verdicts import NotApplicable, require
 from ibscope.traffic.endpoints.packets import PSN_MASK, Packet
 from ibscope.traffic.peer.roles import Buffer
+from ibscope.wire.psn import psn_distance
 
 
 def _gap(link: Link, followers: int, what: str = "a request after a gap") -> tuple[list[Packet], Packet]:
@@ -62,7 +63,7 @@ def gap_filled(probe: Probe) -> None:
     link.responses(missing.psn)
     link.send(missing)
     answers = [link.expect(missing.psn, "the request that fills a gap"), *link.responses(missing.psn)]
-    acked = [ahead(each.psn, missing.psn) for each in answers if not is_nak(each)]
+    acked = [psn_distance(each.psn, missing.psn) for each in answers if not is_nak(each)]
     # A responder that dropped the early ones may say at once that it now misses those.
     moved_on = [each for each in answers if (syndrome(each), each.psn) == (SEQUENCE_ERROR, early[0].psn)]
     require(acked or moved_on, f"the request that fills a gap got {described(answers[0])}")

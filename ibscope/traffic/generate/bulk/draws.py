@@ -1,6 +1,6 @@
-"""Message sizes. Each depends only on a salt and its index, so both paths and both sides agree on it."""
+"""Draws message sizes from only a salt and an index, so that the endpoints and the template loop agree."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import cython
 
@@ -10,12 +10,12 @@ if not cython.compiled:
 _WORD = cython.declare(i64, 0xFFFFFFFF)
 
 
-def size_table(choices: Any) -> list[int]:
-    """The count of choices and their total weight, and then the lowest, highest and weight of each."""
+def size_table(choices: Sequence[tuple[int, int, int]]) -> list[int]:
+    """Return the number of choices, their total weight, and each one's lowest, highest and weight."""
     return [len(choices), sum([each[2] for each in choices]), *[value for each in choices for value in each]]
 
 
-def size_of(table: Any, salt: i64, index: i64) -> i64:
+def size_of(table: object, salt: i64, index: i64) -> i64:
     return drawn_size(longs_of(table), 0, salt, index)
 
 
@@ -36,7 +36,7 @@ def drawn_size(table: Longs, at: i64, salt: i64, index: i64) -> i64:
 @cython.nogil
 @cython.exceptval(check=False)
 def _scrambled(salt: i64, index: i64) -> i64:
-    """32 bits. The factors are small enough that no product overflows."""
+    """Hash a salt and an index to 32 bits. The factors are small enough that no product overflows."""
     value: i64 = ((index & _WORD) * 0x61C88647 ^ salt) & _WORD
     value = (value ^ value >> 16) * 0x45D9F3B + salt & _WORD
     value = (value ^ value >> 16) * 0x45D9F3B & _WORD

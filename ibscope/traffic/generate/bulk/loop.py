@@ -1,20 +1,21 @@
 """Copies templates into frames and patches them, taking the cursors in the order of their times."""
 
-from typing import Any
-
 import cython
+import numpy as np
+from numpy.typing import NDArray
 
 if not cython.compiled:
     from ibscope.capture import constants as record
     from ibscope.native import Bytes, Flag, Longs, WritableBytes, be16, bytes_of, copy_bytes, i64, longs_of
-    from ibscope.traffic.generate.bulk import constants as place
+    from ibscope.traffic.generate.bulk import constants
     from ibscope.traffic.generate.bulk.records import Cursor, Template, cursor_at, template_at
     from ibscope.traffic.generate.bulk.timing import advance, data_size, position
     from ibscope.wire import numbers as n
+    from ibscope.wire import offsets
     from ibscope.wire.checksums import short_icrc, unchecked_vcrc
 
 
-def begin(cursors: Any, templates: Any, numbers: Any) -> list[int]:
+def begin(cursors: NDArray[np.void], templates: NDArray[np.void], numbers: object) -> list[int]:
     """Moves each cursor to its first frame, and gives those that have one."""
     started = []
     for index in range(len(cursors)):
@@ -24,9 +25,18 @@ def begin(cursors: Any, templates: Any, numbers: Any) -> list[int]:
 
 
 def fill(
-    data: Any, table: Any, queue: Any, cursors: Any, templates: Any, stock: Any, numbers: Any
+    data: bytearray,
+    table: NDArray[np.int64],
+    queue: NDArray[np.int64],
+    cursors: NDArray[np.void],
+    templates: NDArray[np.void],
+    stock: bytearray,
+    numbers: object,
 ) -> tuple[i64, i64]:
-    """`queue` is a heap of cursors' indexes. Gives the frames made, and what is left of the heap."""
+    """Fill a batch, and return the number of frames and of cursors left.
+
+    `queue` is a heap of the cursors' indexes, ordered by the time of their next frame.
+    """
     frames: WritableBytes = bytes_of(data)
     rows: Longs = longs_of(table)
     heap: Longs = longs_of(queue)
@@ -36,7 +46,7 @@ def fill(
     values: Longs = longs_of(numbers)
     waiting: i64 = len(queue)
     most: i64 = len(table)
-    room: i64 = len(data) - place.LARGEST_FRAME
+    room: i64 = len(data) - constants.LARGEST_FRAME
     count: i64 = 0
     at: i64 = 0
     with cython.nogil:
@@ -71,7 +81,8 @@ def _is_before(sides: WritableBytes, one: i64, other: i64) -> Flag:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _sink(heap: Longs, size: i64, sides: WritableBytes) -> Flag:
+def _sink(heap: Longs, size: i64, sides: WritableBytes) -> cython.void:
+    """Move the heap's top down to its place."""
     sinking: i64 = heap[0]
     at: i64 = 0
     child: i64 = 1
@@ -82,18 +93,17 @@ def _sink(heap: Longs, size: i64, sides: WritableBytes) -> Flag:
         heap[at] = heap[child]
         at, child = child, 2 * child + 1
     heap[at] = sinking
-    return True
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _put(data: WritableBytes, at: i64, size: i64, value: i64) -> Flag:
+def _put(data: WritableBytes, at: i64, size: i64, value: i64) -> cython.void:
+    """Write a big-endian number of `size` bytes."""
     byte: i64
     for byte in range(size):
         data[at + byte] = value >> 8 * (size - 1 - byte) & 255
-    return True
 
 
 @cython.cfunc
@@ -103,6 +113,7 @@ def _put(data: WritableBytes, at: i64, size: i64, value: i64) -> Flag:
 def _build(
     data: WritableBytes, at: i64, c: Cursor, forms: WritableBytes, source: Bytes, values: Longs
 ) -> i64:
+    """Write the cursor's frame at `at`, and return its size."""
     form: Template = template_at(
         forms, (c.responses if c.is_responder else c.requests) + c.operation + position(c)
     )
@@ -115,18 +126,23 @@ def _build(
     copy_bytes(data, body, source, c.payload, payload)
     _put(data, body + payload, pad, 0)
 
-    data[bth + 1] |= pad << 4
-    data[bth + 8] = 0x80 if c.asks_ack and not c.is_responder else 0
-    _put(data, bth + 9, 3, c.first_psn + c.index)
+    data[bth + offsets.BTH_PADCNT] |= pad << 4
+    data[bth + offsets.BTH_ACKREQ] = 0x80 if c.asks_ack and not c.is_responder else 0
+    _put(data, bth + offsets.BTH_PSN, 3, c.first_psn + c.index)
     if form.verb == n.VERB_ATOMIC:
         if form.swaps:
             _put(data, body - 16, 8, c.atomics + 1)
             _put(data, body - 8, 8, c.atomics)
     elif form.target:
         _put(data, bth + form.target, 8, c.address + (c.message - 1) % c.memory_slots * c.slot_size)
-        _put(data, bth + form.target + 12, 4, c.size)
+        _put(data, bth + form.target + offsets.RETH_DMALEN, 4, c.size)
     elif form.answer:
-        _put(data, bth + form.answer + 1, 3, c.message - (c.verb < n.VERB_READ and c.index < c.packets - 1))
+        _put(
+            data,
+            bth + form.answer + offsets.AETH_MSN,
+            3,
+            c.message - (c.verb < n.VERB_READ and c.index < c.packets - 1),
+        )
         if c.verb == n.VERB_ATOMIC:
             _put(data, body - 8, 8, c.atomics)
     if form.has_immediate:
@@ -161,22 +177,21 @@ def _build(
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _route(data: WritableBytes, at: i64, c: Cursor, end: i64) -> Flag:
-    """The lengths, and IPv4's ID and checksum. `end` is after the ICRC."""
+def _route(data: WritableBytes, at: i64, c: Cursor, end: i64) -> cython.void:
+    """Set the lengths in the routing headers, and IPv4's ID and checksum. `end` is after the ICRC."""
     route: i64 = at + c.route
     if c.carrier <= n.IB_GLOBAL:
-        _put(data, at + 4, 2, end - at >> 2)
+        _put(data, at + offsets.LRH_PKTLEN, 2, end - at >> 2)
     if c.carrier >= n.ROCE_V2_IPV4:
-        _put(data, at + c.bth - 4, 2, end - (at + c.bth - 8))
+        _put(data, at + c.bth - 8 + offsets.UDP_LEN, 2, end - (at + c.bth - 8))
     if c.carrier == n.ROCE_V2_IPV4:
         c.identification += 1
-        _put(data, route + 2, 2, end - route)
-        _put(data, route + 4, 2, c.identification)
-        total: i64 = -be16(data, route + 10)
+        _put(data, route + offsets.IPV4_LEN, 2, end - route)
+        _put(data, route + offsets.IPV4_ID, 2, c.identification)
+        total: i64 = -be16(data, route + offsets.IPV4_CHKSUM)
         word: i64
         for word in range(10):
             total += be16(data, route + 2 * word)
-        _put(data, route + 10, 2, (0xFFFF - total % 0xFFFF) % 0xFFFF)
+        _put(data, route + offsets.IPV4_CHKSUM, 2, (0xFFFF - total % 0xFFFF) % 0xFFFF)
     elif c.carrier != n.IB_LOCAL:
-        _put(data, route + 4, 2, end - route - n.GRH_SIZE)
-    return True
+        _put(data, route + offsets.GRH_PAYLEN, 2, end - route - n.GRH_SIZE)

@@ -7,13 +7,13 @@ from ibscope.native import i64
 
 
 class Template(Record):
-    """A frame up to its payload."""
+    """The headers of one kind of frame, up to its payload."""
 
     start: i64  # in the stock of bytes
     size: i64
     verb: i64
     target: i64  # where its RETH or AtomicETH is, or 0
-    answer: i64  # likewise an AETH
+    answer: i64  # where its AETH is, or 0
     has_immediate: i64
     swaps: i64
 

@@ -18,8 +18,7 @@ from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.settings import READS_AT_ONCE
 from ibscope.traffic.generate import workload
-from ibscope.traffic.generate.bulk import constants as place
-from ibscope.traffic.generate.bulk import loop, timing
+from ibscope.traffic.generate.bulk import constants, loop, timing
 from ibscope.traffic.generate.bulk.draws import size_table
 from ibscope.traffic.generate.bulk.records import Cursor, Template
 from ibscope.traffic.scenario.plan import Connection
@@ -32,7 +31,7 @@ _ROWS, _BYTES = 8192, 1 << 20
 
 
 def can_serve(connection: Connection) -> bool:
-    """Only where nothing can make a sender wait or go back."""
+    """Say whether the template loop can make a connection: nothing may make its sender wait or go back."""
     flow, settings = connection.flow, connection.settings[0]
     if flow.protocol or flow.carrier in ("iwarp", "ipoib") or not _OPERATIONS.issuperset(flow.op):
         return False
@@ -53,7 +52,10 @@ def can_serve(connection: Connection) -> bool:
 
 @cache
 def _crc_effect(payload: bytes) -> list[int]:
-    """A CRC is linear: that of a header and this payload XORs an entry for each byte of the header's own."""
+    """Return four tables that extend a header's CRC over this payload.
+
+    A CRC is linear, so the result is the XOR of one entry for each byte of the header's CRC.
+    """
     alone = zlib.crc32(payload)
     return [
         zlib.crc32(payload, value << shift) ^ (alone if shift else 0)
@@ -125,9 +127,9 @@ class Bulk:
         first, flow = len(self._rows), connection.flow
         made: dict[tuple[int, bool], tuple[int, ...]] = {}
         for op in flow.op:
-            for position in range(place.POSITIONS):
+            for position in range(constants.POSITIONS):
                 is_possible = flow.size.largest > flow.mtu
-                opcode = _opcode(flow, op, position if is_possible else place.ONLY, side)
+                opcode = _opcode(flow, op, position if is_possible else constants.ONLY, side)
                 key = opcode, op == "send-inv"
                 made[key] = made.get(key) or self._add_template(connection, side, op, opcode)
                 self._rows.append(made[key])
@@ -149,14 +151,14 @@ class Bulk:
         return len(self._stock) - len(headers), len(headers), verb, target, answer, *flags
 
     def end_time(self, connection: Connection) -> int:
-        """When the requester is done."""
+        """Return the time when a connection's requester is done."""
         is_reliable = connection.settings[0].is_reliable
         at = 2 * self._positions[connection.index] + is_reliable
         passing = timing.last_time(self._cursors[at : at + 1].copy(), self._templates, self._numbers)
         return _done_time(connection, passing)
 
     def batches(self, on_end: Callable[[Connection, int], None]) -> Iterator[Frames]:
-        """`on_end` is told when a requester is done, before the batch that has its last frame."""
+        """Yield the frames. `on_end` is called when a requester is done, before its last frame's batch."""
         cursors = self._cursors.copy()
         heap = np.array(loop.begin(cursors, self._templates, self._numbers), np.int64)
         heap = heap[np.argsort(cursors["time"][heap], kind="stable")]

@@ -1,6 +1,6 @@
 from ibscope.traffic.generate.bulk.records cimport *
 from ibscope.traffic.generate.bulk.draws cimport drawn_size
-cimport ibscope.traffic.generate.bulk.constants as place
+cimport ibscope.traffic.generate.bulk.constants as constants
 cimport ibscope.wire.numbers as n
 
 cdef Flag advance(Cursor c, WritableBytes templates, Longs numbers) noexcept nogil

@@ -1,19 +1,19 @@
 """Which packet a side sends next, and when, provided that nothing goes wrong and no window closes."""
 
-from typing import Any
-
 import cython
+import numpy as np
+from numpy.typing import NDArray
 
 if not cython.compiled:
     from ibscope.native import Flag, Longs, WritableBytes, bytes_of, i64, longs_of
-    from ibscope.traffic.generate.bulk import constants as place
+    from ibscope.traffic.generate.bulk import constants
     from ibscope.traffic.generate.bulk.draws import drawn_size
     from ibscope.traffic.generate.bulk.records import Cursor, cursor_at, template_at
     from ibscope.wire import numbers as n
 
 
-def last_time(cursor: Any, templates: Any, numbers: Any) -> i64:
-    """When the last frame of a table's only cursor passes the capture point. It uses the cursor up."""
+def last_time(cursor: NDArray[np.void], templates: NDArray[np.void], numbers: object) -> i64:
+    """Run a table's only cursor to its end, and return when its last frame passes the capture point."""
     c: Cursor = cursor_at(bytes_of(cursor), 0)
     rows: WritableBytes = bytes_of(templates)
     stock: Longs = longs_of(numbers)
@@ -24,7 +24,7 @@ def last_time(cursor: Any, templates: Any, numbers: Any) -> i64:
 
 
 def advance(c: Cursor, templates: WritableBytes, numbers: Longs) -> Flag:
-    """False after the last packet."""
+    """Move the cursor to its next frame. Return False if there is none."""
     while True:
         if c.index + 1 < c.packets and c.verb != n.VERB_READ:
             c.index += 1
@@ -45,8 +45,8 @@ def advance(c: Cursor, templates: WritableBytes, numbers: Longs) -> Flag:
 
 def position(c: Cursor) -> i64:
     if c.index == c.packets - 1:
-        return place.LAST if c.index else place.ONLY
-    return place.MIDDLE if c.index else place.FIRST
+        return constants.LAST if c.index else constants.ONLY
+    return constants.MIDDLE if c.index else constants.FIRST
 
 
 def data_size(c: Cursor) -> i64:
@@ -57,25 +57,26 @@ def data_size(c: Cursor) -> i64:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _begin(c: Cursor, templates: WritableBytes, numbers: Longs) -> Flag:
+def _begin(c: Cursor, templates: WritableBytes, numbers: Longs) -> cython.void:
+    """Start the cursor's next message."""
     c.first_psn += c.packets
     c.atomics += c.verb == n.VERB_ATOMIC
-    c.operation = place.POSITIONS * (c.message % c.operations) if c.operations > 1 else 0
-    c.verb = template_at(templates, c.requests + c.operation + place.ONLY).verb
+    c.operation = constants.POSITIONS * (c.message % c.operations) if c.operations > 1 else 0
+    c.verb = template_at(templates, c.requests + c.operation + constants.ONLY).verb
     c.size = 0 if c.verb == n.VERB_ATOMIC else drawn_size(numbers, c.sizes, c.salt, c.message)
     c.packets = (c.size + c.mtu - 1) // c.mtu if c.size > c.mtu else 1
     c.index = c.read_bytes = 0
     due: i64 = c.start + (c.message // c.burst * c.interval if c.interval else 0)
     c.free_ps = max(c.free_ps, 1000 * due)
     c.message += 1
-    return True
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _depart(c: Cursor, templates: WritableBytes) -> Flag:
+def _depart(c: Cursor, templates: WritableBytes) -> cython.void:
+    """Work out when the current request leaves, and whether it asks for an ACK."""
     cost: i64 = template_at(templates, c.requests + c.operation + position(c)).size + c.trailer
     if c.verb == n.VERB_READ:
         framing: i64 = c.packets * (c.bth + n.BTH_SIZE + c.trailer) + 4 * min(c.packets, 2)
@@ -94,4 +95,3 @@ def _depart(c: Cursor, templates: WritableBytes) -> Flag:
     c.asks_ack = c.is_reliable != 0 and (
         is_signalled or c.verb >= n.VERB_READ or (c.first_psn + c.index + 1) % c.ack_stride == 0
     )
-    return True

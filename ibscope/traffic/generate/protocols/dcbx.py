@@ -30,7 +30,7 @@ def _ieee(name: str, subtype: int, rest: bytes = b"", /, **fields: int) -> bytes
 
 
 def _shares(priority: int) -> dict[str, int]:
-    """RoCE has a class of its own, and half of the link."""
+    """Return ETS settings that give RoCE a traffic class of its own and half of the link."""
     return {f"class{priority}": 1, "bandwidth0": 50, "bandwidth1": 50}
 
 

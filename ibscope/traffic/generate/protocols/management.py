@@ -29,7 +29,7 @@ def _part(kind: str, **fields: int | bytes) -> bytes:
 
 
 class _Management(ProtocolGenerator):
-    """`count` is the number of rounds, and a fault's `message` counts requests."""
+    """A flow of management queries. `count` is the number of rounds, and `message` counts requests."""
 
     carriers = ("ib",)
     faults: Sequence[str] = ("error-status", "slow-answer", "no-answer")
@@ -100,7 +100,7 @@ class _Management(ProtocolGenerator):
             subnet.errors[name] += value or 10
 
     def completed(self, query: Query, subnet: Subnet) -> Query:
-        """Once the faults have had their say."""
+        """Return the query with its final answer, after the faults have been applied."""
         return query
 
 

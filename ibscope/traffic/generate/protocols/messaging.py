@@ -18,7 +18,7 @@ _RDS_PORTS = 4000, 4001
 
 
 def _addresses(connection: Connection, role: int = CLIENT) -> tuple[bytes, bytes]:
-    """The IP addresses that the sockets have, on whatever carrier."""
+    """Return the IP addresses of the two sockets, whatever the carrier is."""
     path = connection.ip.reversed() if role else connection.ip
     return path.source, path.destination
 

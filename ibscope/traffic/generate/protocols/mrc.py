@@ -15,7 +15,7 @@ from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
-from ibscope.wire import inet
+from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 from ibscope.wire.checksums import icrc
 
@@ -79,7 +79,7 @@ class _End:
         return right == int.from_bytes(frame[end:], "little")
 
     def _number(self, frame: bytes, near: int) -> int:
-        psn = int.from_bytes(frame[self.route.bth + 9 : self.route.bth + n.BTH_SIZE])
+        psn = int.from_bytes(frame[self.route.bth + offsets.BTH_PSN : self.route.bth + n.BTH_SIZE])
         return near + serial_distance(psn, self._first_psn + near, n.PSN_BITS)
 
 
@@ -106,7 +106,7 @@ def _writes(connection: Connection) -> Iterator[_Write]:
 
 
 class _Requester(_End):
-    """It also plays the paths: it lets the slow one fall behind, and trims as a full switch would."""
+    """Sends the WRITEs and simulates their paths: the slow one falls behind, and a full one trims."""
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection, 0)
@@ -203,7 +203,11 @@ class _Responder(_End):
     def receive(self, frame: bytes, now: int) -> None:
         bth, settings = self.route.bth, self._settings
         port, _, udp_length, _ = _UDP.unpack_from(frame, bth - _UDP.size)
-        opcode, flags, number = frame[bth], frame[bth + 8], self._number(frame, self._reached)
+        opcode, flags, number = (
+            frame[bth],
+            frame[bth + offsets.BTH_ACKREQ],
+            self._number(frame, self._reached),
+        )
         path = {"entropy": port, "spdcid": settings.peer_qp, "dpdcid": settings.qp}
         echo = flags & n.MRC_SENT_AGAIN
         if len(frame) < bth - _UDP.size + udp_length:

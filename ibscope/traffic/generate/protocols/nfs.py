@@ -55,11 +55,11 @@ class _Nfs(StorageGenerator):
     version = 0
 
     def exchanges(self, connection: Connection) -> Sequence[tuple[int, bytes, bytes]]:
-        """Those after NULL: each a procedure, its arguments and its results."""
+        """Return the calls that follow NULL, each as a procedure, its arguments and its results."""
         raise NotImplementedError
 
     def arguments(self, connection: Connection, io: Io) -> tuple[int, bytes]:
-        """The procedure and its arguments, which end with any data."""
+        """Return a command's procedure and its arguments, which end with any inline data."""
         raise NotImplementedError
 
     def results(self, connection: Connection, io: Io) -> bytes:
@@ -138,7 +138,7 @@ class Nfs4(_Nfs):
     def _compound(
         self, connection: Connection, slot: int, turn: int, status: int, *operations: tuple[str, bytes, bytes]
     ) -> tuple[bytes, bytes]:
-        """Each operation has its arguments and its results. The last gets the status."""
+        """Build a COMPOUND call and its reply from operations, the last of which gets the status."""
         sequence = struct.pack(">8sQIII", b"session", connection.index, turn, slot, _CREDITS - 1)
         listed = [("SEQUENCE", sequence + _words(0), sequence + _words(_CREDITS - 1, 0)), *operations]
         asked = [_words(nfs.V4[name]) + arguments for name, arguments, _ in listed]

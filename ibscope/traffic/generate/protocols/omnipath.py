@@ -18,6 +18,7 @@ from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import numbers as n
+from ibscope.wire import offsets
 from ibscope.wire.inet import Path
 from ibscope.wire.opcodes import OPCODES
 
@@ -27,12 +28,12 @@ _NO_ICRC = bytes(n.ICRC_SIZE)  # how it is computed is not public; any other val
 
 
 def _decoded(transport: bytes) -> Packet | None:
-    """Omni-Path's CNP lacks the reserved bytes that the endpoints expect."""
+    """Decode a packet, first padding a CNP with the reserved bytes that Omni-Path leaves out."""
     return packets.decode(transport + bytes(16 * (transport[0] == packets.IB_CNP)))
 
 
 class _Route9B(Route):
-    """The capture is taken on the requester's port."""
+    """Wraps packets in 9B frames, as a capture on the requester's port records them."""
 
     def __init__(self, path: Path, settings: Settings, is_inbound: bool) -> None:
         super().__init__(path)
@@ -41,7 +42,7 @@ class _Route9B(Route):
         self._latest = [settings.psn, settings.expected_psn]  # of requests and of responses, in 31 bits
 
     def _transport(self, packet: Packet) -> bytearray:
-        """The endpoints count in 24 bits; the carry goes into the seven that Omni-Path adds."""
+        """Encode a packet, extending the endpoints' 24-bit PSN to Omni-Path's 31 bits."""
         transport, opcode = bytearray(packets.encode(packet)), OPCODES[packet.opcode]
         if opcode.verb == n.VERB_CNP:
             return transport[: n.BTH_SIZE]
@@ -96,7 +97,9 @@ class _Route16B(_Route9B):
         source, destination, _, top, p_key = _16B.unpack_from(frame, self.start)
         if top or destination & 0xFFFFF != self.path.source_lid or any(frame[-self.trailer :]):
             return None
-        transport = bytearray(frame[self.bth : len(frame) - self.trailer - (frame[self.bth + 1] >> 4 & 7)])
+        transport = bytearray(
+            frame[self.bth : len(frame) - self.trailer - (frame[self.bth + offsets.BTH_PADCNT] >> 4 & 7)]
+        )
         transport[1] &= 0x8F
         if packet := _decoded(bytes(transport)):
             packet.p_key = p_key
@@ -105,8 +108,10 @@ class _Route16B(_Route9B):
 
     def reseal(self, frame: bytearray, keeps_icrc: bool = False) -> None:
         super().reseal(frame, keeps_icrc)
-        if frame[self.bth + 4] & packets.FECN:  # a congestion fault marks where InfiniBand has the bit
-            frame[self.bth + 4] ^= packets.FECN
+        if (
+            frame[self.bth + offsets.BTH_FECN] & packets.FECN
+        ):  # a congestion fault marks where InfiniBand has the bit
+            frame[self.bth + offsets.BTH_FECN] ^= packets.FECN
             frame[self.start + 7] |= 0x10
 
 

@@ -24,7 +24,7 @@ _FAILED = struct.pack("<HHIB", 9, 0, 0, 0)
 
 
 def _header(command: int, number: int, status: int | None = None, **fields: int) -> bytes:
-    """With a status, a response's."""
+    """Build an SMB2 header: that of a response if there is a status, or else of a request."""
     fields = {"charge": 1, "credits": 1, "owner": _TREE << 32, "session": _SESSION, "flags": 0} | fields
     if status is not None:
         fields |= {"nt_status": status, "flags": fields["flags"] | smb.IS_RESPONSE}
@@ -65,7 +65,7 @@ def _opening() -> list[tuple[bytes, bytes]]:
 
 
 def _io_header(io: Io, status: int | None = None, is_async: bool = False) -> bytes:
-    """A command uses up a message ID for each 64 KiB."""
+    """Build the SMB2 header of a read or write, which uses up a message ID for each 64 KiB."""
     number, charge = (
         _OPENING_MESSAGES + io.number - 1 + io.offset // _CREDIT_BYTES,
         -(-io.size // _CREDIT_BYTES),

@@ -22,7 +22,7 @@ def _tag(number: int) -> bytes:
 
 
 def _address(connection: Connection, role: int) -> bytes:
-    """It stands in for UCX's packed addresses, which are not decoded."""
+    """Return a GID in place of UCX's packed address, which ibscope does not decode."""
     return as_gid(connection.paths[role].source)
 
 

@@ -1,16 +1,15 @@
-"""Anonymized copies of captures, under one mapping, for `diagnose --anonymize`."""
+"""Makes anonymized copies of captures under one mapping, for `diagnose --anonymize`."""
 
 import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ibscope.analysis.passes import Passes
 from ibscope.capture.destination import Destination
 from ibscope.capture.writer import open_writer
-from ibscope.cli import common
 from ibscope.errors import DamagedCaptureError, IbscopeError
 from ibscope.traffic.rewrite.plan import Plan
 from ibscope.traffic.rewrite.rewriter import Rewriter
@@ -23,7 +22,7 @@ class Copy(NamedTuple):
 
 
 def _neutral_names(locations: Sequence[str]) -> list[str]:
-    """Names that differ only in their numbers still do, because that helps to tell rotated files."""
+    """Make up a name for each file. Names that differ only in numbers, as rotated files do, still do."""
     if len(locations) == 1:
         return ["capture"]
     words = [re.split(r"(\d+)", each) for each in locations]
@@ -39,20 +38,25 @@ def _neutral_names(locations: Sequence[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def anonymized(locations: Sequence[str], decode_as: Sequence[str]) -> Iterator[list[Copy]]:
-    """The copies are in a private temporary folder, which goes afterwards."""
+def anonymized(
+    locations: Sequence[str],
+    decode_as: Sequence[str],
+    watching: Callable[[Passes], contextlib.AbstractContextManager[None]],
+    notice: Callable[[str], None],
+) -> Iterator[list[Copy]]:
+    """Yield the copies, which are in a private temporary folder that is removed afterwards."""
     if len({*map(os.path.realpath, locations)}) < len(locations):
         raise IbscopeError("a capture is named twice")
     rewriter, copies = Rewriter(Plan(anonymizes=True), decode_as), []
     with tempfile.TemporaryDirectory(prefix="ibscope-") as folder:
         for location, name in zip(locations, _neutral_names(locations), strict=True):
             passes, path = Passes(location, decode_as), os.path.join(folder, name)
-            with common.showing_progress(passes), open_writer(Destination(path, is_private=True)) as writer:
+            with watching(passes), open_writer(Destination(path, is_private=True)) as writer:
                 for records in rewriter.run(passes):
                     writer.add_records(records)
                 if passes.damage:
                     writer.break_off()  # so that the diagnosis says that the capture is incomplete
             copies.append(Copy(path, name, passes.damage))
             if locations[1:]:
-                common.notice(f"{name} stands for {passes.name}")
+                notice(f"{name} stands for {passes.name}")
         yield copies
