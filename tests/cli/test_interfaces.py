@@ -1,6 +1,6 @@
 """Every public name that was released is still there, and every new one is added on purpose.
 
-`pytest --update-snapshots` adds new names to tests/released/. Nothing ever takes one out.
+`pytest --update-snapshots` adds new names to tests/released/. A name that the manual has shown stays.
 """
 
 import dataclasses
@@ -31,10 +31,16 @@ from support import ROOT, command, made, run
 from support.fake_host import ROCE_GIDS, FakeHost
 
 RELEASED = ROOT / "tests/released"
-# Only ibscope itself calls these.
-_INTERNAL = (
-    r"(Capture|Packet|Probe|Message|Error)\.__init__|\.(spec|any2i|i2repr)$"
-    r"|Message\.(arena|begin|found|stored|taken|undo)"
+# No page of the manual shows these members, so they are free to change.
+_UNDOCUMENTED = "|".join(
+    (
+        r"(Capture|Packet|Probe|Message|Error)\.__init__",
+        r"\.(spec|any2i|i2repr)$",
+        r"Message\.(announce|arena|become|begin|destination|found|from_client|source|stored|taken|undo)\b",
+        r"Protocol\.(dissect_\w+|rides)\b",
+        r"Probe\.(accepted|beyond|handshake|link|question|requests|stream|wrong_key)\b",
+        r"(Case\.run|Report\.tables|Result\.as_pcapng|Result\.frames|Target\.close)\b",
+    )
 )
 
 
@@ -90,7 +96,7 @@ def _members(name, value):
     if dataclasses.is_dataclass(value) or issubclass(value, enum.Enum | tuple):
         members.discard("__init__")  # results are read, not made
     for member in members:
-        if (member == "__init__" or member[0] != "_") and not re.search(_INTERNAL, f"{name}.{member}"):
+        if (member == "__init__" or member[0] != "_") and not re.search(_UNDOCUMENTED, f"{name}.{member}"):
             found = getattr(value, member, None)
             yield from (
                 _arguments(f"{name}.{member}", found) if hasattr(found, "__code__") else [f"{name}.{member}"]
