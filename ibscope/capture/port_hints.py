@@ -2,7 +2,7 @@
 
 import shlex
 
-from ibscope.capture.ports import Netdev, Ports, RdmaPort
+from ibscope.ports.sysfs import Netdev, Ports, RdmaPort
 
 _PHYSICAL_TROUBLE = {
     "polling": "Polling: no link, check the cable and whether the switch port is InfiniBand or Ethernet",

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from ibscope import units
 from ibscope.capture.port_hints import capture_method, netdev_hints, rdma_hints
-from ibscope.capture.ports import Netdev, Ports, RdmaPort
+from ibscope.ports.sysfs import Netdev, Ports, RdmaPort
 from ibscope.report.columns import aligned
 from ibscope.report.documents import document
 from ibscope.terminal import printable

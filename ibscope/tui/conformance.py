@@ -14,9 +14,9 @@ from ibscope.analysis.session.jobs import Work
 from ibscope.capture import kinds
 from ibscope.capture.destination import Destination, destination
 from ibscope.capture.output import open_output
-from ibscope.capture.ports import discover
 from ibscope.capture.store import Store
 from ibscope.errors import IbscopeError, PortError
+from ibscope.ports.sysfs import discover
 from ibscope.report import conformance as report
 from ibscope.traffic.conformance import catalog
 from ibscope.traffic.conformance.catalog import Case

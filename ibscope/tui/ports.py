@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from ibscope.capture.port_hints import netdev_hints, rdma_hints
-from ibscope.capture.ports import Ports, discover
+from ibscope.ports.sysfs import Ports, discover
 from ibscope.report import ports as report
 from ibscope.tui import sources
 from ibscope.tui.view import View, task

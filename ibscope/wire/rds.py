@@ -1,5 +1,7 @@
 """Reliable Datagram Sockets, from Linux's net/rds."""
 
+from ibscope.wire import inet
+
 PORT, IPV6_PORT = 18634, 16385
 MAJOR_VERSIONS = (3, 4)
 HEADER_SIZE = 48
@@ -11,6 +13,5 @@ EXTENSIONS |= {6: "Generation"}
 
 
 def checksum(header: bytes) -> int:
-    """IP's: what to put in a header that has none, and 0 if it has the right one."""
-    number = int.from_bytes(header)
-    return -number % 0xFFFF if number else 0xFFFF
+    """Return the checksum for a header that has none yet, or 0 for one that holds a good one."""
+    return inet.checksum(header) if any(header) else 0xFFFF

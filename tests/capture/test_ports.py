@@ -6,7 +6,7 @@ import re
 import pytest
 
 from ibscope.capture.port_hints import capture_method, netdev_hints, rdma_hints
-from ibscope.capture.ports import Gid, discover
+from ibscope.ports.sysfs import Gid, discover
 from support import run
 from support.fake_host import ACTIVE, DISABLED, INITIALIZING, POLLING, ROCE_GIDS, FakeHost
 

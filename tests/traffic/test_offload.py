@@ -6,8 +6,8 @@ from ipaddress import ip_address
 
 import pytest
 
-from ibscope.capture.ports import discover
 from ibscope.errors import IbscopeError
+from ibscope.ports.sysfs import discover
 from ibscope.report import offload as report
 from ibscope.traffic.offload import running as driver
 from ibscope.traffic.offload.perftest import measured, plan

@@ -1,10 +1,7 @@
 """Captures on a network interface, through a packet socket's ring."""
 
 import contextlib
-import ctypes
-import fcntl
 import mmap
-import os
 import select
 import shlex
 import socket
@@ -12,39 +9,24 @@ import struct
 import threading
 import time
 
-from ibscope.capture import blocks, ports
+from ibscope.capture import blocks
 from ibscope.capture import constants as slot
 from ibscope.capture.live import constants as ring
 from ibscope.capture.live.ring import Unloader
 from ibscope.capture.live.stream import BUFFER_BYTES, PATIENCE_MS, Drops, Live, Options
 from ibscope.errors import PortError
+from ibscope.ports import netdev, packet_socket, sysfs
+from ibscope.ports.packet_socket import JUMP_IF_EQUAL, LOAD_WORD, PACKET_TYPE, RETURN, PacketSocket
 
 _BLOCK_BYTES = 1 << 20  # each costs a round of Python calls
 _SMALL_BLOCK_BYTES = 256 << 10  # for a buffer that would have few blocks
 _READ_BYTES = 1 << 20  # writes of twice this were measured to stall longer in the page cache
 _LAST_BLOCK_SECONDS = 1
-
-_SOL_PACKET = 263
-_ADD_MEMBERSHIP, _RX_RING, _STATISTICS, _VERSION = 1, 5, 6, 10
 _TPACKET_V3 = 2
-_PROMISCUOUS = 1
-_ATTACH_FILTER = 26
-_EVERY_PROTOCOL = 3
-_GET_FLAGS, _GET_HARDWARE = 0x8913, 0x8927
-_FLAG_RUNNING = 0x40
-_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-_PACKET_TYPE = 0xFFFFF004  # where a socket filter finds it
 
-_LINKS = dict.fromkeys((ports.HARDWARE_ETHERNET, ports.HARDWARE_LOOPBACK), slot.LINK_ETHERNET)
-_LINKS |= dict.fromkeys(ports.HARDWARE_RAW_IP, slot.LINK_RAW)
+_LINKS = dict.fromkeys((sysfs.HARDWARE_ETHERNET, sysfs.HARDWARE_LOOPBACK), slot.LINK_ETHERNET)
+_LINKS |= dict.fromkeys(sysfs.HARDWARE_RAW_IP, slot.LINK_RAW)
 _LINK_NAMES = {slot.LINK_ETHERNET: "Ethernet", slot.LINK_RAW: "raw IP", slot.LINK_COOKED: "Linux cooked"}
-
-
-def _ask(name: str, request: int) -> int:
-    """Not from sysfs, which may be that of another network namespace."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
-        answer = fcntl.ioctl(probe, request, struct.pack("16s24x", os.fsencode(name)))
-    return int(struct.unpack_from("H", answer, 16)[0])
 
 
 class InterfaceCapture(Live):
@@ -66,22 +48,20 @@ class InterfaceCapture(Live):
     def _open(self) -> None:
         name, options = self.name, self.options
         self._index = socket.if_nametoindex(name)
-        flags, hardware = _ask(name, _GET_FLAGS), _ask(name, _GET_HARDWARE)
-        if not flags & ports.FLAG_UP:
+        flags, (hardware, _) = netdev.flags(name), netdev.hardware(name)
+        if not flags & sysfs.FLAG_UP:
             raise PortError(f"{name}: the port is down; bring it up with: ip link set {shlex.quote(name)} up")
         link = _LINKS.get(hardware, slot.LINK_COOKED)
-        self.description = "IPoIB" if hardware == ports.HARDWARE_INFINIBAND else _LINK_NAMES[link]
-        self.description += "" if flags & _FLAG_RUNNING else ", no carrier yet"
+        self.description = "IPoIB" if hardware == sysfs.HARDWARE_INFINIBAND else _LINK_NAMES[link]
+        self.description += "" if flags & netdev.FLAG_RUNNING else ", no carrier yet"
 
-        # With no protocol it receives nothing until it is bound, so no other interface's packet slips in.
-        kind = socket.SOCK_RAW if link == slot.LINK_ETHERNET else socket.SOCK_DGRAM
-        self._socket = self._cleanup.enter_context(socket.socket(socket.AF_PACKET, kind, 0))
+        self._socket = self._cleanup.enter_context(PacketSocket(cooked=link != slot.LINK_ETHERNET))
         buffer_bytes = options.buffer_bytes or BUFFER_BYTES
         size = _BLOCK_BYTES if buffer_bytes >= 32 * _BLOCK_BYTES else _SMALL_BLOCK_BYTES
         self._block_bytes, self._blocks = size, max(buffer_bytes // size, 2)
-        self._socket.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V3)
+        self._socket.set_option(packet_socket.VERSION, _TPACKET_V3)
         shape = struct.pack("7I", size, self._blocks, size, self._blocks, PATIENCE_MS, 0, 0)
-        self._socket.setsockopt(_SOL_PACKET, _RX_RING, shape)
+        self._socket.set_option(packet_socket.RX_RING, shape)
         self._ring = self._cleanup.enter_context(mmap.mmap(self._socket.fileno(), self._blocks * size))
         self._records = bytearray(_READ_BYTES)
         self._unloader = Unloader(self._records, link, options.snaplen)
@@ -89,17 +69,15 @@ class InterfaceCapture(Live):
         self._poll.register(self._socket, select.POLLIN)
 
         direction = options.direction
-        if hardware == ports.HARDWARE_LOOPBACK and direction == "inout":
+        if hardware == sysfs.HARDWARE_LOOPBACK and direction == "inout":
             direction = "in"  # it shows each packet leaving and again arriving
         self._keep(
             incoming=options.snaplen * (direction != "out"), outgoing=options.snaplen * (direction != "in")
         )
-        if options.promiscuous:  # the kernel undoes it when the socket closes, however we end
-            self._socket.setsockopt(
-                _SOL_PACKET, _ADD_MEMBERSHIP, struct.pack("iHH8x", self._index, _PROMISCUOUS, 0)
-            )
-        self._missed_before = ports.interface_drops(name)
-        self._socket.bind((name, _EVERY_PROTOCOL))
+        if options.promiscuous:
+            self._socket.join(self._index, packet_socket.PROMISCUOUS)
+        self._missed_before = sysfs.interface_drops(name)
+        self._socket.attach(name)
         self._listening = True
         self._began_ns = time.monotonic_ns()
         self._pending = memoryview(blocks.pcap_header(link, nanoseconds=True))
@@ -107,24 +85,20 @@ class InterfaceCapture(Live):
     def _keep(self, incoming: int, outgoing: int) -> None:
         """Has the kernel copy only so many bytes of each packet; 0 ignores it."""
         steps = (
-            (_LOAD, 0, 0, _PACKET_TYPE),
-            (_JUMP_IF_EQUAL, 0, 1, socket.PACKET_OUTGOING),
-            (_RETURN, 0, 0, outgoing),
-            (_RETURN, 0, 0, incoming),
+            (LOAD_WORD, 0, 0, PACKET_TYPE),
+            (JUMP_IF_EQUAL, 0, 1, socket.PACKET_OUTGOING),
+            (RETURN, 0, 0, outgoing),
+            (RETURN, 0, 0, incoming),
         )
-        program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-        self._socket.setsockopt(
-            socket.SOL_SOCKET, _ATTACH_FILTER, struct.pack("HP", len(steps), ctypes.addressof(program))
-        )
+        packet_socket.attach_filter(self._socket, steps)
 
     def drops(self) -> Drops:
         with self._counting:
             if self._listening:
-                # Reading resets the kernel's counters.
-                seen, dropped, _ = struct.unpack("3I", self._socket.getsockopt(_SOL_PACKET, _STATISTICS, 12))
+                seen, dropped = self._socket.take_statistics()
                 self._accepted += (seen - dropped) & 0xFFFFFFFF
                 self._dropped += dropped
-                self._missed = max(self._missed, ports.interface_drops(self.name) - self._missed_before)
+                self._missed = max(self._missed, sysfs.interface_drops(self.name) - self._missed_before)
             return Drops(self._dropped, self._missed)
 
     def _receive(self, stopping: bool) -> bytes | memoryview | None:

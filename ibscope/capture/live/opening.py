@@ -7,8 +7,8 @@ from ibscope.capture import port_hints
 from ibscope.capture.live.interface import InterfaceCapture
 from ibscope.capture.live.sniffer import SnifferCapture
 from ibscope.capture.live.stream import Live, Options
-from ibscope.capture.ports import RdmaPort, discover, unknown_port
 from ibscope.errors import PortError
+from ibscope.ports.sysfs import RdmaPort, discover, unknown_port
 
 
 def open_live(name: str, options: Options | None = None) -> Live:

@@ -9,8 +9,8 @@ import tempfile
 import time
 
 from ibscope.capture.live.stream import PATIENCE_MS, Live, Options
-from ibscope.capture.ports import RdmaPort
 from ibscope.errors import PortError
+from ibscope.ports.sysfs import RdmaPort
 
 # ibdump says nothing until its first packet, so having lived this long has to count as listening.
 START_SECONDS = 1

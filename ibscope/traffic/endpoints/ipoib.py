@@ -17,7 +17,6 @@ CONNECTED_MTU = 65520
 Q_KEY = joins.Q_KEY
 _MULTICAST_QP = 0xFFFFFF
 _RETRY_NS, _TRIES = 10**9, 3
-_SOLICITATION, _ADVERTISEMENT = 135, 136
 _DISCARD_PORT = 9
 
 
@@ -43,22 +42,16 @@ def encapsulated(ethertype: int, packet: bytes) -> bytes:
     return struct.pack(">HH", ethertype, 0) + packet
 
 
-def _ip(path: Path, protocol: int, segment: bytes, checksum_at: int, number: int = 0) -> bytes:
-    header = inet.ip_header(path, protocol, len(segment), number)
-    return header + inet.with_checksum(path, protocol, segment, checksum_at)
-
-
 def udp_packet(path: Path, data: bytes, number: int) -> bytes:
-    return _ip(
-        path, n.IP_UDP, struct.pack(">HHHH", path.port, _DISCARD_PORT, 8 + len(data), 0) + data, 6, number
-    )
+    header = struct.pack(">HHHH", path.port, _DISCARD_PORT, inet.UDP_SIZE + len(data), 0)
+    return inet.ip_packet(path, n.IP_UDP, header + data, number)
 
 
 def echo_packet(path: Path, data: bytes, number: int, is_reply: bool = False) -> bytes:
     is_v4 = len(path.source) == 4
     kind = (0 if is_reply else 8) if is_v4 else n.ICMPV6_ECHO + is_reply
     echo = struct.pack(">BBHHH", kind, 0, 0, path.port, number & 0xFFFF) + data
-    return _ip(path, n.IP_ICMP if is_v4 else n.IP_ICMPV6, echo, 2, number)
+    return inet.ip_packet(path, n.IP_ICMP if is_v4 else n.IP_ICMPV6, echo, number)
 
 
 def echo_reply(path: Path, message: bytes) -> bytes:
@@ -89,8 +82,8 @@ class IpoibEnd:
 
     def _group_path(self, fabric: Path, target: bytes) -> Path:
         """The broadcast group, or IPv6's solicited-node group of `target`."""
-        is_v4 = len(target) == 4
-        mgid = groups.mgid_of(groups.BROADCAST if is_v4 else joins.solicited(target), self._interface.p_key)
+        group = groups.BROADCAST if len(target) == 4 else inet.solicited_node_group(target)
+        mgid = groups.mgid_of(group, self._interface.p_key)
         position = joins.mgids_for(target, self._interface.p_key).index(mgid) if self._sa else 0
         return fabric._replace(
             carrier=n.IB_GLOBAL, destination=mgid, destination_lid=joins.FIRST_MULTICAST_LID + position
@@ -133,21 +126,7 @@ class IpoibEnd:
         return Outgoing(route.wrap(packet), SETUP, is_repeat=self._tries > 1)
 
     def _resolution(self, asker: bytes | None) -> bytes:
-        """The question; or the answer to the host with this link address."""
-        ip, address = self._interface.ip, self._interface.link_address
-        if len(ip.source) == 4:
-            header = struct.pack(">HHBBH", n.ARP_INFINIBAND, n.ETHERTYPE_IPV4, 20, 4, 2 if asker else 1)
-            return encapsulated(
-                n.ETHERTYPE_ARP, header + address + ip.source + (asker or bytes(20)) + ip.destination
-            )
-        if asker:
-            body = struct.pack(">B3xI16sBB2x", _ADVERTISEMENT, 0x6000_0000, ip.source, 2, 3)
-        else:
-            body = struct.pack(">B7x16sBB2x", _SOLICITATION, ip.destination, 1, 3)
-            ip = ip._replace(destination=joins.solicited(ip.destination))
-        return encapsulated(
-            n.ETHERTYPE_IPV6, _ip(ip._replace(ttl=255, tos=0), n.IP_ICMPV6, body + address, 2)
-        )
+        return encapsulated(*inet.resolution(self._interface.ip, self._interface.link_address, asker))
 
     def receive(self, frame: bytes, now: int) -> None:
         if self._sa and self._sa.receive(frame, now):

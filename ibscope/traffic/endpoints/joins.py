@@ -10,7 +10,7 @@ from ibscope.traffic.endpoints.packets import PSN_MASK, Packet
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.wire import groups, mad
 from ibscope.wire import numbers as n
-from ibscope.wire.inet import Path
+from ibscope.wire.inet import Path, solicited_node_group
 
 Q_KEY = 0x0B1B
 FIRST_MULTICAST_LID = 0xC000
@@ -190,11 +190,7 @@ class Administrator(_Port):
 
 def mgids_for(target: bytes, p_key: int) -> list[bytes]:
     """Broadcast, all hosts, and for IPv6 the group on which `target` hears solicitations."""
-    others = (
-        [bytes([224, 0, 0, 1])] if len(target) == 4 else [b"\xff\x02" + (1).to_bytes(14), solicited(target)]
-    )
+    others = [bytes([224, 0, 0, 1])]
+    if len(target) == 16:
+        others = [b"\xff\x02" + (1).to_bytes(14), solicited_node_group(target)]
     return [groups.mgid_of(group, p_key) for group in (groups.BROADCAST, *others)]
-
-
-def solicited(address: bytes) -> bytes:
-    return bytes.fromhex("ff0200000000000000000001ff") + address[-3:]

@@ -102,9 +102,10 @@ class Tcp:
             0,
             0,
         )
-        body = inet.with_checksum(self.path, n.IP_TCP, header + options + segment.data, 16)
         self._identification += 1
-        frame = self._link + inet.ip_header(self.path, n.IP_TCP, len(body), self._identification) + body
+        frame = self._link + inet.ip_packet(
+            self.path, n.IP_TCP, header + options + segment.data, self._identification
+        )
         self._output.append(Outgoing(frame, segment.purpose, segment.sequence, segment.message, is_repeat))
         self._owed, self._must_ack = 0, False
         return len(frame)

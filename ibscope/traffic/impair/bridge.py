@@ -4,21 +4,17 @@ import contextlib
 import errno
 import select
 import socket
-import struct
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ibscope.errors import IbscopeError, PortError
-from ibscope.ports import netlink
+from ibscope.ports import netlink, packet_socket
 from ibscope.traffic.endpoints import NEVER
 from ibscope.traffic.impair import offloads
 from ibscope.traffic.impair.middlebox import Middlebox
-from ibscope.traffic.peer.wire import open_raw
 from ibscope.traffic.sending.port import Port
 
-_SOL_PACKET, _ADD_MEMBERSHIP, _STATISTICS, _AUXILIARY_DATA, _OFFLOAD_NOTES = 263, 1, 6, 8, 15
-_PROMISCUOUS = 1
 _LONGEST = 1 << 19  # that Linux joins segments to
 _BATCH = 64
 _LONGEST_WAIT_NS = 100_000_000  # so that a stop is noticed
@@ -40,9 +36,13 @@ class Counts:
 class _Tap:
     def __init__(self, port: Port, cleanup: contextlib.ExitStack) -> None:
         self.port, self.counts, self.bytes = port, Counts(port.name), 0
-        self._in = open_raw(port, cleanup, only_ours=False, options=(_AUXILIARY_DATA, _OFFLOAD_NOTES))
-        self._in.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, struct.pack("iHH8x", port.index, _PROMISCUOUS, 0))
-        self._out = open_raw(port, cleanup, receives=False)
+        self._in = cleanup.enter_context(packet_socket.PacketSocket())
+        self._in.set_option(packet_socket.AUXILIARY_DATA)
+        self._in.set_option(packet_socket.VNET_HEADER)
+        self._in.attach_for_traffic(port.name)
+        self._in.join(port.index, packet_socket.PROMISCUOUS)
+        self._out = cleanup.enter_context(packet_socket.PacketSocket())
+        self._out.attach_for_traffic(port.name, packet_socket.NO_PROTOCOL)
         self._room = memoryview(bytearray(_LONGEST + offloads.NOTE.size))
 
     def fileno(self) -> int:
@@ -79,7 +79,7 @@ class _Tap:
                 self.counts.unsent += error.errno != errno.EMSGSIZE
 
     def count_misses(self) -> None:
-        self.counts.missed += struct.unpack("II", self._in.getsockopt(_SOL_PACKET, _STATISTICS, 8))[1]
+        self.counts.missed += self._in.take_statistics()[1]
 
     def _failure(self, error: OSError) -> PortError:
         self.port.check_link()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ibscope.decode import kinds, packing
-from ibscope.native import serial_distance
+from ibscope.native import be24
 from ibscope.traffic.endpoints import DATA, SETUP, SIGNAL, Outgoing
 from ibscope.traffic.endpoints.packets import shape_of
 from ibscope.traffic.generate.link import ANY_PURPOSE, Lane
@@ -15,13 +15,15 @@ from ibscope.traffic.impair.choosing import Filters, WireTrigger
 from ibscope.traffic.impair.corruption import Spoiler
 from ibscope.traffic.impair.faults import ANY, REFUSALS, WireFault
 from ibscope.traffic.impair.forgery import Forger, Refuser
-from ibscope.traffic.impair.layout import Layout, tcp_data
-from ibscope.traffic.peer.live_faults import Watcher
+from ibscope.traffic.peer.frame_classifier import FrameClassifier
+from ibscope.traffic.peer.live_faults import without_delay
 from ibscope.traffic.scenario.plan import Planner
 from ibscope.traffic.scenario.schema import Flow, Scenario
 from ibscope.traffic.scenario.triggers import Trigger, overlaps
-from ibscope.wire import iwarp
+from ibscope.wire import iwarp, offsets
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Layout, tcp_data
+from ibscope.wire.psn import PSN_COUNT, PSN_IN_FLIGHT, psn_distance
 
 MOST_STREAMS = 4096  # the one that has been silent longest is forgotten
 ASKING, ANSWERING, OTHER = range(3)
@@ -32,10 +34,8 @@ _WATCHED = {
     "setup": (ASKING, SETUP),
     "setup-reply": (ANSWERING, SETUP),
 }
-_PATIENCE_NS = 1_000_000  # for each packet that is to overtake a reordered one
-_IN_FLIGHT = 1 << 16  # PSNs; a request farther from the last begins a new connection on the same QP
 _CM_ANSWERS = (kinds.CM_MRA, kinds.CM_REJ, kinds.CM_REP, kinds.CM_DREP)
-_SYN = 0x02
+_TCP_FLAGS_AT = 13
 _T = TypeVar("_T")
 
 
@@ -49,13 +49,24 @@ class Stream:
     lane: Lane | None
     notifiers: list[Trigger]  # of CNPs
     refuser: Refuser | None
-    watcher: Watcher = field(default_factory=Watcher)
+    classifier: FrameClassifier = field(default_factory=FrameClassifier)
     partner: "Stream | None" = None
     qp: int = 0  # its receiver's
     sender_qp: int | None = None
     forger: Forger | None = None
-    last: int | None = None  # the PSN, or the highest TCP sequence number
-    reach: int = _IN_FLIGHT
+    last_psn: int = 0
+    reach: int = PSN_IN_FLIGHT  # how far ahead of `last_psn` the connection's next PSN can be
+
+    def is_near(self, psn: int) -> bool:
+        """Return whether the PSN fits this connection. A farther one begins another on the same QP."""
+        return -PSN_IN_FLIGHT < psn_distance(psn, self.last_psn) < self.reach
+
+    def describe(self, frame: bytes, layout: Layout) -> Outgoing:
+        if self.role == OTHER:
+            return Outgoing(frame, SIGNAL)
+        if layout.bth:
+            return self.classifier.roce(frame, layout.bth)
+        return self.classifier.iwarp(frame, layout, self.role == ANSWERING)
 
 
 class Streams:
@@ -63,7 +74,7 @@ class Streams:
         self.connections = 0
         self._faults, self._seed, self._hits, self._filters = faults, seed, hits, filters
         [template] = Planner(Scenario(flows=(Flow(),))).connections()
-        self._link, self._spoiler = replace(template, delay=0, frame_ns=_PATIENCE_NS // 2), Spoiler()
+        self._link, self._spoiler = without_delay(template), Spoiler()
         self._streams: dict[Hashable, Stream] = {}
         self._introduced: dict[Hashable, int] = {}  # by CM: the QP that asks, or that sends to a QP
         self._setups = 0
@@ -71,11 +82,8 @@ class Streams:
     def sort(self, side: int, frame: bytes, layout: Layout, now: int) -> Stream:
         found = None
         if layout.bth:
-            verb, qp = (
-                shape_of(frame[layout.bth]).verb,
-                int.from_bytes(frame[layout.bth + 5 : layout.bth + 8]),
-            )
-            psn = int.from_bytes(frame[layout.bth + 9 : layout.bth + 12])
+            verb = shape_of(frame[layout.bth]).verb
+            qp, psn = be24(frame, layout.bth + offsets.BTH_DESTQP), be24(frame, layout.bth + offsets.BTH_PSN)
             if verb in (n.VERB_UNKNOWN, n.VERB_CNP):
                 pass
             elif qp == n.GENERAL_SERVICES_QP:
@@ -84,7 +92,7 @@ class Streams:
                 found = self._responses(side, layout, qp, psn, now)
             else:
                 found = self._requests(side, layout, qp, psn, now)
-                found.last, found.reach = psn, 1 << n.PSN_BITS if verb == n.VERB_READ else _IN_FLIGHT
+                found.last_psn, found.reach = psn, PSN_COUNT if verb == n.VERB_READ else PSN_IN_FLIGHT
         elif layout.protocol == n.IP_TCP:
             found = self._iwarp(side, frame, layout, now)
         return found or self._known(side) or self._begin(side, side, OTHER, 0, now)
@@ -96,7 +104,7 @@ class Streams:
 
     def _requests(self, side: int, layout: Layout, qp: int, psn: int, now: int) -> Stream:
         stream = self._known(key := (ASKING, layout.source, layout.destination, qp))
-        if stream and -_IN_FLIGHT < serial_distance(psn, stream.last or 0, n.PSN_BITS) < stream.reach:
+        if stream and stream.is_near(psn):
             return stream
         if stream and stream.partner:
             stream.partner.partner = None
@@ -107,7 +115,7 @@ class Streams:
 
     def _responses(self, side: int, layout: Layout, qp: int, psn: int, now: int) -> Stream:
         stream = self._known(key := (ANSWERING, layout.source, layout.destination, qp))
-        if stream and stream.partner and self._is_answer(psn, stream.partner):
+        if stream and stream.partner and stream.partner.is_near(psn):
             return stream
         hosts = (ASKING, layout.destination, layout.source)
         if (theirs := self._introduced.get(key[1:])) is not None:
@@ -115,17 +123,13 @@ class Streams:
         else:
             keys = [each for each in self._streams if isinstance(each, tuple) and each[:3] == hosts]
         asking = [self._streams[each] for each in keys if each in self._streams]
-        asking = [each for each in asking if not each.partner and self._is_answer(psn, each)]
+        asking = [each for each in asking if not each.partner and each.is_near(psn)]
         if len(asking) != 1:
             return stream or self._begin(key, side, ANSWERING, 0, now)
         [partner] = asking
         stream = self._begin(key, side, ANSWERING, partner.number, now)
         stream.partner, stream.sender_qp, partner.partner, partner.sender_qp = partner, partner.qp, stream, qp
         return stream
-
-    @staticmethod
-    def _is_answer(psn: int, asking: Stream) -> bool:
-        return -_IN_FLIGHT < serial_distance(psn, asking.last or 0, n.PSN_BITS) < asking.reach
 
     def _management(self, side: int, frame: bytes, layout: Layout, now: int) -> Stream | None:
         mad = frame[layout.bth + shape_of(frame[layout.bth]).size : layout.end]
@@ -157,7 +161,7 @@ class Streams:
         """TCP is taken for iWARP from its MPA request on."""
         at = layout.transport
         ends = (layout.source, frame[at : at + 2]), (layout.destination, frame[at + 2 : at + 4])
-        if frame[at + 13] & _SYN:
+        if frame[at + _TCP_FLAGS_AT] & n.TCP_SYN:
             self._streams.pop(ends, None)
         stream = self._known(ends)
         if not stream and frame.startswith(iwarp.REQUEST_KEY, tcp_data(frame, layout)):
@@ -206,20 +210,3 @@ def _remember(table: dict[Hashable, _T], key: Hashable, value: _T) -> None:
     table[key] = value
     if len(table) > MOST_STREAMS:
         del table[next(iter(table))]
-
-
-def described(stream: Stream, frame: bytes, layout: Layout) -> Outgoing:
-    if stream.role == OTHER:
-        return Outgoing(frame, SIGNAL)
-    if layout.bth:
-        return stream.watcher.described(frame, layout.bth)
-    data, sequence = (
-        tcp_data(frame, layout),
-        int.from_bytes(frame[layout.transport + 4 : layout.transport + 8]),
-    )
-    if data == layout.end:
-        return Outgoing(frame, DATA if stream.role == ANSWERING else SIGNAL, sequence)
-    is_repeat = stream.last is not None and serial_distance(sequence, stream.last, 32) < 0
-    stream.last = stream.last if is_repeat else sequence + layout.end - data
-    is_startup = frame.startswith((iwarp.REQUEST_KEY, iwarp.REPLY_KEY), data)
-    return Outgoing(frame, SETUP if is_startup else DATA, sequence, 0, is_repeat)

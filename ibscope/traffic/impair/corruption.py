@@ -6,12 +6,12 @@ from ibscope.capture import constants as record
 from ibscope.decode import kinds
 from ibscope.traffic.endpoints import packets
 from ibscope.traffic.generate.damage import FrameDamage, override_of
-from ibscope.traffic.impair.layout import Layout, layout_of, repair_ip, repair_transport, tcp_data
 from ibscope.traffic.scenario.overrides import parse_override
 from ibscope.traffic.scenario.schema import Fault, Flow
 from ibscope.wire import inet
 from ibscope.wire import numbers as n
 from ibscope.wire.checksums import icrc
+from ibscope.wire.inet import Layout, layout_of, repair_ip, repair_transport, tcp_data
 
 _FLIPPED = 0x10
 _WRONG_KEY = "0xbad0bad"

@@ -9,11 +9,10 @@ from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, shape_of
 from ibscope.traffic.endpoints.queue_pair import cnp_frame, cnp_route
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.impair.faults import NAK_CODES
-from ibscope.traffic.impair.layout import Layout
 from ibscope.traffic.scenario import values
 from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import numbers as n
-from ibscope.wire.inet import ETHERNET_SIZE, VLAN_SIZE, Path
+from ibscope.wire.inet import ETHERNET_SIZE, VLAN_SIZE, Layout, Path
 
 _RELIABLE = (packets.BASES["rc"], packets.BASES["xrc"])
 

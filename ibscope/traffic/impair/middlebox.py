@@ -5,13 +5,15 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
+from ibscope.native import be24
 from ibscope.traffic.endpoints import DATA, NEVER, Outgoing
 from ibscope.traffic.generate.link import Passage
 from ibscope.traffic.impair.choosing import Filters
-from ibscope.traffic.impair.classifier import Stream, Streams, described
+from ibscope.traffic.impair.classifier import Stream, Streams
 from ibscope.traffic.impair.faults import WireFault
 from ibscope.traffic.impair.forgery import Forger
-from ibscope.traffic.impair.layout import Layout, layout_of
+from ibscope.wire import offsets
+from ibscope.wire.inet import Layout, layout_of
 
 MOST_DELAYED_BYTES = 256 << 20
 _BOOKKEEPING_BYTES = 200  # for each delayed frame
@@ -63,7 +65,7 @@ class Middlebox:
         elif refuser and layout.bth and stream.qp:
             self._pass_or_refuse(stream, frame, layout, now)
         else:
-            self._carry(stream, described(stream, frame, layout), layout, now)
+            self._carry(stream, stream.describe(frame, layout), layout, now)
         if partner and partner.refuser and layout.bth:
             partner.refuser.hear(frame, layout.bth, _psn(frame, layout))
             self._send_nak(partner, now)
@@ -74,7 +76,7 @@ class Middlebox:
         if refuser.swallows(psn := _psn(frame, layout)):
             return
         can_answer = self._forger(stream, frame, layout) is not None
-        if out := refuser.admitted(described(stream, frame, layout), layout.bth, can_answer, now):
+        if out := refuser.admitted(stream.describe(frame, layout), layout.bth, can_answer, now):
             if not self._carry(stream, out, layout, now):
                 refuser.owe(psn)
         else:
@@ -130,4 +132,4 @@ class Middlebox:
 
 
 def _psn(frame: bytes, layout: Layout) -> int:
-    return int.from_bytes(frame[layout.bth + 9 : layout.bth + 12])
+    return be24(frame, layout.bth + offsets.BTH_PSN)

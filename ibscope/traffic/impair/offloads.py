@@ -6,9 +6,9 @@ and checksums to a device that never comes.
 
 import struct
 
-from ibscope.traffic.impair.layout import Layout, layout_of, repair_ip, repair_transport, tcp_data
 from ibscope.wire import inet
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import Layout, layout_of, repair_ip, repair_transport, tcp_data
 
 # struct virtio_net_hdr: flags, the kind of segments, their size, and where a checksum starts and goes.
 NOTE = struct.Struct("=BBxxHHH")

@@ -3,8 +3,7 @@
 from collections import Counter, deque
 from dataclasses import replace
 
-from ibscope.native import serial_distance
-from ibscope.traffic.endpoints import DATA, NEVER, SETUP, SIGNAL, Outgoing
+from ibscope.traffic.endpoints import NEVER, Outgoing
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.generate.assembly import Assembly
 from ibscope.traffic.generate.damage import FrameDamage, StreamDamage
@@ -12,8 +11,6 @@ from ibscope.traffic.generate.link import Lane, Passage
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.schema import MESSAGE_FAULTS
 from ibscope.traffic.scenario.triggers import Trigger
-from ibscope.wire import numbers as n
-from ibscope.wire.opcodes import OPCODES
 
 _PATIENCE_NS = 1_000_000  # for each packet that is to overtake a reordered one
 _MOST_HELD = 1 << 14
@@ -42,40 +39,16 @@ class Gate:
         return due
 
 
-class Watcher:
-    """Says of another host's RoCE frames what our own endpoints say of theirs."""
-
-    def __init__(self) -> None:
-        self._highest: dict[bool, int] = {}  # by whether it is a response
-        self._message = 0
-        self._setups: set[bytes] = set()
-
-    def described(self, frame: bytes, bth: int) -> Outgoing:
-        opcode, psn = OPCODES.get(frame[bth]), int.from_bytes(frame[bth + 9 : bth + 12])
-        if opcode is None or opcode.verb == n.VERB_CNP:
-            return Outgoing(frame, SIGNAL)
-        if int.from_bytes(frame[bth + 5 : bth + 8]) == n.GENERAL_SERVICES_QP:
-            attribute = frame[bth + 36 : bth + 38]
-            is_repeat = attribute in self._setups
-            self._setups.add(attribute)
-            return Outgoing(frame, SETUP, int.from_bytes(attribute), 0, is_repeat)
-        is_response = opcode.verb >= n.VERB_READ_RESPONSE
-        has_answer = "AETH" in opcode.headers and len(frame) >= bth + 16
-        if has_answer and frame[bth + 12] & 0x7F >= n.SYNDROME_RNR:
-            return Outgoing(frame, DATA, psn)
-        is_repeat = serial_distance(psn, self._highest.get(is_response, psn - 1), n.PSN_BITS) <= 0
-        if not is_repeat:
-            self._highest[is_response] = psn
-            self._message += not is_response and opcode.begins_message
-        message = int.from_bytes(frame[bth + 13 : bth + 16]) if has_answer else self._message
-        return Outgoing(frame, DATA, psn, message, is_repeat)
+def without_delay(connection: Connection) -> Connection:
+    """Adapt a simulated link's timing to a real link, which has its own delay."""
+    return replace(connection, delay=0, frame_ns=_PATIENCE_NS // 2)
 
 
 class Faults(Assembly):
     """One connection's, sorted by where they act. Side 0 is the client's frames."""
 
     def __init__(self, connection: Connection, hits: Counter[int]) -> None:
-        super().__init__(replace(connection, delay=0, frame_ns=_PATIENCE_NS // 2), hits)
+        super().__init__(without_delay(connection), hits)
 
     @property
     def in_hosts(self) -> list[Trigger]:

@@ -9,7 +9,8 @@ from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.queue_pair import QueuePair
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.settings import Settings
-from ibscope.traffic.peer.live_faults import Faults, Watcher
+from ibscope.traffic.peer.frame_classifier import FrameClassifier
+from ibscope.traffic.peer.live_faults import Faults
 from ibscope.traffic.peer.roles import Refused, Role
 from ibscope.wire import names
 from ibscope.wire.inet import Path
@@ -112,7 +113,7 @@ class RoceSession(Session):
         self.due = 0  # `deadline`, as of the last frame in or out
         self._outward = faults.gate(side, route)
         self._inward = faults.gate(1 - side, Route(path.reversed()._replace(vlan=None)))
-        self._watcher = Watcher()
+        self._classifier = FrameClassifier()
         self._closing_time = NEVER
         self.ends_when_done = False  # where neither CM nor a bootstrap ends it
         if not service:
@@ -139,7 +140,7 @@ class RoceSession(Session):
         self.heard_time, self.due = now, 0
         self.role.totals.packets_received += 1
         if self._inward:
-            self._inward.put(self._watcher.described(frame, bth), now)
+            self._inward.put(self._classifier.roce(frame, bth), now)
         else:
             self._deliver(frame, now)
 

@@ -1,81 +1,47 @@
 """A port that is open for RoCE both ways."""
 
 import contextlib
-import ctypes
 import errno
 import os
 import socket
-import struct
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Self
 
-from ibscope.capture import ports
 from ibscope.errors import PortError
-from ibscope.traffic.peer.mailbox import Mailbox
+from ibscope.ports import packet_socket, sysfs
+from ibscope.ports.mailbox import Mailbox
+from ibscope.ports.packet_socket import AND, DROP, JUMP_IF_EQUAL, LOAD_BYTE, LOAD_HALF, LOAD_WORD, RETURN
 from ibscope.traffic.sending.port import Port
 from ibscope.wire import numbers as n
+from ibscope.wire import offsets
+from ibscope.wire.inet import ETHERNET_SIZE, IPV4_SIZE, IPV6_SIZE
 
-_EVERY_PROTOCOL = 3
-_SOL_PACKET, _ADD_MEMBERSHIP, _IGNORE_OUTGOING, _ALL_MULTICAST = 263, 1, 23, 2
-_ATTACH_FILTER, _FORCE_SEND_BUFFER, _FORCE_RECEIVE_BUFFER = 26, 32, 33
-_BUFFER_BYTES = 16 << 20
-_HALF, _BYTE, _IF_EQUAL, _RETURN = 0x28, 0x30, 0x15, 0x06
 # Classic BPF: RoCE v1, ARP, UDP to 4791 and ICMPv6, unless the frame is for another host's MAC.
 _OURS = (
-    (0x20, 0, 0, 0xFFFFF004),  # the packet's type
-    (_IF_EQUAL, 15, 0, socket.PACKET_OTHERHOST),
-    (_HALF, 0, 0, 12),
-    (_IF_EQUAL, 12, 0, n.ETHERTYPE_ROCE),
-    (_IF_EQUAL, 11, 0, n.ETHERTYPE_ARP),
-    (_IF_EQUAL, 0, 4, n.ETHERTYPE_IPV4),
-    (_BYTE, 0, 0, 23),
-    (_IF_EQUAL, 0, 9, n.IP_UDP),
-    (_HALF, 0, 0, 36),
-    (_IF_EQUAL, 6, 7, n.PORT_ROCE),
-    (_IF_EQUAL, 0, 6, n.ETHERTYPE_IPV6),
-    (_BYTE, 0, 0, 20),
-    (_IF_EQUAL, 3, 0, n.IP_ICMPV6),
-    (_IF_EQUAL, 0, 3, n.IP_UDP),
-    (_HALF, 0, 0, 56),
-    (_IF_EQUAL, 0, 1, n.PORT_ROCE),
-    (_RETURN, 0, 0, 0xFFFF),
-    (_RETURN, 0, 0, 0),
+    (LOAD_WORD, 0, 0, packet_socket.PACKET_TYPE),
+    (JUMP_IF_EQUAL, 15, 0, socket.PACKET_OTHERHOST),
+    (LOAD_HALF, 0, 0, offsets.ETHERNET_TYPE),
+    (JUMP_IF_EQUAL, 12, 0, n.ETHERTYPE_ROCE),
+    (JUMP_IF_EQUAL, 11, 0, n.ETHERTYPE_ARP),
+    (JUMP_IF_EQUAL, 0, 4, n.ETHERTYPE_IPV4),
+    (LOAD_BYTE, 0, 0, ETHERNET_SIZE + offsets.IPV4_PROTO),
+    (JUMP_IF_EQUAL, 0, 9, n.IP_UDP),
+    (LOAD_HALF, 0, 0, ETHERNET_SIZE + IPV4_SIZE + offsets.UDP_DPORT),
+    (JUMP_IF_EQUAL, 6, 7, n.PORT_ROCE),
+    (JUMP_IF_EQUAL, 0, 6, n.ETHERTYPE_IPV6),
+    (LOAD_BYTE, 0, 0, ETHERNET_SIZE + offsets.IPV6_NH),
+    (JUMP_IF_EQUAL, 3, 0, n.IP_ICMPV6),
+    (JUMP_IF_EQUAL, 0, 3, n.IP_UDP),
+    (LOAD_HALF, 0, 0, ETHERNET_SIZE + IPV6_SIZE + offsets.UDP_DPORT),
+    (JUMP_IF_EQUAL, 0, 1, n.PORT_ROCE),
+    (RETURN, 0, 0, 0xFFFF),
+    DROP,
 )
-
-
-def _filter(sock: socket.socket, program: Collection[tuple[int, int, int, int]]) -> None:
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
-    sock.setsockopt(
-        socket.SOL_SOCKET, _ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code))
-    )
-
-
-def open_raw(
-    port: Port,
-    cleanup: contextlib.ExitStack,
-    only_ours: bool = True,
-    receives: bool = True,
-    options: Collection[int] = (),
-) -> socket.socket:
-    """It gets what arrives on the port, and never waits. `options` are the packet socket's to switch on."""
-    raw = cleanup.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0))
-    if only_ours:
-        _filter(raw, _OURS)
-    for option in (_IGNORE_OUTGOING, *options):
-        raw.setsockopt(_SOL_PACKET, option, 1)
-    for forced, plain in ((_FORCE_RECEIVE_BUFFER, socket.SO_RCVBUF), (_FORCE_SEND_BUFFER, socket.SO_SNDBUF)):
-        try:
-            raw.setsockopt(socket.SOL_SOCKET, forced, _BUFFER_BYTES)
-        except PermissionError:
-            raw.setsockopt(socket.SOL_SOCKET, plain, _BUFFER_BYTES)
-    raw.bind((port.name, _EVERY_PROTOCOL * receives))
-    raw.setblocking(False)
-    return raw
 
 
 def rival(name: str) -> str | None:
     """What else takes the port's RoCE packets, and how to switch it off."""
-    for each in ports.discover().rdma:
+    for each in sysfs.discover().rdma:
         if name in each.netdevs and each.protocol == "roce":
             if each.software:
                 return (
@@ -101,10 +67,11 @@ class Wire:
         self.on_frame: Callable[[bytes], None] | None = None
         with contextlib.ExitStack() as cleanup:
             try:
-                self._socket = open_raw(port, cleanup)
+                self._socket = cleanup.enter_context(packet_socket.PacketSocket())
+                packet_socket.attach_filter(self._socket, _OURS)
+                self._socket.attach_for_traffic(port.name)
                 if hears_multicast:
-                    everyone = struct.pack("iHH8x", port.index, _ALL_MULTICAST, 0)
-                    self._socket.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, everyone)
+                    self._socket.join(port.index, packet_socket.ALL_MULTICAST)
                 self._silence_the_kernel(cleanup)
             except OSError as error:
                 raise PortError(f"{port.name}: {error.strerror}") from None
@@ -118,7 +85,7 @@ class Wire:
                 sink = cleanup.enter_context(socket.socket(family, socket.SOCK_DGRAM))
             except OSError:  # a kernel without IPv6
                 continue
-            _filter(sink, _OURS[-1:])
+            packet_socket.attach_filter(sink, [DROP])
             sink.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
             sink.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, os.fsencode(self.port.name))
             if family == socket.AF_INET6:
@@ -132,14 +99,14 @@ class Wire:
     def keep_to_vlan(self, vlan: int | None) -> None:
         """The kernel takes tags off before we see them, so only a filter can tell VLANs apart."""
         on_vlan = (
-            (0x20, 0, 0, 0xFFFFF030),  # whether it had a tag
-            (_IF_EQUAL, 2, 0, 0),
-            (0x20, 0, 0, 0xFFFFF02C),  # the tag
-            (0x54, 0, 0, 0xFFF),  # its ID
-            (_IF_EQUAL, 1, 0, vlan or 0),
-            _OURS[-1],
+            (LOAD_WORD, 0, 0, packet_socket.HAS_VLAN_TAG),
+            (JUMP_IF_EQUAL, 2, 0, 0),
+            (LOAD_WORD, 0, 0, packet_socket.VLAN_TAG),
+            (AND, 0, 0, 0xFFF),  # its ID
+            (JUMP_IF_EQUAL, 1, 0, vlan or 0),
+            DROP,
         )
-        _filter(self._socket, on_vlan + _OURS)
+        packet_socket.attach_filter(self._socket, on_vlan + _OURS)
 
     def fileno(self) -> int:
         return self._socket.fileno()

@@ -18,8 +18,9 @@ from ibscope.decode.batch import Batch
 from ibscope.errors import CaptureError, PortError
 from ibscope.traffic.replay import constants as slot
 from ibscope.traffic.replay.edits import copy_pieces
-from ibscope.traffic.sending.port import ETHERNET_SIZE, Port
+from ibscope.traffic.sending.port import Port
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import ETHERNET_SIZE
 
 _FCS_SIZE = 4
 _OMNI_PATH = frozenset((kinds.OPA_9B, kinds.OPA_16B))

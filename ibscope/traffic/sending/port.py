@@ -1,9 +1,7 @@
 """A network port that is open for sending."""
 
-import fcntl
 import os
 import socket
-import struct
 import sys
 from contextlib import ExitStack
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -13,17 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibscope.capture import constants as slot
-from ibscope.capture import ports
 from ibscope.errors import PortError
-from ibscope.ports import netlink
+from ibscope.ports import netdev, netlink, sysfs
+from ibscope.ports.packet_socket import NO_PROTOCOL, PacketSocket
 from ibscope.traffic.sending import neighbours
 from ibscope.wire import numbers as n
+from ibscope.wire.inet import ETHERNET_SIZE, IPV4_SIZE, IPV6_SIZE, VLAN_SIZE
 
-ETHERNET_SIZE = 14
-_TAG_SIZE = 4
-_IPV4_SIZE, _IPV6_SIZE = 20, 40
-
-_GET_FLAGS, _GET_ADDRESS, _GET_MTU, _GET_HARDWARE = 0x8913, 0x8915, 0x8921, 0x8927
 _IP_RECVERR, _IPV6_RECVERR = 11, 25
 
 
@@ -37,13 +31,13 @@ class Port:
         self.index = _index_of(name)
         with ExitStack() as cleanup:
             try:
-                # Protocol 0 receives nothing. The queueing layer is not bypassed, or tcpdump would be blind.
-                self._socket = cleanup.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0))
-                hardware, self.mac = struct.unpack_from("H6s", self._ask(_GET_HARDWARE))
-                self.mtu: int = struct.unpack_from("i", self._ask(_GET_MTU))[0]
-                self.is_ipoib: bool = hardware in (ports.HARDWARE_INFINIBAND, *ports.HARDWARE_RAW_IP)
-                self.is_loopback: bool = hardware == ports.HARDWARE_LOOPBACK
-                if not (self.is_ipoib or self.is_loopback or hardware == ports.HARDWARE_ETHERNET):
+                # The queueing layer is not bypassed, or tcpdump would not see our frames.
+                sender = cleanup.enter_context(PacketSocket())
+                hardware, self.mac = netdev.hardware(name)
+                self.mtu = netdev.mtu(name)
+                self.is_ipoib: bool = hardware in (sysfs.HARDWARE_INFINIBAND, *sysfs.HARDWARE_RAW_IP)
+                self.is_loopback: bool = hardware == sysfs.HARDWARE_LOOPBACK
+                if not (self.is_ipoib or self.is_loopback or hardware == sysfs.HARDWARE_ETHERNET):
                     raise PortError(
                         f"{name} is neither an Ethernet nor an IPoIB port (hardware type {hardware})"
                     )
@@ -52,8 +46,8 @@ class Port:
                     self.mac = bytes(6)
                     self.descriptors = self._ip_sockets(cleanup)
                 else:
-                    self._socket.bind((name, 0))
-                    self.descriptors = (self._socket.fileno(), -1)
+                    sender.attach(name, NO_PROTOCOL)
+                    self.descriptors = (sender.fileno(), -1)
             except PermissionError:
                 raise PortError(f"{name}: sending needs root or CAP_NET_RAW; run it with sudo") from None
             except OSError as error:
@@ -74,24 +68,17 @@ class Port:
         ipv6.setsockopt(socket.IPPROTO_IPV6, _IPV6_RECVERR, 1)
         return ipv4.fileno(), ipv6.fileno()
 
-    def _ask(self, question: int) -> bytes:
-        # Not sysfs, which may show another network namespace than ours.
-        return fcntl.ioctl(self._socket, question, struct.pack("16s24x", os.fsencode(self.name)))[16:]
-
     @property
     def ipv4_address(self) -> IPv4Address | None:
-        try:
-            return IPv4Address(self._ask(_GET_ADDRESS)[4:8])
-        except OSError:
-            return None
+        return netdev.ipv4_address(self.name)
 
     def check_link(self) -> None:
         """Without a carrier the kernel may take frames and drop them."""
         try:
-            [flags] = struct.unpack_from("H", self._ask(_GET_FLAGS))
+            flags = netdev.flags(self.name)
         except OSError:
             raise PortError(f"{self.name} is gone") from None
-        if not flags & ports.FLAG_UP:
+        if not flags & sysfs.FLAG_UP:
             raise PortError(f"{self.name} is down; bring it up with: ip link set {self.name} up")
         if not netlink.has_carrier(self.index):
             also = ", and that a subnet manager runs" if self.is_ipoib else ""
@@ -99,7 +86,7 @@ class Port:
 
     def largest_frame(self, tagged: bool = False) -> int:
         """`tagged` is for an outer 802.1Q tag: the only one that Linux allows beyond the MTU."""
-        return self.mtu if self.is_ipoib else self.mtu + ETHERNET_SIZE + _TAG_SIZE * tagged
+        return self.mtu if self.is_ipoib else self.mtu + ETHERNET_SIZE + VLAN_SIZE * tagged
 
     def check_frame(self, size: int, tagged: bool = False) -> None:
         if (excess := size - self.largest_frame(tagged)) > 0:
@@ -127,9 +114,9 @@ class Port:
                 if self.is_ipoib
                 else f"{self.name} is an Ethernet port, and these are not Ethernet frames"
             )
-        if sizes.min() < (_IPV4_SIZE if self.is_ipoib else ETHERNET_SIZE):
+        if sizes.min() < (IPV4_SIZE if self.is_ipoib else ETHERNET_SIZE):
             raise PortError(f"{self.name}: a frame of {sizes.min()} bytes is too short to send")
-        if self.is_ipoib and (sizes[np.frombuffer(data, np.uint8)[starts] >> 4 == 6] < _IPV6_SIZE).any():
+        if self.is_ipoib and (sizes[np.frombuffer(data, np.uint8)[starts] >> 4 == 6] < IPV6_SIZE).any():
             raise PortError(f"{self.name}: a packet is shorter than its IPv6 header")
         if len(rows := self.too_long(data, table)):
             longest = rows[sizes[rows].argmax()]
@@ -154,12 +141,12 @@ def _index_of(name: str) -> int:
     indexes = {known: index for index, known in socket.if_nameindex()}
     if name in indexes:
         return indexes[name]
-    if rdma := ports.discover().rdma_port(name):
+    if rdma := sysfs.discover().rdma_port(name):
         instead = f", or -i {rdma.netdevs[0]}" if rdma.netdevs else ""
         raise PortError(
             f"{name} is an RDMA device, not a network port; use generate --device {rdma.name}{instead}"
         )
-    raise ports.unknown_port(name[:40], "port", list(indexes))
+    raise sysfs.unknown_port(name[:40], "port", list(indexes))
 
 
 def next_hop(port: Port, address: str | IPv4Address | IPv6Address, vlan: int | None = None) -> bytes:

@@ -5,19 +5,12 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
 from posix.uio cimport iovec
 
 from ibscope.native cimport *
+from ibscope.ports.mailbox cimport MSG_DONTWAIT, mmsghdr, sendmmsg
 cimport ibscope.capture.constants as record
 cimport ibscope.traffic.sending.constants as slot
 
 cdef extern from "<sys/socket.h>" nogil:
-    enum: AF_INET, AF_INET6, MSG_DONTWAIT
-    struct msghdr:
-        void* msg_name
-        unsigned int msg_namelen
-        iovec* msg_iov
-        size_t msg_iovlen
-    struct mmsghdr:
-        msghdr msg_hdr
-    int sendmmsg(int descriptor, mmsghdr* messages, unsigned int count, int flags)
+    enum: AF_INET, AF_INET6
 
 cdef extern from "<netinet/in.h>" nogil:
     struct in_addr:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, TypeAlias
 from ibscope import units
 from ibscope.analysis.session.jobs import Job, Work
 from ibscope.capture.frames import Frames
-from ibscope.capture.ports import discover
 from ibscope.capture.source import Location
 from ibscope.capture.spool import Spool
 from ibscope.errors import IbscopeError, PortError
+from ibscope.ports.sysfs import discover
 from ibscope.report import sent as wording
 from ibscope.traffic.replay.playback import Options, Replay
 from ibscope.traffic.scenario import values

@@ -7,6 +7,8 @@ from ibscope.native cimport *
 cdef extern from "<sys/socket.h>" nogil:
     enum: MSG_DONTWAIT
     struct msghdr:
+        void* msg_name
+        unsigned int msg_namelen
         iovec* msg_iov
         size_t msg_iovlen
     struct mmsghdr:

@@ -6,7 +6,7 @@ from errno import EAGAIN, EINTR, ENOBUFS
 import cython
 
 if not cython.compiled:
-    from ibscope.traffic.peer.mailbox_calls import receive_many, send_many
+    from ibscope.ports.mailbox_calls import receive_many, send_many
 
 _SLOT, _SLOTS = 10_240, 64  # a jumbo frame fits
 
