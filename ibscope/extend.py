@@ -13,7 +13,7 @@ from ibscope.analysis.diagnosis.findings import SEVERITIES, WARNING, Finding
 from ibscope.analysis.tracking.tallies import Tallies
 from ibscope.api import Packet
 from ibscope.decode import constants as slot
-from ibscope.decode import layouts, registry
+from ibscope.decode import header_fields, layouts, registry
 from ibscope.decode.batch import Batch
 from ibscope.decode.dispatch import catalog
 from ibscope.decode.dispatch.message import Message
@@ -22,7 +22,7 @@ from ibscope.decode.filters import Filter
 from ibscope.errors import IbscopeError
 from ibscope.layers import table
 from ibscope.layers.declaration import Declaration, Header, Octets, Text, Uint, flag, little
-from ibscope.traffic.conformance import catalog as conformance
+from ibscope.plugins import ADDERS, register
 
 __all__ = [
     "Check",
@@ -53,7 +53,7 @@ def declare(layer: type[Header], name: str) -> int:
         name, layer._name or name, name, layer, protocols=protocols, module=layer.__module__
     )
     kind = layouts.add_header(table.describe(declared))
-    registry.forget_names()
+    header_fields.forget_names()
     return kind
 
 
@@ -106,18 +106,10 @@ class _Checking(observers.Observer):
             yield finding(self.check.code, self.check.severity, flow, tally, tally.first, self.check.advice)
 
 
-def register(plugin: "type[Protocol] | type[Check] | conformance.Case") -> None:
-    """What an entry point does; call it yourself to use a class without packaging it."""
-    if isinstance(plugin, type) and issubclass(plugin, Protocol):
-        if not _NAME.fullmatch(plugin.name) or catalog.number_of(plugin.name):
-            raise IbscopeError(f"{plugin.name!r} cannot name a protocol: it is taken, or is not like myproto")
-        catalog.protocols().append(plugin())
-    elif isinstance(plugin, type) and issubclass(plugin, Check):
-        _add_check(plugin)
-    elif isinstance(plugin, conformance.Case):
-        conformance.PLUGGED_IN.append(plugin)
-    else:
-        raise IbscopeError(f"{plugin!r} is a subclass of neither Protocol nor Check, and no case")
+def _add_protocol(protocol: type[Protocol]) -> None:
+    if not _NAME.fullmatch(protocol.name) or catalog.number_of(protocol.name):
+        raise IbscopeError(f"{protocol.name!r} cannot name a protocol: it is taken, or is not like myproto")
+    catalog.protocols().append(protocol())
 
 
 def _add_check(check: type[Check]) -> None:
@@ -131,3 +123,7 @@ def _add_check(check: type[Check]) -> None:
     codes.NUMBERS[check.code] = len(codes.TITLES)
     cast(dict[int, str], registry.field("finding").enum)[len(codes.TITLES)] = check.code
     observers.PLUGGED_IN.append(type(check.__name__, (_Checking,), {"check": check, "filter": []}))
+
+
+ADDERS[Protocol] = _add_protocol
+ADDERS[Check] = _add_check

@@ -1,7 +1,7 @@
 """The fields that are not bits of a header."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from ibscope.capture import constants as record
 from ibscope.codes import NUMBERS
 from ibscope.decode import constants as slot
-from ibscope.decode import gather, kinds
+from ibscope.decode import gather, header_fields, kinds
 from ibscope.decode.batch import Batch, Column, Indexes
+from ibscope.decode.dispatch.catalog import protocols
 from ibscope.decode.field import Field, objects, slices
-from ibscope.decode.groups import ip_groups
 from ibscope.decode.long_lids import long_lids
 from ibscope.wire import names
 from ibscope.wire import numbers as n
+from ibscope.wire.groups import group_of
 
 STATUSES = {slot.UNCHECKED: "unchecked", slot.GOOD: "good", slot.BAD: "bad"}
 PROBLEMS = {
@@ -37,6 +38,7 @@ _CARRIERS = dict(enumerate(("ib", "rocev1", "rocev2", "iwarp", "opa"), start=1))
 _CARRIER_CODES = np.array(
     [0, *(list(_CARRIERS.values()).index(name) + 1 for name in names.CARRIERS.values())]
 )
+_MULTICAST_GIDS = ("grh.dgid", "ipoib.dgid", "mcmemberrecord.mgid")
 _Compute = Callable[[Batch], Column]
 _PerFrame = Callable[[Batch], NDArray[Any]]
 
@@ -160,8 +162,6 @@ def _payload_lengths(batch: Batch) -> Column:
 
 
 def _upper_protocols(batch: Batch) -> list[tuple[int, str]]:
-    from ibscope.decode.dispatch.catalog import protocols
-
     rows = np.flatnonzero(batch.facts[:, slot.UPPER])
     numbers = batch.facts[rows, slot.UPPER].tolist()
     return [(row, protocols()[number].name) for row, number in zip(rows.tolist(), numbers, strict=True)]
@@ -172,22 +172,27 @@ def _udp_payloads(batch: Batch) -> Column:
     return Column(spans[:, slot.ROW], slices(batch, spans[:, slot.STOP], spans[:, slot.LIMIT]))
 
 
-def _summary(part: str) -> _Compute:
-    def compute(batch: Batch) -> Column:
-        from ibscope.decode.summary import summarise  # it reads fields itself
+def _ip_groups(batch: Batch) -> Column:
+    """Returns the IP groups that the batch's multicast GIDs stand for."""
+    columns = (header_fields.merged(name).column(batch) for name in _MULTICAST_GIDS)
+    rows, gids = map(np.concatenate, zip(*columns, strict=True))
+    chosen = np.flatnonzero(gids >= b"\xff")
+    chosen = chosen[np.argsort(rows[chosen], kind="stable")]
+    groups = objects(list(map(_group, gids[chosen].tolist())))
+    is_ipoib = groups.astype(bool)
+    return Column(rows[chosen][is_ipoib], groups[is_ipoib])
 
-        return Column(np.arange(len(batch)), objects(getattr(summarise(batch), part)))
 
-    return compute
+@lru_cache(1 << 12)
+def _group(gid: bytes) -> str | None:
+    return group_of(gid.ljust(16, b"\0"))  # NumPy drops trailing zeros.
 
 
 def _primary_gid(side: str, as_ipv4: bool) -> _Compute:
     """Wireshark has two names for a REQ's GID, and chooses by the packet that carries it."""
 
     def compute(batch: Batch) -> Column:
-        from ibscope.decode import registry  # it imports this module
-
-        rows, gids = registry.field(f"cm.req.prim_{side}_gid").column(batch)
+        rows, gids = header_fields.merged(f"cm.req.prim_{side}_gid").column(batch)
         kept = (batch.facts[rows, slot.CARRIER] == n.ROCE_V2_IPV4) == as_ipv4
         return Column(rows[kept], gids[kept].view(">u4")[3::4].astype(np.uint64) if as_ipv4 else gids[kept])
 
@@ -231,8 +236,6 @@ def _frame_fields() -> Iterator[Field]:
     cut = _where(_fact(slot.CUT), _fact(slot.CUT))
     yield Field("frame.cut", "Cut short", "status", enum=cuts, compute=cut)
     yield Field("malformed", "Why the packet is malformed", "text", compute=_texts(_malformations))
-    for part in ("source", "destination", "protocol", "info"):
-        yield Field(f"summary.{part}", f"The packet list's {part} column", "text", compute=_summary(part))
 
 
 def _rdma_fields() -> Iterator[Field]:
@@ -251,7 +254,7 @@ def _rdma_fields() -> Iterator[Field]:
         hindsight=frozenset(["flow"]),
     )
     yield Field("upper", "The protocol above the transport", "text", compute=_texts(_upper_protocols))
-    yield Field("ipoib.group", "The IP group that a multicast GID stands for", "text", compute=ip_groups)
+    yield Field("ipoib.group", "The IP group that a multicast GID stands for", "text", compute=_ip_groups)
     codes = {number: code for code, number in NUMBERS.items()}
     label = "The code of a finding that has this frame as evidence"
     yield Field("finding", label, "status", enum=codes, compute=_findings, hindsight=frozenset(["finding"]))
@@ -290,11 +293,5 @@ def _ordinary_fields() -> Iterator[Field]:
         yield Field(f"tcp.{name}", label, bits=32, compute=_where(is_tcp, _unsigned(index)))
 
 
-COMPUTED = [*_frame_fields(), *_rdma_fields(), *_ordinary_fields()]
-WIRESHARK_NAMES = {
-    "malformed": "_ws.malformed",
-    "summary.source": "_ws.col.Source",
-    "summary.destination": "_ws.col.Destination",
-    "summary.protocol": "_ws.col.Protocol",
-    "summary.info": "_ws.col.Info",
-}
+FRAME_FIELDS = {field.name: field for field in _frame_fields()}
+PROTOCOL_FIELDS = {field.name: field for field in (*_rdma_fields(), *_ordinary_fields())}

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ibscope.decode import constants as slot
+from ibscope.decode.dispatch.catalog import protocols
+from ibscope.decode.dispatch.protocol import SENDS
 from ibscope.errors import IbscopeError
 
 _CARRIED = {
@@ -47,9 +49,6 @@ def _last_match(ranges: _Ranges, number: int) -> int:
 
 
 def _upper_protocol(subject: str, name: str) -> int:
-    from ibscope.decode.dispatch.catalog import protocols
-    from ibscope.decode.dispatch.protocol import SENDS
-
     known = {each.name: number for number, each in enumerate(protocols()) if number and each.rides == SENDS}
     known = {} if subject == "udp.port" else known | {"data": _NO_PROTOCOL}
     if name not in known:

@@ -4,14 +4,15 @@ from functools import cache
 from typing import Any
 
 from ibscope.decode import constants as slot
-from ibscope.decode import gather, registry
+from ibscope.decode import gather
 from ibscope.decode.batch import Batch, Indexes
 from ibscope.decode.field import Field
+from ibscope.decode.header_fields import header_entries
 
 
 @cache
 def _fields(kind: int, names: str) -> list[Field]:
-    entries = registry.header_entries(kind)
+    entries = header_entries(kind)
     return [
         next(entry.field for entry in entries if entry.field.name.endswith(f".{name}"))
         for name in names.split()

@@ -8,11 +8,12 @@ import numpy as np
 
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
-from ibscope.decode import gather, kinds, other_traffic, phrases, registry, text
+from ibscope.decode import gather, header_fields, kinds, other_traffic, phrases, text
 from ibscope.decode.batch import Batch, Indexes
-from ibscope.decode.computed import PROBLEMS
+from ibscope.decode.computed import FRAME_FIELDS, PROBLEMS, PROTOCOL_FIELDS
 from ibscope.decode.decoder import link_name
-from ibscope.decode.field import objects
+from ibscope.decode.dispatch.wording import titles, upper_phrases
+from ibscope.decode.field import Field, objects
 from ibscope.decode.headers import read_columns, read_headers
 from ibscope.decode.layouts import HEADERS, KINDS
 from ibscope.decode.strings import Piece, numerals, strings_of, weave
@@ -68,6 +69,12 @@ class Summaries(NamedTuple):
     info: list[str]
 
 
+def _field(name: str) -> Field:
+    field = FRAME_FIELDS.get(name) or PROTOCOL_FIELDS.get(name) or header_fields.find(name)
+    assert field is not None
+    return field
+
+
 def summarise(batch: Batch) -> Summaries:
     def as_lists(batch: Batch) -> Summaries:
         *singles, info = summary_pieces(batch)
@@ -84,7 +91,7 @@ def summary_pieces(batch: Batch) -> tuple[Piece, Piece, Piece, list[Piece]]:
     info = list(_transport_phrases(batch, in_transport))
     protocols, picks = [*_BY_CARRIER], carriers.copy()
     if kinds.MRC_BTH in batch.kinds:
-        picks[registry.field("mrc").rows(batch)] = len(protocols)
+        picks[_field("mrc").rows(batch)] = len(protocols)
         protocols.append("MRC")
     if len(rows := np.flatnonzero(~in_transport)):
         named, words = _describe(batch.take(rows))
@@ -92,8 +99,6 @@ def summary_pieces(batch: Batch) -> tuple[Piece, Piece, Piece, list[Piece]]:
         protocols += named.tolist()
         info.append(Piece(strings_of(words), rows))
     if len(rows := np.flatnonzero(batch.facts[:, slot.UPPER])):
-        from ibscope.decode.dispatch.wording import titles, upper_phrases
-
         before, after = upper_phrases(batch)
         info = [before, *info, after]
         rows = rows[(top[rows] < kinds.CM_REQ) | (top[rows] > kinds.CM_APR)]
@@ -225,7 +230,7 @@ def _describe_udp(batch: Batch, protocol: Any, info: list[str]) -> None:
 def _describe_the_rest(batch: Batch, info: list[str]) -> None:
     for kind, name in _SUCCESSORS.items():
         if kind in batch.kinds:
-            field = registry.field(name)
+            field = _field(name)
             rows, values = field.column(batch)
             for row, value in dict(zip(rows.tolist(), values.tolist(), strict=True)).items():
                 if not info[row] and batch.facts[row, slot.TOP] == kind:
@@ -246,7 +251,7 @@ def _describe_the_rest(batch: Batch, info: list[str]) -> None:
 
 def _remarks(batch: Batch) -> Iterator[Piece]:
     if KINDS["SA_MC_MEMBER_RECORD"] in batch.kinds:  # elsewhere the destination is the IP group already
-        rows, groups = registry.field("ipoib.group").column(batch).one_per_frame()
+        rows, groups = _field("ipoib.group").column(batch).one_per_frame()
         is_record = batch.facts[rows, slot.TOP] == kinds.MAD
         said = ["IPoIB broadcast" if each == _BROADCAST else f"IP group {each}" for each in groups[is_record]]
         yield Piece(strings_of([f" [{each}]" for each in said]), rows[is_record])
@@ -258,12 +263,12 @@ def _remarks(batch: Batch) -> Iterator[Piece]:
         ("mpa.crc.status", slot.BAD, " [bad MPA CRC]"),
         ("frame.cut", slot.TRUNCATED, " [shorter than its length field]"),
     ):
-        rows, values = registry.field(name).column(batch)
+        rows, values = _field(name).column(batch)
         if len(rows := rows[values == value]):
             rows = np.unique(rows)
             yield Piece(strings_of([words]), rows, np.zeros(len(rows), np.int32))
     if kinds.MRC_TRIMMED in batch.kinds:
-        rows = registry.field("mrc.trimmed").rows(batch)
+        rows = _field("mrc.trimmed").rows(batch)
         yield Piece(strings_of([" [trimmed]"]), rows, np.zeros(len(rows), np.int32))
     if len(rows := np.flatnonzero(batch.facts[:, slot.PROBLEM])):
         yield Piece(_PROBLEMS, rows, batch.facts[rows, slot.PROBLEM] - 1)

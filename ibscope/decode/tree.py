@@ -13,6 +13,7 @@ from ibscope.decode import kinds, registry, text
 from ibscope.decode.batch import Batch
 from ibscope.decode.computed import PROBLEMS, STATUSES
 from ibscope.decode.field import Field, text_of
+from ibscope.decode.header_fields import header_entries
 from ibscope.decode.layouts import HEADERS
 
 _SHOWN_BYTES = 24
@@ -97,7 +98,7 @@ def _header(batch: Batch, row: int, span: list[int]) -> Node:
     data = bytes(batch.data[start:limit])
     children = [
         node
-        for entry in registry.header_entries(kind)
+        for entry in header_entries(kind)
         if entry.shown and (node := _leaf(entry.field, data, start, stop))
         if node.value or entry.field.label != "Reserved"
     ]

@@ -11,7 +11,7 @@ from scapy.utils import rdpcap
 
 import ibscope
 from ibscope import layers as ib
-from ibscope.decode import registry
+from ibscope.decode.header_fields import header_entries
 from ibscope.decode.layouts import HEADERS
 from ibscope.layers import table
 from ibscope.wire.opcodes import OPCODES
@@ -41,7 +41,7 @@ def _assert_columns_equal_tree(packet, tree):
     compared = 0
     for kind, header in HEADERS.items():
         layers = [layer for layer in tree.iterpayloads() if type(layer).__name__ == header["layer"]]
-        for entry in registry.header_entries(kind) if layers else ():
+        for entry in header_entries(kind) if layers else ():
             if entry.attribute:
                 scale = entry.field.places[0].scale
                 for layer in layers:

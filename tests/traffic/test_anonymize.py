@@ -17,7 +17,7 @@ from ibscope.capture.writer import open_writer
 from ibscope.cli.commands.generate import generate
 from ibscope.decode import kinds
 from ibscope.decode.dispatch.catalog import number_of, protocols
-from ibscope.decode.dispatch.storage import Storage
+from ibscope.decode.protocols.common.storage import Storage
 from ibscope.traffic.rewrite import fpdu_rewriter
 from ibscope.traffic.rewrite.allowed import PAYLOAD_KINDS
 from ibscope.traffic.rewrite.plan import Plan

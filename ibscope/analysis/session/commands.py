@@ -32,7 +32,7 @@ _LATEST: WeakKeyDictionary[Outcome, tuple[tuple[int, ...], list[Command]]] = Wea
 
 def is_storage(trace: Trace) -> bool:
     from ibscope.decode.dispatch.catalog import number_of, protocols
-    from ibscope.decode.dispatch.storage import Storage
+    from ibscope.decode.protocols.common.storage import Storage
 
     name = trace.outcome.protocols.get(trace.flow)
     return name is not None and isinstance(protocols()[number_of(name)], Storage)

@@ -4,12 +4,12 @@ import numpy as np
 
 from ibscope.decode import constants as slot
 from ibscope.decode.batch import Batch
-from ibscope.decode.dispatch import scsi as carried
 from ibscope.decode.dispatch.message import Message
 from ibscope.decode.dispatch.protocol import Malformed, Setup
-from ibscope.decode.dispatch.storage import Buffers, Commands, Completions, beneath, joined
 from ibscope.decode.headers import read_columns
 from ibscope.decode.layouts import KINDS
+from ibscope.decode.protocols.common import scsi as carried
+from ibscope.decode.protocols.common.storage import Buffers, Commands, Completions, beneath, joined
 from ibscope.wire import scsi
 
 _HEADER, _COMMAND, _RESPONSE, _OTHER = (

@@ -1,9 +1,9 @@
 """Subnet management and administration, performance management and congestion control."""
 
-from ibscope.decode.dispatch.management_words import PHRASES
 from ibscope.decode.dispatch.message import Message
 from ibscope.decode.dispatch.protocol import MADS, Malformed, Protocol
 from ibscope.decode.layouts import KINDS, SIZES
+from ibscope.decode.protocols.common.management_phrases import PHRASES
 from ibscope.wire import mad
 from ibscope.wire import numbers as n
 

@@ -8,9 +8,9 @@ from ibscope.decode import constants as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.dispatch.message import Message
 from ibscope.decode.dispatch.protocol import Malformed, Setup
-from ibscope.decode.dispatch.storage import Buffers, Commands, Completions, Storage
 from ibscope.decode.headers import read_columns
 from ibscope.decode.layouts import KINDS
+from ibscope.decode.protocols.common.storage import Buffers, Commands, Completions, Storage
 from ibscope.wire import nvme
 
 _IO, _ADMIN, _FABRICS, _COMPLETION = (

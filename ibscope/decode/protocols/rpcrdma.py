@@ -7,9 +7,11 @@ import numpy as np
 from ibscope.decode import constants as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.dispatch.message import Message
-from ibscope.decode.dispatch.nfs import Walk, padded, word
 from ibscope.decode.dispatch.protocol import Malformed, Setup
-from ibscope.decode.dispatch.storage import (
+from ibscope.decode.headers import read_columns
+from ibscope.decode.layouts import KINDS
+from ibscope.decode.protocols.common.nfs import Walk, padded, word
+from ibscope.decode.protocols.common.storage import (
     Buffers,
     Commands,
     Completions,
@@ -18,8 +20,6 @@ from ibscope.decode.dispatch.storage import (
     first_beneath,
     offered,
 )
-from ibscope.decode.headers import read_columns
-from ibscope.decode.layouts import KINDS
 from ibscope.wire import nfs
 
 OPEN_CALLS = 4096  # between two hosts. A reply is decoded as NFS only if its call is remembered

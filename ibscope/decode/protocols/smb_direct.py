@@ -10,9 +10,9 @@ from ibscope.decode import packing
 from ibscope.decode.batch import Batch
 from ibscope.decode.dispatch.message import Message
 from ibscope.decode.dispatch.protocol import Cut, Malformed, Setup
-from ibscope.decode.dispatch.storage import Buffers, Commands, Completions, Storage, beneath, offered
 from ibscope.decode.headers import read_columns
 from ibscope.decode.layouts import KINDS
+from ibscope.decode.protocols.common.storage import Buffers, Commands, Completions, Storage, beneath, offered
 from ibscope.wire import smb
 
 _DATA, _REQUEST, _RESPONSE, _BUFFER = (

@@ -5,12 +5,12 @@ import numpy as np
 from ibscope.decode import constants as slot
 from ibscope.decode import packing
 from ibscope.decode.batch import Batch
-from ibscope.decode.dispatch import scsi as carried
 from ibscope.decode.dispatch.message import Message
 from ibscope.decode.dispatch.protocol import Malformed, Setup
-from ibscope.decode.dispatch.storage import Buffers, Commands, Completions, first_beneath, offered
 from ibscope.decode.headers import read_columns
 from ibscope.decode.layouts import KINDS
+from ibscope.decode.protocols.common import scsi as carried
+from ibscope.decode.protocols.common.storage import Buffers, Commands, Completions, first_beneath, offered
 from ibscope.wire import scsi
 
 _LOGIN, _RDMA_LOGIN, _COMMAND, _BUFFER, _TABLE, _IMMEDIATE, _RESPONSE = (

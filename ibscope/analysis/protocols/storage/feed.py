@@ -12,8 +12,8 @@ from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
 from ibscope.decode.batch import Batch
 from ibscope.decode.dispatch.catalog import protocols
-from ibscope.decode.dispatch.storage import Storage
 from ibscope.decode.headers import read_columns
+from ibscope.decode.protocols.common.storage import Storage
 from ibscope.wire import numbers as n
 
 # RC's opcodes, which stand for iWARP's messages

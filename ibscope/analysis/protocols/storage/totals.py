@@ -12,7 +12,7 @@ from ibscope.analysis.protocols.storage.timeline import COLUMNS
 from ibscope.analysis.tracking.latencies import Latencies
 from ibscope.analysis.tracking.tallies import Tallies
 from ibscope.decode.dispatch.catalog import protocols
-from ibscope.decode.dispatch.storage import Storage
+from ibscope.decode.protocols.common.storage import Storage
 
 Closed: Any = cast(Any, namedtuple)("Closed", COLUMNS)
 NOTEWORTHY_NS = 20_000_000  # nothing quicker is ever called slow

@@ -7,8 +7,8 @@ import numpy as np
 from ibscope.decode.batch import Batch
 from ibscope.decode.dispatch.message import Message
 from ibscope.decode.dispatch.protocol import Phrase
-from ibscope.decode.dispatch.storage import Storage, first_beneath
 from ibscope.decode.layouts import KINDS, SIZES
+from ibscope.decode.protocols.common.storage import Storage, first_beneath
 from ibscope.wire import scsi
 
 CDB = KINDS["SCSI_CDB"]
