@@ -11,3 +11,6 @@ cdef inline i64 psn_distance(i64 later, i64 earlier) noexcept nogil:
 
 cdef inline i64 unwrap_psn(i64 psn, i64 near) noexcept nogil:
     return near + psn_distance(psn, near)
+
+cdef inline i64 unwrap_sequence(i64 number, i64 near) noexcept nogil:
+    return near + serial_distance(number, near, 32)
