@@ -59,14 +59,7 @@ def _parse_span(text: str) -> int:
     return span
 
 
-def _parse_mac(text: str) -> bytes:
-    digits = re.sub(r"[:.-]", "", text.strip())
-    if not re.fullmatch(r"[0-9a-fA-F]{12}", digits):
-        raise IbscopeError(f"{text[:40]!r} is not a MAC address; write it like 02:00:00:00:00:01")
-    return bytes.fromhex(digits)
-
-
-NUMBER, MAC, DURATION = Parsed(_parse_number), Parsed(_parse_mac), Parsed(_parse_span)
+NUMBER, DURATION = Parsed(_parse_number), Parsed(_parse_span)
 
 
 @dataclass(frozen=True)
@@ -83,6 +76,11 @@ class Sending:
     limit: int | None
     duration: int | None  # nanoseconds
     forever: bool
+
+    @property
+    def only_side(self) -> int | None:
+        """The side that --side chooses, 0 for a and 1 for b, or None for both."""
+        return {"a": 0, "b": 1}.get(_SIDES[self.side or "both"])
 
     def pace(self, longest_gap_ns: int | None = None) -> Pace:
         given = [

@@ -37,7 +37,7 @@ _UNDOCUMENTED = "|".join(
         r"(Capture|Packet|Probe|Message|Error)\.__init__",
         r"\.(spec|any2i|i2repr)$",
         r"Message\.(announce|arena|become|begin|destination|found|from_client|source|stored|taken|undo)\b",
-        r"Protocol\.(dissect_\w+|rides)\b",
+        r"Protocol\.(dissect_\w+|rides|shortcuts)\b",
         r"Probe\.(accepted|beyond|handshake|link|question|requests|stream|wrong_key)\b",
         r"(Case\.run|Report\.tables|Result\.as_pcapng|Result\.frames|Target\.close)\b",
     )

@@ -160,10 +160,11 @@ def _write(
     if check and scenario.expect.findings is None:
         raise IbscopeError('--check needs the scenario\'s [expect], such as findings = ["packet-loss"]')
     generator = Generator(scenario)
-    _mention_idle_keys(scenario)
+    for remark in scenario.remarks:
+        common.notice(remark)
     try:
         with common.running_total(_totals) as show:
-            written = generator.write(wanted, pace, _only_side(sending), show)
+            written = generator.write(wanted, pace, sending.only_side, show)
     except KeyboardInterrupt:
         if output != "-":
             common.notice(f"interrupted, so {output} was not written; --limit or --duration ends a run early")
@@ -177,18 +178,9 @@ def _write(
         _check(output, scenario.expect.findings or ())
 
 
-def _only_side(sending: shared.Sending) -> int | None:
-    return {"a": 0, "requester": 0, "b": 1, "responder": 1}.get(sending.side or "")
-
-
 def _totals(written: "Written") -> str:
     amount = f"{units.several(written.packets, 'packet')} ({units.size(written.bytes)})"
     return f"{amount} over {units.duration(written.duration_ns)}"
-
-
-def _mention_idle_keys(scenario: "Scenario") -> None:
-    for remark in scenario.remarks:
-        common.notice(remark)
 
 
 def _mention_surprises(
@@ -225,8 +217,9 @@ def _send(scenario: "Scenario", sending: shared.Sending, as_json: bool) -> None:
     pace = sending.pace()
     with sending.ports() as ports:
         generator = for_ports(scenario, ports, common.notice)
-        _mention_idle_keys(scenario)
-        sent = shared.run(generator.captured(_only_side(sending)), ports, pace)
+        for remark in scenario.remarks:
+            common.notice(remark)
+        sent = shared.run(generator.captured(sending.only_side), ports, pace)
     _mention_surprises(generator, sending, sent.packets, sent.duration_ns)
     shared.report(sent, as_json)
 

@@ -6,6 +6,7 @@ from ibscope import units
 from ibscope.cli import common
 from ibscope.cli import sending as shared
 from ibscope.errors import IbscopeError
+from ibscope.traffic.scenario import values
 
 
 def _milliseconds(text: str) -> int:
@@ -13,7 +14,7 @@ def _milliseconds(text: str) -> int:
     return units.parse_duration(f"{text.strip()}ms" if text.strip()[-1:].isdigit() else text)
 
 
-_MILLISECONDS = shared.Parsed(_milliseconds)
+_MILLISECONDS, _MAC = shared.Parsed(_milliseconds), shared.Parsed(values.mac)
 
 
 @click.command(epilog=common.FILE_HELP)
@@ -27,8 +28,8 @@ _MILLISECONDS = shared.Parsed(_milliseconds)
 @click.option("--keep-psns", is_flag=True, help="Send each loop unchanged. By default PSNs and MSNs go on.")
 @common.display_filter
 @common.decode_as
-@click.option("--src-mac", type=shared.MAC, metavar="MAC", help="Replace the source MAC.")
-@click.option("--dst-mac", type=shared.MAC, metavar="MAC", help="Replace the destination MAC.")
+@click.option("--src-mac", type=_MAC, metavar="MAC", help="Replace the source MAC.")
+@click.option("--dst-mac", type=_MAC, metavar="MAC", help="Replace the destination MAC.")
 @click.option("--pad", is_flag=True, help="Fill snapped packets up to their length, with zeros.")
 @common.as_json
 # This tcpreplay flag is accepted and ignored, because reading always runs ahead of sending.

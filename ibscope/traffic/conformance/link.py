@@ -7,13 +7,13 @@ from ibscope import units
 from ibscope.traffic.conformance.channel import Channel
 from ibscope.traffic.conformance.verdicts import NotApplicable, require
 from ibscope.traffic.endpoints import packets
-from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, packet_count, position, shape_of
+from ibscope.traffic.endpoints.packets import Packet, packet_count, position, shape_of
 from ibscope.traffic.peer.load import right_of
 from ibscope.traffic.peer.roles import Buffer
 from ibscope.wire import names
 from ibscope.wire import numbers as n
 from ibscope.wire.opcodes import OPCODES
-from ibscope.wire.psn import psn_distance
+from ibscope.wire.psn import PSN_MASK, psn_distance
 
 SEQUENCE_ERROR, INVALID_REQUEST, REMOTE_ACCESS = range(n.SYNDROME_SEQUENCE, n.SYNDROME_SEQUENCE + 3)
 _NOWHERE = Buffer(0, 0, 0)

@@ -15,13 +15,12 @@ from ibscope.traffic.conformance.requests import PACKETS, Requests
 from ibscope.traffic.conformance.stream import Stream
 from ibscope.traffic.conformance.verdicts import NotApplicable, Unreachable, Unsupported
 from ibscope.traffic.endpoints import cm, mpa
-from ibscope.traffic.endpoints.packets import PSN_MASK
 from ibscope.traffic.endpoints.verbs import Work
 from ibscope.traffic.peer.programs import own
 from ibscope.traffic.peer.roles import BY_CM, BY_HAND, BY_TCP, Buffer, Job, Program, Refused
 from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import numbers as n
-from ibscope.wire.psn import psn_distance
+from ibscope.wire.psn import PSN_MASK, psn_distance
 
 LONG_TIMEOUT_NS = 4096 << 18  # so that the target repeats nothing unless it is told to
 STOCK_TIMEOUT_NS = 4096 << 14  # what ibv_rc_pingpong sets

@@ -8,11 +8,11 @@ from ibscope.traffic.conformance.link import Link
 from ibscope.traffic.conformance.verdicts import NotApplicable
 from ibscope.traffic.endpoints import packets
 from ibscope.traffic.endpoints.pacer import Pacer
-from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, shape_of
+from ibscope.traffic.endpoints.packets import Packet, shape_of
 from ibscope.traffic.endpoints.responder import Responder
 from ibscope.traffic.endpoints.verbs import Application
 from ibscope.wire import numbers as n
-from ibscope.wire.psn import psn_distance
+from ibscope.wire.psn import PSN_MASK, psn_distance
 
 PACKETS = 4  # in a long message
 _MOST_HELD = 4096

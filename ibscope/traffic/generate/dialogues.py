@@ -11,14 +11,13 @@ from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.tcp import Tcp, TcpSettings
 from ibscope.traffic.endpoints.verbs import Application, Region, Work
 from ibscope.traffic.generate import workload
-from ibscope.traffic.scenario.plan import Connection
+from ibscope.traffic.scenario.plan import TCP_TIMEOUT_NS, Connection
 from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.traffic.scenario.triggers import Trigger
 
 CLIENT, SERVER = 0, 1
 MOST_BYTES = 1 << 16
-_TCP_TIMEOUT_NS = 200_000_000
 
 Line = tuple[int, Work]  # who does it
 
@@ -116,7 +115,7 @@ class _Host:
     def __init__(self, connection: Connection, role: int, words: Sequence[bytes], turns: _Turns) -> None:
         flow, path, settings = connection.flow, connection.paths[role], connection.settings[role]
         ports = (flow.port, path.port) if role else (path.port, flow.port)
-        self._tcp = Tcp(path, TcpSettings(*ports, settings.psn << 8, 1460, 8, _TCP_TIMEOUT_NS, flow.retries))
+        self._tcp = Tcp(path, TcpSettings(*ports, settings.psn << 8, 1460, 8, TCP_TIMEOUT_NS, flow.retries))
         pacer = Pacer(connection.byte_ps, connection.pauses[role])
         self.queue_pair = QueuePair(Route(path), settings, turns.applications[role], pacer)
         self._words, self._turns = words, turns

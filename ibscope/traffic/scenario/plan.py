@@ -24,7 +24,7 @@ _FIRST_QP, _MULTICAST_QP = 0x11, 0xFFFFFF
 _HEADERS = 80  # about what a frame adds to its payload
 _GOLDEN = 0x9E3779  # steps of this spread any number of PSNs evenly
 _LINK_LOCAL = bytes.fromhex("fe80") + bytes(6)
-_RC_TIMEOUT_NS, _TCP_TIMEOUT_NS = 4096 << 14, 200_000_000
+_RC_TIMEOUT_NS, TCP_TIMEOUT_NS = 4096 << 14, 200_000_000
 
 
 @dataclass(slots=True)
@@ -68,10 +68,6 @@ def members(flow: Flow) -> tuple[Address, ...]:
     return tuple(flow.src + step for step in range(flow.hosts)) if isinstance(flow.hosts, int) else flow.hosts
 
 
-def pause_ns(flow: Flow, link_speed: int) -> int:
-    return flow.quanta * 512 * 10**9 // link_speed
-
-
 def _in_turn(ranges: Ranges, index: int) -> int:
     """Return the number at this index in the ranges, starting again after their end."""
     index %= sum(high - low + 1 for low, high in ranges)
@@ -109,7 +105,7 @@ class Planner:
             if mac:
                 self._macs.setdefault(host, mac)
         if flow.op[0] in ("pfc", "pause"):
-            length = pause_ns(flow, self._scenario.link.speed)
+            length = flow.pause_ns(self._scenario.link.speed)
             pause = Pause(flow.start + self._delay, flow.interval, flow.count, length)
             self._pauses.setdefault(pair[0], []).append(
                 (flow.priority if flow.op[0] == "pfc" else None, pause)
@@ -226,7 +222,7 @@ class Planner:
             qps[1] = _MULTICAST_QP
         psn = (base + _GOLDEN * index) % (1 << n.PSN_BITS) if flow.psn is None else flow.psn
         psns = psn, psn ^ 1 << n.PSN_BITS - 1
-        usual = _TCP_TIMEOUT_NS if flow.carrier == "iwarp" else _RC_TIMEOUT_NS
+        usual = TCP_TIMEOUT_NS if flow.carrier == "iwarp" else _RC_TIMEOUT_NS
         requester, responder = (
             Settings(
                 flow.transport,

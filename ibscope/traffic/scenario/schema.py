@@ -158,6 +158,10 @@ class Flow:
     # This is not a key: loading fills it in with the generator that `protocol` names.
     generator: "ProtocolGenerator | None" = field(default=None, compare=False, repr=False)
 
+    def pause_ns(self, link_speed: int) -> int:
+        """Return how long a pause of this flow lasts. A quantum is 512 bit times."""
+        return self.quanta * 512 * 10**9 // link_speed
+
     @property
     def is_stream(self) -> bool:
         return self.op[0] in STREAMS

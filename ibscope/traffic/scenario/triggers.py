@@ -4,9 +4,9 @@ import random
 from collections import Counter
 
 from ibscope.traffic.endpoints import Outgoing
-from ibscope.traffic.endpoints.packets import PSN_MASK
 from ibscope.traffic.scenario.schema import PROTOCOL_FAULTS, VERB_FAULTS, Fault, Flow
 from ibscope.traffic.scenario.values import Ranges
+from ibscope.wire.psn import PSN_MASK
 
 _ON_ANY_FRAME = ("drop", "duplicate", "reorder", "delay", "corrupt", "mtu-limit", "override")
 _OF_JOINS = ("error-status", "no-answer")

@@ -25,6 +25,7 @@ from ibscope.traffic.scenario.schema import (
 )
 from ibscope.traffic.scenario.triggers import unfit
 from ibscope.traffic.scenario.values import Address, Sizes
+from ibscope.wire import inet
 
 _PATH_MTUS = (256, 512, 1024, 2048, 4096)
 _OPERATIONS = {
@@ -125,7 +126,7 @@ def settled_flow(flow: Flow, given: Collection[str], link: Link) -> Flow:
     elif flow.transport == "ud":
         defaults = {"op": ("send",), "size": Sizes.fixed(flow.mtu)}
     if flow.is_stream:
-        pause = flow.quanta * 512 * 10**9 // link.speed
+        pause = flow.pause_ns(link.speed)
         defaults["interval"] = {"cnp": 50_000, "arp": 10**6}.get(flow.op[0]) or max(pause // 2, 1000)
         defaults["priority"] = 3 if flow.op == ("pfc",) else None
         if flow.op == ("cnp",) and flow.is_ethernet:
@@ -139,7 +140,7 @@ def settled_flow(flow: Flow, given: Collection[str], link: Link) -> Flow:
             "dst",
             f'{flow.dst} is a multicast group; use transport = "ud", without cm',
         )
-        defaults["dst_mac"] = _group_mac(flow.dst)
+        defaults["dst_mac"] = inet.group_mac(ip_address(flow.dst).packed)
     flow = replace(flow, **{key: value for key, value in defaults.items() if key not in given})
     (_check_stream if flow.is_stream else _check_messages)(flow)
     _require(
@@ -155,12 +156,6 @@ def settled_flow(flow: Flow, given: Collection[str], link: Link) -> Flow:
             "leaves no room for the other QPs; lower it",
         )
     return flow
-
-
-def _group_mac(group: Address) -> bytes:
-    if _family(group) == 4:
-        return (0x01005E << 24 | int(group) & 0x7FFFFF).to_bytes(6)
-    return (0x3333 << 32 | int(group) & 0xFFFFFFFF).to_bytes(6)
 
 
 def _family(address: Address) -> int:

@@ -8,10 +8,9 @@ from ibscope.traffic.conformance.needs import Need
 from ibscope.traffic.conformance.probe import Probe
 from ibscope.traffic.conformance.verdicts import NotApplicable, Unreachable, require
 from ibscope.traffic.endpoints import packets
-from ibscope.traffic.endpoints.packets import PSN_MASK
 from ibscope.traffic.peer.roles import Buffer
 from ibscope.wire import names
-from ibscope.wire.psn import psn_distance
+from ibscope.wire.psn import PSN_MASK, psn_distance
 
 _NO_MEMORY = Buffer(0x5A5A5A5A, 0x5A5A_0000, 0)
 _WORD = (1 << 64) - 1

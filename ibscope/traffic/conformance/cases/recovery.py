@@ -10,10 +10,10 @@ from ibscope.traffic.conformance.needs import Need
 from ibscope.traffic.conformance.probe import Probe
 from ibscope.traffic.conformance.requests import is_long, is_read, is_send
 from ibscope.traffic.conformance.verdicts import NotApplicable, require
-from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, shape_of
+from ibscope.traffic.endpoints.packets import Packet, shape_of
 from ibscope.wire import names
 from ibscope.wire import numbers as n
-from ibscope.wire.psn import psn_distance
+from ibscope.wire.psn import PSN_MASK, psn_distance
 
 _TIMEOUT_NS = 4096 << 14
 _RETRIES = 3

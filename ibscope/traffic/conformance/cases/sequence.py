@@ -5,9 +5,9 @@ from ibscope.traffic.conformance.link import SEQUENCE_ERROR, Link, described, is
 from ibscope.traffic.conformance.needs import Need
 from ibscope.traffic.conformance.probe import Probe
 from ibscope.traffic.conformance.verdicts import NotApplicable, require
-from ibscope.traffic.endpoints.packets import PSN_MASK, Packet
+from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.peer.roles import Buffer
-from ibscope.wire.psn import psn_distance
+from ibscope.wire.psn import PSN_MASK, psn_distance
 
 
 def _gap(link: Link, followers: int, what: str = "a request after a gap") -> tuple[list[Packet], Packet]:

@@ -12,7 +12,7 @@ if not cython.compiled:
     from ibscope.traffic.generate.bulk.timing import advance, data_size, position
     from ibscope.wire import numbers as n
     from ibscope.wire import offsets
-    from ibscope.wire.checksums import short_icrc, unchecked_vcrc
+    from ibscope.wire.checksums import checksum_of_sum, short_icrc, unchecked_vcrc, word_sum
 
 
 def begin(cursors: NDArray[np.void], templates: NDArray[np.void], numbers: object) -> list[int]:
@@ -188,10 +188,7 @@ def _route(data: WritableBytes, at: i64, c: Cursor, end: i64) -> cython.void:
         c.identification += 1
         _put(data, route + offsets.IPV4_LEN, 2, end - route)
         _put(data, route + offsets.IPV4_ID, 2, c.identification)
-        total: i64 = -be16(data, route + offsets.IPV4_CHKSUM)
-        word: i64
-        for word in range(10):
-            total += be16(data, route + 2 * word)
-        _put(data, route + offsets.IPV4_CHKSUM, 2, (0xFFFF - total % 0xFFFF) % 0xFFFF)
+        total: i64 = word_sum(data, route, route + 20) - be16(data, route + offsets.IPV4_CHKSUM)
+        _put(data, route + offsets.IPV4_CHKSUM, 2, checksum_of_sum(total))
     elif c.carrier != n.IB_LOCAL:
         _put(data, route + offsets.GRH_PAYLEN, 2, end - route - n.GRH_SIZE)

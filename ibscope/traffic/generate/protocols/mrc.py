@@ -18,6 +18,7 @@ from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 from ibscope.wire.checksums import icrc
+from ibscope.wire.psn import PSN_MASK
 
 _PATHS = 4
 _SLOW_PATH = 1  # the next packet overtakes one that takes it
@@ -57,7 +58,7 @@ class _End:
         """`head` is the opcode, the flags and the packet's number."""
         (opcode, flags, number), pad = head, -len(body) % 4
         path = self._path if dscp is None else self._path._replace(tos=dscp << 2)
-        psn = flags << 24 | self._first_psn + number & packets.PSN_MASK
+        psn = flags << 24 | self._first_psn + number & PSN_MASK
         rest = (
             _BTH.pack(opcode, pad << 4, self._settings.p_key, self._settings.peer_qp, psn) + body + bytes(pad)
         )
@@ -156,9 +157,7 @@ class _Requester(_End):
         )
         self._pacer.charge(self.route.bth + len(write.body), now)
         self._timer = now + self._settings.timeout_ns
-        return [
-            Outgoing(frame, DATA, self._first_psn + write.number & packets.PSN_MASK, write.message, is_repeat)
-        ]
+        return [Outgoing(frame, DATA, self._first_psn + write.number & PSN_MASK, write.message, is_repeat)]
 
     def receive(self, frame: bytes, now: int) -> None:
         if not self._is_sound(frame):
@@ -195,9 +194,7 @@ class _Responder(_End):
     def _answer(self, head: tuple[int, int, int], body: bytes, port: int, udp_length: int = 0) -> None:
         frame = self._frame(head, body, port, _CONTROL_DSCP, udp_length)
         self._answers.append(
-            Outgoing(
-                frame, DATA if head[0] == n.MRC_ACK else SIGNAL, self._first_psn + head[2] & packets.PSN_MASK
-            )
+            Outgoing(frame, DATA if head[0] == n.MRC_ACK else SIGNAL, self._first_psn + head[2] & PSN_MASK)
         )
 
     def receive(self, frame: bytes, now: int) -> None:
