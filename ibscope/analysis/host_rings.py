@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 
 def cycles(sizes: Mapping[tuple[str, str], float]) -> Iterator[list[str]]:
-    """`sizes` is by sender and receiver. Each host sends most of its bytes to the next, and gets few back."""
+    """Yield rings in which each host sends mostly to the next. `sizes` is by sender and receiver."""
     sent: Counter[str] = Counter()
     for (sender, _), size in sizes.items():
         sent[sender] += int(size)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ibscope import limits
+from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.diagnosis.damage import bad_crcs
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.messages import Dialogue, Message, Packet, datagram
@@ -15,10 +16,11 @@ from ibscope.analysis.tracking.flows import addresses
 from ibscope.analysis.tracking.tracker import Tracker
 from ibscope.decode import constants as slot
 from ibscope.decode import text
-from ibscope.decode.batch import Batch
+from ibscope.decode.batch import Batch, Mask
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.decode.mpa import HIDDEN_UNIT
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_COUNT
 
 
 class Sent(NamedTuple):
@@ -29,11 +31,12 @@ class Sent(NamedTuple):
 
 
 def messages_in(
-    batches: Iterable[Batch], choose: Callable[[Batch], Any] | None = None
+    batches: Iterable[Batch], choose: Callable[[Batch], Mask] | None = None
 ) -> Iterator[list[Sent]]:
-    """The batches have the `flow` field. A message comes when it is answered, or can wait no longer.
+    """Yield lists of messages, each once it is answered or can wait no longer.
 
-    `choose` masks frames. Then only the messages come that one of those carries, be it as a repeat.
+    The batches must have the `flow` field. If `choose` gives a mask of frames, only the messages
+    that those frames carry are yielded, even where the frame is a repeat.
     """
     sweep = _Sweep(choose)
     for batch in batches:
@@ -61,7 +64,7 @@ class _Stream:
             self._partial.add(id(found[-1]))
 
     def hide(self, size: int, from_b: bool, frame: int, time: int) -> None:
-        """Any message may end or begin in bytes whose headers were cut off, so none is followed across."""
+        """Account for bytes whose headers were cut off. No message is followed across them."""
         self._dialogue, left = RdmapDialogue(), self._dialogue.found
         self._unsure |= {from_b, *(each.from_b != each.is_fetch for each in left if not each.is_whole)}
         self._ended += [*left, Message(from_b, "Unknown", frame, time, size, is_whole=False)]
@@ -78,7 +81,7 @@ class _Stream:
 
 
 class _Sweep:
-    def __init__(self, choose: Callable[[Batch], Any] | None) -> None:
+    def __init__(self, choose: Callable[[Batch], Mask] | None) -> None:
         self._choose = choose
         self._is_chosen = bytearray(1)  # by frame
         self._chosen_repeats: dict[int, set[int]] = {}  # PSNs, by the requester's direction
@@ -109,7 +112,7 @@ class _Sweep:
         for key in self._streams:
             self._give_iwarp(*key, is_last=True)
 
-    def _on_block(self, steps: Any, _: Any) -> None:
+    def _on_block(self, steps: RecordTable, _: Any) -> None:
         kept = (sign.VERBS[steps["opcode"]] != n.VERB_UNKNOWN) & (sign.VERBS[steps["opcode"]] != n.VERB_CNP)
         steps = steps[kept & (steps["flags"] & state.IS_COPY == 0)]
         verbs, owners = sign.VERBS[steps["opcode"]], steps["direction"]
@@ -151,7 +154,7 @@ class _Sweep:
         if not (repeats := self._chosen_repeats.get(serial)):
             return False
         first = message.sequence or 0
-        own = repeats.intersection((first + at) % state.TURN for at in range(len(message.parts) or 1))
+        own = repeats.intersection((first + at) % PSN_COUNT for at in range(len(message.parts) or 1))
         repeats -= own
         return bool(own)
 
@@ -198,7 +201,7 @@ class _Sweep:
         self._ready += [Sent(flow, ends[each.from_b], ends[not each.from_b], each) for each in messages]
 
 
-def _packets(steps: Any, verbs: Any) -> Iterator[Packet]:
+def _packets(steps: RecordTable, verbs: Integers) -> Iterator[Packet]:
     flags, psns = steps["flags"], steps["psn"].astype(np.int64)
     syndromes = (steps["key"] >> 24) * (verbs >= n.VERB_READ_RESPONSE)
     signs = (

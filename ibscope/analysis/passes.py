@@ -30,7 +30,7 @@ def compile_filter(text: str | None) -> "Filter | None":
 
 
 class Passes:
-    """A pass ends quietly at damage and leaves it in `damage`, so that what came before can still be used."""
+    """Reads a capture in passes. A pass stops quietly at damage, and leaves the error in `damage`."""
 
     def __init__(
         self, location: Location, decode_as: Iterable[str] = (), chunk_bytes: int = CHUNK_BYTES
@@ -73,7 +73,7 @@ class Passes:
             yield lambda count=None: self._read(spool.rewound() if spool else location, count)
 
     def unfiltered(self, hindsight: frozenset[str], count: int | None = None) -> Iterator[Batch]:
-        """The first `count` frames or all, able to give the named fields that take a pass of their own."""
+        """Yield the first `count` frames or all, after a first pass if `hindsight` names any field."""
         with self._reading(bool(hindsight)) as read:
             if hindsight:
                 from ibscope.analysis.second_pass_fields import with_hindsight
@@ -85,13 +85,13 @@ class Passes:
     def batches(
         self, filter: "Filter | None" = None, fields: Sequence[Field] = (), count: int | None = None
     ) -> Iterator[Batch]:
-        """The matching frames among the first `count`, able to give `fields`. A batch may be empty."""
+        """Yield the matching frames among the first `count`, ready to give `fields`. Batches may be empty."""
         hindsight = frozenset().union(*(each.hindsight for each in (*fields, filter) if each))
         for batch in self.unfiltered(hindsight, count):
             yield filter.apply(batch) if filter else batch
 
     def flows(self, filter: "Filter | None" = None) -> "list[Flow]":
-        """Paired and numbered from every packet, but counting only those that match."""
+        """Return the flows, paired and numbered from every packet but counting only those that match."""
         from ibscope.analysis.tracking.flows import FlowTable
         from ibscope.analysis.tracking.tracker import Tracker
 
@@ -108,7 +108,7 @@ class Passes:
         illustrate: "Callable[[Diagnosis, Iterator[Batch]], None] | None" = None,
         is_itemised: bool = False,
     ) -> "Diagnosis":
-        """`illustrate` gets a second pass, whose batches have the `flow` field."""
+        """Diagnose the capture. `illustrate` gets a second pass, whose batches have the `flow` field."""
         from ibscope.analysis.diagnosis.logs import read_log
         from ibscope.analysis.diagnosis.survey import Survey
         from ibscope.analysis.second_pass_fields import labelled

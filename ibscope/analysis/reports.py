@@ -19,7 +19,7 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """`data` is what `ibscope report --json` has under `topic`; `tables` is the same for people."""
+    """One topic's report. `data` is what `ibscope report --json` prints, and `tables` is for people."""
 
     topic: str
     data: Mapping[str, Any]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def with_hindsight(
     names: frozenset[str], read: Callable[[], Iterable[Batch]], read_again: Callable[[], Iterable[Batch]]
 ) -> Iterator[Batch]:
-    """The second pass's batches, able to give the named fields."""
+    """Work out the named fields in a first pass, and yield the batches of a second that carry them."""
     if "finding" in names:
         from ibscope.analysis.diagnosis.survey import Survey
 

@@ -1,4 +1,4 @@
-"""Lets other cores read, scan and track meanwhile. concurrent.futures would add to every start."""
+"""Runs work on another thread. Importing concurrent.futures for this would slow every start."""
 
 import threading
 from collections.abc import Callable, Generator, Iterator
@@ -10,7 +10,7 @@ _DEPTH = 3
 
 
 def ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
-    """The same items and the same exception, from a thread. Close it to end the thread."""
+    """Yield the items, and raise their exception, while a thread reads ahead. Close it to end that."""
     made: SimpleQueue[tuple[_Item] | BaseException] = SimpleQueue()
     wanted: SimpleQueue[bool] = SimpleQueue()
 

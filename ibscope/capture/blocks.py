@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 
 from ibscope import limits
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 from ibscope.capture import formats
 
 _USUAL_SNAPLEN = 262144  # the most that libpcap and Wireshark accept
@@ -33,25 +33,25 @@ def _block(kind: int, body: bytes, options: Iterable[tuple[int, bytes]] = ()) ->
 
 
 def section_block() -> bytes:
-    return _block(slot.BLOCK_SECTION, struct.pack("<IHHq", formats.PCAPNG_BYTE_ORDER, 1, 0, -1))
+    return _block(record.BLOCK_SECTION, struct.pack("<IHHq", formats.PCAPNG_BYTE_ORDER, 1, 0, -1))
 
 
 def interface_block(link: int, name: str | None = None) -> bytes:
     options = [(formats.OPTION_RESOLUTION, b"\x09")]
     if name:
         options.append((formats.OPTION_NAME, name.encode(errors="replace")[:0xFFFF]))
-    return _block(slot.BLOCK_INTERFACE, struct.pack("<HxxI", link, limits.PACKET_BYTES), options)
+    return _block(record.BLOCK_INTERFACE, struct.pack("<HxxI", link, limits.PACKET_BYTES), options)
 
 
 def packet_block(
     packet: bytes, length: int, time_ns: int, interface: int, comments: Iterable[bytes] = ()
 ) -> bytes:
     head = struct.pack("<5I", interface, time_ns >> 32, time_ns & 0xFFFFFFFF, len(packet), length)
-    return _block(slot.BLOCK_PACKET, head + packet, [(formats.OPTION_COMMENT, text) for text in comments])
+    return _block(record.BLOCK_PACKET, head + packet, [(formats.OPTION_COMMENT, text) for text in comments])
 
 
 def erf_header(kind: int, captured: int, length: int, time_ns: int) -> bytes:
     seconds, fraction = divmod(time_ns, 1_000_000_000)
     stamp = struct.pack("<II", round((fraction << 32) / 1_000_000_000), min(seconds, 0xFFFFFFFF))
-    sizes = min(captured + slot.ERF_SIZE, 0xFFFF), 0, min(length, 0xFFFF)
-    return stamp + struct.pack(">BBHHH", kind, slot.ERF_VARIABLE_LENGTH, *sizes)
+    sizes = min(captured + record.ERF_SIZE, 0xFFFF), 0, min(length, 0xFFFF)
+    return stamp + struct.pack(">BBHHH", kind, record.ERF_VARIABLE_LENGTH, *sizes)

@@ -30,12 +30,12 @@ class Destination:
 
     @property
     def holds_another_kind(self) -> bool:
-        """Never true of an empty file, a pipe or a device, since writing there loses nothing."""
+        """Whether the name holds a file of another kind. An empty file, a pipe or a device does not."""
         has_content = self.name != "-" and os.path.isfile(self.name) and os.path.getsize(self.name) > 0
         return has_content and not kinds.holds(self.name, self.kind)
 
     def widest_mode(self, group: int) -> int:
-        """The permissions with which a file of this group tells nobody more than its inputs do."""
+        """Return the permissions with which a file of this group tells nobody more than its inputs do."""
         mode = stat.S_IRWXU if self.is_private else 0o777
         for each in self.inputs:
             if not each.st_mode & stat.S_IROTH:
@@ -60,7 +60,7 @@ class Destination:
 
 
 def files_among(inputs: Iterable[Location | None]) -> tuple[os.stat_result, ...]:
-    """The status of each input that is a regular file."""
+    """Return the status of each input that is a regular file."""
     found = []
     for each in filter(None, inputs):
         with contextlib.suppress(OSError, ValueError, AttributeError):  # it is absent, or has no descriptor
@@ -76,7 +76,7 @@ def destination(
     force: bool = False,
     how_to_force: str = "--force",
 ) -> Destination:
-    """Call it before the work. Only the refusal to replace a file of another kind gives way to `force`."""
+    """Check an output's name before the work begins. `force` only allows replacing another kind of file."""
     name = os.fspath(location)
     name = "./-" if name == "-" and location != "-" else name  # only the plain string is standard output
     wanted = Destination(name, kind, files_among(inputs))
@@ -99,7 +99,7 @@ def destination(
 
 
 def check_folder(wanted: Destination) -> None:
-    """For an output that is opened only after the work."""
+    """Fail now if the folder cannot be written, for an output that is opened only after the work."""
     if wanted.name == "-" or (os.path.exists(wanted) and not os.path.isfile(wanted)):
         return
     folder = os.path.dirname(os.path.realpath(wanted))

@@ -75,7 +75,7 @@ class Clock:
         return True
 
     def _on_its_day(self, time_of_day: int) -> int:
-        """A clock that falls by more than the end of summer time explains has passed midnight."""
+        """Put a time of day on its date. A fall of more than two hours means that midnight has passed."""
         earliest = self.stamp.written_ns - 2 * _HOUR
         return earliest + (time_of_day - earliest) % _DAY
 

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from ibscope import limits
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 from ibscope.capture.walker import Walker
 
 PCAP_MICROSECONDS = 0xA1B2C3D4
@@ -81,31 +81,31 @@ class Pcap(Format):
 
 class Erf(Format):
     def walk(self, chunk: bytearray, walker: Walker) -> None:
-        self.interfaces = (Interface(slot.LINK_ERF, ticks_per_second=1 << 32),)
+        self.interfaces = (Interface(record.LINK_ERF, ticks_per_second=1 << 32),)
         walker.erf()
 
 
 class Pcapng(Format):
-    _table = np.empty((0, slot.IF_WIDTH), np.int64)
+    _table = np.empty((0, record.IF_WIDTH), np.int64)
 
     def walk(self, chunk: bytearray, walker: Walker) -> None:
-        """Never crosses into a new section once it has packets, so a chunk has one interface list."""
+        """Walk the chunk, stopping at a new section after any packet, so that it has one interface list."""
         while True:
             walker.pcapng(self.byte_order == ">", self._table)
             if walker.damage or walker.at + 12 > len(chunk):
                 return
             [kind] = struct.unpack_from(self.byte_order + "I", chunk, walker.at)
             order = self.byte_order
-            if kind == slot.BLOCK_SECTION and not walker.count:
+            if kind == record.BLOCK_SECTION and not walker.count:
                 order = _PCAPNG_ORDERS.get(bytes(chunk[walker.at + 8 : walker.at + 12]), "")
                 if not order:
                     raise Damage("a section header has no byte-order mark")
-            elif kind != slot.BLOCK_INTERFACE:
+            elif kind != record.BLOCK_INTERFACE:
                 return
             size = walker.block_size(order == ">")
             if not size:
                 return
-            if kind == slot.BLOCK_SECTION:
+            if kind == record.BLOCK_SECTION:
                 [version] = struct.unpack_from(order + "H", chunk, walker.at + 12) if size > 12 else [0]
                 if version != 1:  # another major version may lay out every block differently
                     raise Damage(f"a section is of pcapng version {version}, and only 1 is defined")
@@ -132,7 +132,7 @@ class Pcapng(Format):
                 [seconds] = struct.unpack(self.byte_order + "q", value)
                 interface = interface._replace(offset_seconds=max(-1 << 40, min(seconds, 1 << 40)))
         self.interfaces += (interface,)
-        self._table = np.vstack([self._table, np.array(interface[: slot.IF_WIDTH], np.int64)])
+        self._table = np.vstack([self._table, np.array(interface[: record.IF_WIDTH], np.int64)])
 
 
 def options(block: bytes, byte_order: str) -> Iterator[tuple[int, bytes]]:
@@ -148,24 +148,31 @@ def options(block: bytes, byte_order: str) -> Iterator[tuple[int, bytes]]:
 def by_magic(head: bytes) -> Format | None:
     if head[:4] in PCAP_MAGICS:
         return Pcap()
-    return Pcapng() if head[:4] == slot.BLOCK_SECTION.to_bytes(4) else None
+    return Pcapng() if head[:4] == record.BLOCK_SECTION.to_bytes(4) else None
 
 
 def starts_another_file(state: Format, rest: bytes) -> bool:
-    """Whether a file's header follows, as after `cat`. Only pcapng may be continued so, by more pcapng."""
+    """Return whether a file's header follows, as after `cat`.
+
+    Only pcapng may be continued so, by more pcapng.
+    """
     following = by_magic(rest)
     return following is not None and (state.is_pcap or following.is_pcap)
 
 
 def looks_like_erf(head: bytes) -> bool:
-    """ERF has no magic number, so its first records must each make sense and lead to the next."""
+    """Return whether the first records make sense as ERF, which has no magic number."""
     at = records = 0
-    while at + slot.ERF_SIZE <= len(head) and records < 3:
+    while at + record.ERF_SIZE <= len(head) and records < 3:
         kind, flags, size, length = struct.unpack_from(">BBHxxH", head, at + 8)
         kind &= 0x7F
-        if not (1 <= kind <= 29 or kind == slot.ERF_PADDING) or flags & 0xC0 or size < slot.ERF_SIZE:
+        if not (1 <= kind <= 29 or kind == record.ERF_PADDING) or flags & 0xC0 or size < record.ERF_SIZE:
             return False
-        if not records and kind in (slot.ERF_ETHERNET, slot.ERF_INFINIBAND) and 0 <= size - 16 - length < 10:
+        if (
+            not records
+            and kind in (record.ERF_ETHERNET, record.ERF_INFINIBAND)
+            and 0 <= size - 16 - length < 10
+        ):
             return True
         at += size
         records += 1

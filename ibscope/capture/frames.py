@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 
 
 class Frame(NamedTuple):
@@ -17,27 +17,27 @@ class Frame(NamedTuple):
 
 
 class Frames(NamedTuple):
-    """The table has the columns of slots.py. When sending, INTERFACE is the side that sends: 0 or 1."""
+    """Packets and a table with the columns of constants.py. In sending, INTERFACE is the side: 0 or 1."""
 
     data: bytearray
     table: NDArray[np.int64]
 
     def each(self) -> Iterator[Frame]:
         for row in self.table.tolist():
-            packet = bytes(self.data[row[slot.START] : row[slot.START] + row[slot.CAPTURED]])
-            yield Frame(packet, row[slot.TIME], row[slot.LENGTH], row[slot.INTERFACE])
+            packet = bytes(self.data[row[record.START] : row[record.START] + row[record.CAPTURED]])
+            yield Frame(packet, row[record.TIME], row[record.LENGTH], row[record.INTERFACE])
 
 
 def empty_table(rows: int, link: int) -> NDArray[np.int64]:
-    table = np.zeros((rows, slot.WIDTH), np.int64)
-    table[:, slot.LINK], table[:, slot.ERF] = link, -1
+    table = np.zeros((rows, record.WIDTH), np.int64)
+    table[:, record.LINK], table[:, record.ERF] = link, -1
     return table
 
 
 def gathered(frames: Sequence[Frame], link: int) -> Frames:
     table = empty_table(len(frames), link)
     packets, times, lengths, interfaces = zip(*frames, strict=True) if frames else ((), (), (), ())
-    table[:, slot.CAPTURED] = list(map(len, packets))
-    table[:, slot.START] = np.cumsum(table[:, slot.CAPTURED]) - table[:, slot.CAPTURED]
-    table[:, slot.TIME], table[:, slot.LENGTH], table[:, slot.INTERFACE] = times, lengths, interfaces
+    table[:, record.CAPTURED] = list(map(len, packets))
+    table[:, record.START] = np.cumsum(table[:, record.CAPTURED]) - table[:, record.CAPTURED]
+    table[:, record.TIME], table[:, record.LENGTH], table[:, record.INTERFACE] = times, lengths, interfaces
     return Frames(bytearray().join(packets), table)

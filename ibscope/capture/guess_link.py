@@ -1,6 +1,6 @@
-"""A hex dump does not say what its first header is, so the length fields have to."""
+"""Guesses a dumped packet's link type from its length fields, since a hex dump does not name it."""
 
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 
 _VLAN_TAGS = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
 _IP_VERSIONS = {b"\x08\x00": 4, b"\x86\xdd": 6, b"\x89\x15": 6}  # a GRH has IPv6's layout
@@ -26,17 +26,17 @@ def _after_ethertype(packet: bytes, at: int, start: int) -> int:
 
 
 def _claims(packet: bytes) -> dict[int, int]:
-    """The packet's length if it were of each link type, likeliest first; 0 where it cannot be."""
+    """Return the packet's length if it were of each link type, likeliest first; 0 where it cannot be."""
     link_header = len(packet) >= 20 and packet[0] & 15 == 0 and packet[1] & 0x0E == 2 and packet[4] < 8
     cooked = packet[:1] == b"\0" and packet[2:4] in _COOKED_HARDWARE
     cooked_2 = packet[2:4] == b"\0\0" and packet[8:10] in _COOKED_HARDWARE
     return {
-        slot.LINK_ETHERNET: _after_ethertype(packet, 12, 14),
-        slot.LINK_COOKED: cooked and _after_ethertype(packet, 14, 16),
-        slot.LINK_COOKED_2: cooked_2 and _after_ethertype(packet, 0, 20),
-        slot.LINK_IPOIB: packet[42:44] == b"\0\0" and _after_ethertype(packet, 40, 44),
-        slot.LINK_RAW: _ip_length(packet, 4) or _ip_length(packet, 6),
-        slot.LINK_INFINIBAND: link_header and 4 * int.from_bytes(packet[4:6]),
+        record.LINK_ETHERNET: _after_ethertype(packet, 12, 14),
+        record.LINK_COOKED: cooked and _after_ethertype(packet, 14, 16),
+        record.LINK_COOKED_2: cooked_2 and _after_ethertype(packet, 0, 20),
+        record.LINK_IPOIB: packet[42:44] == b"\0\0" and _after_ethertype(packet, 40, 44),
+        record.LINK_RAW: _ip_length(packet, 4) or _ip_length(packet, 6),
+        record.LINK_INFINIBAND: link_header and 4 * int.from_bytes(packet[4:6]),
     }
 
 
@@ -44,8 +44,8 @@ def _best(head: bytes, size: int) -> tuple[int, int]:
     claims = [(link, length) for link, length in _claims(head).items() if length]
     # Up to a VCRC or an FCS may follow what the length counts.
     exact = [(link, length) for link, length in claims if 0 <= size - length <= 4]
-    loose = [(link, length) for link, length in claims if link != slot.LINK_INFINIBAND or size < length]
-    return (exact or loose or [(slot.LINK_ETHERNET, 0)])[0]
+    loose = [(link, length) for link, length in claims if link != record.LINK_INFINIBAND or size < length]
+    return (exact or loose or [(record.LINK_ETHERNET, 0)])[0]
 
 
 def _is_cut_ip(packet: bytes) -> bool:
@@ -60,13 +60,13 @@ def _is_cut_ip(packet: bytes) -> bool:
 
 
 def is_evidently_packet(packet: bytes) -> bool:
-    """Whether the headers agree too well for the bytes to be a hash, a number or some other file."""
+    """Return whether the headers agree too well for the bytes to be a hash, a number or some other file."""
     link, length = _best(packet[:64], len(packet))
     if not length or 0 <= len(packet) - length <= 4:
         return bool(length)
-    if link == slot.LINK_INFINIBAND:  # It goes on with a GRH, or with a BTH whose reserved bits are zero.
+    if link == record.LINK_INFINIBAND:  # It goes on with a GRH, or with a BTH whose reserved bits are zero.
         return packet[8] >> 4 == 6 if packet[1] & 1 else packet[9] & 15 == 0 and packet[16] & 0x7F == 0
-    return link != slot.LINK_RAW or _is_cut_ip(packet)
+    return link != record.LINK_RAW or _is_cut_ip(packet)
 
 
 def guess_link(packet: bytes) -> int:
@@ -74,5 +74,5 @@ def guess_link(packet: bytes) -> int:
 
 
 def claimed_length(packet: bytes | bytearray) -> int:
-    """The length that the packet's own headers give it; 0 if it has no header known here."""
+    """Return the length that the packet's own headers give it; 0 if it has no header known here."""
     return _best(bytes(packet[:64]), len(packet))[1]

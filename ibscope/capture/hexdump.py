@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ibscope import limits
 from ibscope.capture import blocks, formats
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 from ibscope.capture.dump_times import Clock, Stamp, are_gaps
 from ibscope.capture.guess_link import claimed_length, guess_link, is_evidently_packet
 from ibscope.capture.source import Readable, Rewound, SourceFailure
@@ -40,7 +40,7 @@ _LEADING = re.compile(rf"\s*((?:{_GROUP}(?:[ :]|$))++)", re.I)
 _INVISIBLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B|\ufeff")
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
 
-_FILE_MAGICS = (*formats.PCAP_MAGICS, slot.BLOCK_SECTION.to_bytes(4))
+_FILE_MAGICS = (*formats.PCAP_MAGICS, record.BLOCK_SECTION.to_bytes(4))
 # hexdump and od -x print little-endian words, which swaps each pair of bytes.
 _DUMPED_MAGICS = (*_FILE_MAGICS, *(bytes([b, a, d, c]) for a, b, c, d in _FILE_MAGICS))
 _GZIP_IN_BASE64 = "H4sI"
@@ -59,7 +59,7 @@ def is_text(head: bytes) -> bool:
 
 
 def _row(text: str) -> bytes:
-    """The bytes of a row after its offset, without the text column, which can look like hex too."""
+    """Return the bytes of a row after its offset, without the text column, which can look like hex too."""
     groups: list[str] = []
     count = at = 0
     while group := _GROUPS.match(text, at):
@@ -83,14 +83,14 @@ def _is_text_column(text: str, row: bytes) -> bool:
 
 
 def _opening_bytes(line: str) -> bytes:
-    """The packet that a line starts with, before a remark or a slip of the keyboard; empty if none."""
+    """Return the packet that a line starts with, before a remark or a slip of the keyboard; empty if none."""
     run = _LEADING.match(line)
     packet = bytes.fromhex(run[1].replace(":", "")) if run else b""
     return packet if len(packet) >= _SHORTEST_PACKET + 10 and is_evidently_packet(packet) else b""
 
 
 def _closing_bytes(line: str) -> bytes:
-    """A pattern that ended in $ would try again from every byte of a run that does not reach it."""
+    """Return the run of hex that ends a line. A pattern ending in $ would take quadratic time."""
     runs = (run[1] for run in _LABELLED.finditer(line) if run.end() == len(line))
     return bytes.fromhex(next(runs, "").replace(":", ""))
 
@@ -122,7 +122,7 @@ class _Parser:
         self._has_offsets = self._is_tcpdump = self._repeating = False
 
     def _keep(self, dumped: Dumped) -> None:
-        """tcpdump dumps the parts of a packet that it cannot decode before the whole; they are no packets."""
+        """Keep a packet, and drop the undecoded parts of it that tcpdump dumped before the whole."""
         if not self._is_tcpdump:
             self.release()
             self.finished.append(dumped)
@@ -223,7 +223,7 @@ class _Parser:
 
 
 def _packets(lines: Iterable[str]) -> Iterator[Dumped]:
-    """The runs of hex that are packets. None is, until one has headers that leave no doubt."""
+    """Yield the runs of hex that are packets, but none until one has headers that leave no doubt."""
     parser = _Parser()
     links: set[int] = set()
     waiting: list[Dumped] = []
@@ -269,11 +269,11 @@ def _belongs(dumped: Dumped, links: set[int]) -> bool:
         return True
     if claimed_length(dumped.packet) and guess_link(dumped.packet) in links:
         return True
-    return slot.LINK_ETHERNET in links and len(dumped.packet) >= _SHORTEST_ETHERNET
+    return record.LINK_ETHERNET in links and len(dumped.packet) >= _SHORTEST_ETHERNET
 
 
 def _timed(packets: Iterator[Dumped]) -> Iterator[tuple[bytes, int]]:
-    """Each packet with its time in nanoseconds."""
+    """Yield each packet with its time in nanoseconds."""
     first: list[Dumped] = []
     size = 0
     failure = None

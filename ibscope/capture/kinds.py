@@ -27,7 +27,7 @@ def _is_capture(head: bytes) -> bool:
 
 
 def _is_csv(head: bytes) -> bool:
-    """Any text is a table of one column, so such a table must have a column's name for a heading."""
+    """Return whether the text is a CSV table. One of a single column must have a column's name on top."""
     import csv
     import io
     from itertools import islice
@@ -63,7 +63,7 @@ _PROMISING = {
 
 
 def format_suffix(name: str) -> str:
-    """In lower case, and before that of any compression: job.PCAP.gz gives .pcap."""
+    """Return the suffix in lower case, ignoring that of a compression: job.PCAP.gz gives .pcap."""
     stem, suffix = os.path.splitext(name.lower())
     return os.path.splitext(stem)[1] if suffix in COMPRESSIONS else suffix
 
@@ -73,7 +73,7 @@ def promises_another(name: str, kind: Kind) -> bool:
 
 
 def holds(path: str, kind: Kind) -> bool:
-    """False too if the file cannot be read."""
+    """Return whether the file's content is of this kind; False if it cannot be read."""
     head = bytearray(_HEAD_BYTES)
     try:
         with contextlib.closing(Source(path)) as source:

@@ -20,7 +20,7 @@ _OWN_FILES = "/proc/self/fd"
 
 
 class NothingRecorded(CaptureError):
-    """Raised while an output is open, it discards even a file that was to be kept unfinished."""
+    """No packet was recorded. Raised while an output is open, this discards even a partial file."""
 
 
 def _create(path: Path, mode: int) -> BinaryIO:
@@ -28,7 +28,7 @@ def _create(path: Path, mode: int) -> BinaryIO:
 
 
 def _open_nameless(folder: Path, mode: int) -> BinaryIO | None:
-    """A file that not even a kill leaves behind. NFS and some others have none."""
+    """Open a file that not even a kill leaves behind. Return None where, as on NFS, there are none."""
     with contextlib.suppress(OSError, AttributeError):
         if os.path.isdir(_OWN_FILES):
             return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode), "wb")
@@ -56,7 +56,7 @@ def _unseen_until_whole(target: Path, mode: int) -> Iterator[BinaryIO]:
 
 
 def unfinished_files(name: str | os.PathLike[str]) -> list[Path]:
-    """What interrupted recordings to this name have left. Fails if one is still going on."""
+    """Return the partial files of interrupted recordings to this name. Fail if one is still running."""
     target = Path(os.path.realpath(name))
     pattern, found = re.compile(rf"{re.escape(target.name)}(\.\d+)?\.partial"), []
     for path in sorted(target.parent.glob("*.partial")):
@@ -90,7 +90,7 @@ def _partial_until_whole(target: Path, mode: int) -> Iterator[BinaryIO]:
 
 
 def _lock(stream: BinaryIO, kind: int) -> bool:
-    """False if another process holds the file. A file system without locks cannot tell."""
+    """Lock the file. Return False only if another process is known to hold it."""
     try:
         fcntl.flock(stream, kind | fcntl.LOCK_NB)
     except OSError as error:
@@ -120,7 +120,7 @@ def _replace_on_success(wanted: Destination, keep_partial: bool) -> Iterator[Bin
 
 @contextlib.contextmanager
 def open_output(wanted: Destination, *, keep_partial: bool = False) -> Iterator[BinaryIO]:
-    """`-` is standard output; a name that ends in .gz, .zst or .xz is compressed.
+    """Open an output. `-` is standard output; a name that ends in .gz, .zst or .xz is compressed.
 
     `keep_partial` is for what cannot be made again: it grows as NAME.partial, which a failure leaves.
     """

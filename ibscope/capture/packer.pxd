@@ -1,2 +1,2 @@
 from ibscope.native cimport *
-cimport ibscope.capture.constants as slot
+cimport ibscope.capture.constants as record

@@ -49,7 +49,7 @@ def rdma_hints(port: RdmaPort) -> list[str]:
 
 
 def netdev_hints(netdev: Netdev, ports: Ports) -> list[str]:
-    """Only for an interface of an RDMA port that is itself well: the others are often down on purpose."""
+    """Return advice for an interface that is down although its RDMA port is active."""
     if netdev.state == "up" or not any(
         netdev.name in port.netdevs and port.state == "active" for port in ports.rdma
     ):
@@ -64,7 +64,7 @@ def netdev_hints(netdev: Netdev, ports: Ports) -> list[str]:
 
 
 def capture_method(port: RdmaPort) -> str:
-    """`socket` on its interface, `ibdump`, or `mirror` for an adapter that has no sniffer."""
+    """Return how to capture on the port: `socket`, `ibdump`, or `mirror` if it has no sniffer."""
     if port.software:
         return "socket"
     return "ibdump" if (port.driver or port.device).startswith("mlx") else "mirror"

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 from ibscope.capture import formats
 from ibscope.capture.formats import Damage, Format, Interface
 from ibscope.capture.source import Location, Readable, Source, SourceFailure
@@ -39,7 +39,7 @@ class Place:
 @dataclass(frozen=True)
 class Records:
     data: bytearray
-    table: NDArray[np.int64]  # a row per packet; see slots.py
+    table: NDArray[np.int64]  # a row per packet; see constants.py
     place: Place
     byte_order: str
     interfaces: tuple[Interface, ...]
@@ -50,27 +50,27 @@ class Records:
     @property
     def has_nanoseconds(self) -> bool:
         is_coarse = all(interface.ticks_per_second <= 1_000_000 for interface in self.interfaces)
-        return not is_coarse or bool((self.table[:, slot.ERF] >= 0).any())
+        return not is_coarse or bool((self.table[:, record.ERF] >= 0).any())
 
     def packet(self, row: int) -> bytes:
-        start, captured = self.table[row, : slot.CAPTURED + 1].tolist()
+        start, captured = self.table[row, : record.CAPTURED + 1].tolist()
         return bytes(self.data[start : start + captured])
 
     def comments(self, row: int) -> list[bytes]:
-        start, end = self.table[row, slot.OPTIONS : slot.OPTIONS_END + 1].tolist()
+        start, end = self.table[row, record.OPTIONS : record.OPTIONS_END + 1].tolist()
         found = formats.options(bytes(self.data[start:end]), self.byte_order)
         return [value for code, value in found if code == formats.OPTION_COMMENT]
 
 
 @cache
 def _keep_freed_memory() -> None:
-    """Once it has freed a block this large, glibc reuses the chunks' memory instead of faulting in new."""
+    """Free one large block, after which glibc reuses the chunks' memory instead of faulting in new."""
     np.empty(24 << 20, np.uint8)
 
 
 def _walk(chunk: bytearray, state: Format) -> tuple[NDArray[np.int64], int, str | None]:
-    """The chunk's records, the bytes they take, and the damage that follows them."""
-    table = np.empty((min(slot.ROWS_PER_CHUNK, len(chunk) // _SHORTEST_RECORD + 1), slot.WIDTH), np.int64)
+    """Return the chunk's records, the bytes they take, and the damage that follows them."""
+    table = np.empty((min(record.ROWS_PER_CHUNK, len(chunk) // _SHORTEST_RECORD + 1), record.WIDTH), np.int64)
     walker = Walker(chunk, table)
     try:
         state.walk(chunk, walker)
@@ -81,14 +81,14 @@ def _walk(chunk: bytearray, state: Format) -> tuple[NDArray[np.int64], int, str 
 
 
 def reread(place: Place, chunk: bytearray) -> Records:
-    """The records of a chunk that a Reader delivered before."""
+    """Return the records of a chunk that a Reader delivered before."""
     state = copy.copy(place.format)
     table, _, _ = _walk(chunk, state)
     return Records(chunk, table, place, state.byte_order, state.interfaces)
 
 
 class Reader:
-    """Iterating raises DamagedCaptureError after the last good record, if there is damage."""
+    """Yields a capture's records. At damage it raises DamagedCaptureError after the last good one."""
 
     def __init__(self, location: Location, chunk_bytes: int = CHUNK_BYTES, name: str | None = None) -> None:
         self.source = Source(location, name)
@@ -165,7 +165,7 @@ class Reader:
 
     def __iter__(self) -> Iterator[Records]:
         _keep_freed_memory()
-        place = Place(0, 0, self.format, 1, slot.NO_TIME, slot.NO_TIME)
+        place = Place(0, 0, self.format, 1, record.NO_TIME, record.NO_TIME)
         starved = len(self._unread) <= 4
         while True:
             try:
@@ -179,13 +179,13 @@ class Reader:
             chunk, before = self._unread, copy.copy(self.format)
             table, used, damage = _walk(chunk, self.format)
             self._unread = chunk[used:]
-            starved = len(table) < slot.ROWS_PER_CHUNK and not (
+            starved = len(table) < record.ROWS_PER_CHUNK and not (
                 used and formats.by_magic(bytes(self._unread[:4]))
             )
-            times = table[:, slot.TIME]
-            if len(times) and slot.NO_TIME in (times[0], times[-1]):
-                times = times[times != slot.NO_TIME]
-            origin = int(times[0]) if place.origin_ns == slot.NO_TIME and len(times) else place.origin_ns
+            times = table[:, record.TIME]
+            if len(times) and record.NO_TIME in (times[0], times[-1]):
+                times = times[times != record.NO_TIME]
+            origin = int(times[0]) if place.origin_ns == record.NO_TIME and len(times) else place.origin_ns
             place = replace(place, size=used, format=before, origin_ns=origin)
             if len(table):
                 yield Records(chunk, table, place, self.format.byte_order, self.format.interfaces)

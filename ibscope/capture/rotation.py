@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 from ibscope.capture.reader import CHUNK_BYTES, Reader, Records
 from ibscope.capture.source import Location, can_reopen, display_name, pinned
 from ibscope.capture.spool import Spool, spooled
@@ -28,7 +28,10 @@ def series_name(files: Sequence[File]) -> str:
 
 
 class Rotation:
-    """Frames count on from file to file. Damage costs the rest of one file, and is raised at the end."""
+    """Reads several files as one, with frames counted on.
+
+    Damage costs the rest of one file, and is raised after the last file.
+    """
 
     is_verbatim = False
 
@@ -41,19 +44,19 @@ class Rotation:
 
     def __iter__(self) -> Iterator[Records]:
         damage: DamagedCaptureError | None = None
-        number, previous, origin = 1, slot.NO_TIME, slot.NO_TIME
+        number, previous, origin = 1, record.NO_TIME, record.NO_TIME
         for done, file in enumerate(self._files):
             known = len(self.times)
             with Reader(file.location, self._chunk_bytes, file.name) as reader:
                 try:
                     for records in reader:
                         start = records.place.origin_ns
-                        origin = start if origin == slot.NO_TIME else origin
+                        origin = start if origin == record.NO_TIME else origin
                         place = replace(
                             records.place, first_number=number, previous_ns=previous, origin_ns=origin
                         )
                         number += len(records)
-                        if (last := int(records.table[-1, slot.TIME])) != slot.NO_TIME:
+                        if (last := int(records.table[-1, record.TIME])) != record.NO_TIME:
                             previous, self.times[known:] = last, [(start, last)]
                         self.progress = (done + (reader.progress or 0)) / len(self._files)
                         yield replace(records, place=place)
@@ -63,4 +66,4 @@ class Rotation:
             raise damage
 
     def close(self) -> None:
-        """Each file is closed once it is read."""
+        """Do nothing, since each file is closed once it is read."""

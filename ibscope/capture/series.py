@@ -18,7 +18,7 @@ _FILE_HEADER_BYTES = 160  # at most, with an interface's name
 
 
 def _around_number(location: str) -> tuple[str, str]:
-    """job.pcap.gz gives job- and .pcap.gz."""
+    """Return the parts of a name around its number: job.pcap.gz gives job- and .pcap.gz."""
     stem, suffix = os.path.splitext(location)
     if suffix.lower() in COMPRESSIONS:
         stem, inner = os.path.splitext(stem)
@@ -31,7 +31,7 @@ def _numbered(location: str, number: int) -> str:
 
 
 def earlier_run(location: str, force: bool) -> list[Destination]:
-    """The files that must go before a series of this name begins. Without `force`, there must be none."""
+    """Return an earlier run's files, for removal. Without `force`, fail if there are any."""
     if location == "-" or (os.path.exists(location) and not os.path.isfile(location)):
         raise CaptureError(f"{location}: a series of files needs the name of a regular file")
     folder, name = os.path.split(location)
@@ -54,9 +54,9 @@ def earlier_run(location: str, force: bool) -> list[Destination]:
 
 
 class Series(contextlib.ExitStack):
-    """A file holds at most `file_bytes` before compression, or else a single packet.
+    """Writes files of at most `file_bytes` each before compression, but at least one packet.
 
-    Before numbered files, the caller removes those that `earlier_run` gives.
+    Before it writes numbered files, the caller removes those that `earlier_run` returns.
     """
 
     def __init__(self, wanted: Destination, file_bytes: int | None = None, keep: int | None = None) -> None:

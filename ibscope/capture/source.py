@@ -36,7 +36,7 @@ class Readable(Protocol):
 
 
 def codec(compression: str) -> Any:
-    """The standard module, with an `open`, for gzip, xz or zstd."""
+    """Return the standard module, with an `open`, for gzip, xz or zstd."""
     zstd = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
     return import_module({"gzip": "gzip", "xz": "lzma", "zstd": zstd}[compression])
 
@@ -49,14 +49,14 @@ def display_name(location: Location) -> str:
 
 
 def can_reopen(location: Location) -> bool:
-    """False for what reading uses up: standard input, an open stream, a pipe or a device."""
+    """Return whether an input can be read again, which standard input, a stream or a pipe cannot."""
     if not isinstance(location, str | os.PathLike) or location == "-":
         return False
     return os.path.isfile(location) or os.path.isdir(location) or not os.path.exists(location)
 
 
 def pinned(location: Location) -> Location:
-    """For several passes over a file, which then all end at the same byte."""
+    """Return the location so that every pass over a growing file ends at the same byte."""
     is_path = isinstance(location, str | os.PathLike) and not isinstance(location, Pinned)
     return Pinned(location) if is_path and can_reopen(location) else location  # type: ignore[arg-type]
 

@@ -24,7 +24,7 @@ class Spool:
         weakref.finalize(self, self._file.close)  # so that threads which share one need not agree on the end
 
     def append(self, data: bytes | bytearray | memoryview) -> int:
-        """Returns where the data starts."""
+        """Add the data at the end, and return the offset at which it starts."""
         return self.write(data, self.size)
 
     def write(self, data: bytes | bytearray | memoryview, start: int) -> int:
@@ -60,7 +60,7 @@ class Spool:
 
 
 def spooled(location: Location) -> Spool:
-    """A copy of all that a stream has to give."""
+    """Copy all that a stream has to give into a new spool."""
     spool = Spool()
     with contextlib.ExitStack() as cleanup:
         stream = open_binary(location, cleanup)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ibscope import units
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 from ibscope.capture.formats import Format
 from ibscope.capture.live.growing import GrowingFile
 from ibscope.capture.live.stream import Live
@@ -27,7 +27,7 @@ _WIDTH = 6
 
 
 class Store:
-    """One thread runs `fill`; others may read what it has taken in so far."""
+    """A capture's chunks. One thread runs `fill`; others may read what it has taken in so far."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Store:
         most_bytes: int | None = None,
         name: str = "",
     ) -> None:
-        """Input that is not a plain file is copied to a temporary one, up to `most_bytes`."""
+        """Open the input. All but a plain file is copied to a temporary file, up to `most_bytes`."""
         self.is_complete = False
         self.progress: float | None = None
         self.live = location if isinstance(location, Live) else None
@@ -109,10 +109,10 @@ class Store:
         return stored_at, Place(offset, size, self._formats[format], self._firsts[chunk], previous, origin)
 
     def run_end(self, first: int, stop: int) -> int:
-        """How far toward `stop` the chunks from `first` can be read as one."""
+        """Return how far toward `stop` the chunks from `first` can be read as one."""
         _, start = self._place(first)
         end, offset = first + 1, start.offset + start.size
-        while end < stop and self._firsts[end + 1] - start.first_number <= slot.ROWS_PER_CHUNK:
+        while end < stop and self._firsts[end + 1] - start.first_number <= record.ROWS_PER_CHUNK:
             _, place = self._place(end)
             is_sequel = (place.offset, place.origin_ns) == (offset, start.origin_ns)
             if not is_sequel or offset + place.size - start.offset > CHUNK_BYTES:
@@ -121,7 +121,7 @@ class Store:
         return end
 
     def read(self, first: int, stop: int | None = None) -> Records:
-        """One chunk, or a run of them. If a new section starts in the run, only its first chunk."""
+        """Read a chunk, or a run of chunks. If a new section starts in the run, read only its first."""
         stop = stop or first + 1
         (stored_at, place), (_, last) = self._place(first), self._place(stop - 1)
         place = replace(place, size=last.offset + last.size - place.offset)
@@ -140,7 +140,7 @@ class Store:
         return records
 
     def __iter__(self) -> Iterator[Records]:
-        """The chunks one by one, waiting for those still to come."""
+        """Yield the chunks one by one, waiting for those that are still to come."""
         chunk = 0
         while not self.is_complete or chunk < self.chunk_count:
             if chunk < self.chunk_count:
@@ -150,7 +150,7 @@ class Store:
                 time.sleep(WAIT_SECONDS)
 
     def change(self) -> str | None:
-        """What has happened to the file since it was read: it was `cut`, `deleted`, or has `grown`."""
+        """Return what has happened to the file since it was read: it was `cut`, `deleted`, or has `grown`."""
         if not self._original:
             return None
         status = os.fstat(self._original.fileno())

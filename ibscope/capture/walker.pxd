@@ -1,3 +1,3 @@
 from ibscope.native cimport *
-cimport ibscope.capture.constants as slot
+cimport ibscope.capture.constants as record
 cimport ibscope.limits as limits

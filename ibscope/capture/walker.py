@@ -6,7 +6,7 @@ import cython
 
 if not cython.compiled:
     from ibscope import limits
-    from ibscope.capture import constants as slot
+    from ibscope.capture import constants as record
     from ibscope.native import (
         Bytes,
         Flag,
@@ -54,10 +54,10 @@ class Walker:
         blank: Flag = False
         joined: Flag = False
         with cython.nogil:
-            while self.at + 16 <= self.size and self.count < slot.ROWS_PER_CHUNK:
+            while self.at + 16 <= self.size and self.count < record.ROWS_PER_CHUNK:
                 at: i64 = self.at
-                prefetch(self.data, at + slot.PREFETCH_BYTES)
-                prefetch(self.data, at + slot.PREFETCH_BYTES + 64)
+                prefetch(self.data, at + record.PREFETCH_BYTES)
+                prefetch(self.data, at + record.PREFETCH_BYTES + 64)
                 captured = self._u32(at + 8)
                 length: i64 = self._u32(at + 12)
                 time: i64 = self._u32(at) * 1_000_000_000 + self._u32(at + 4) * tick_ns
@@ -78,29 +78,29 @@ class Walker:
             self.damage = _too_long("record", captured, limits.PACKET_BYTES)
 
     def erf(self) -> None:
-        size: i64 = slot.ERF_SIZE
+        size: i64 = record.ERF_SIZE
         with cython.nogil:
-            while self.at + slot.ERF_SIZE <= self.size and self.count < slot.ROWS_PER_CHUNK:
+            while self.at + record.ERF_SIZE <= self.size and self.count < record.ROWS_PER_CHUNK:
                 size = be16(self.data, self.at + 10)
-                if size < slot.ERF_SIZE or self.at + size > self.size:
+                if size < record.ERF_SIZE or self.at + size > self.size:
                     break
-                if self.data[self.at + 8] & 0x7F != slot.ERF_PADDING:
-                    self._add(self.at, size, size, slot.NO_TIME, slot.LINK_ERF, 0)
+                if self.data[self.at + 8] & 0x7F != record.ERF_PADDING:
+                    self._add(self.at, size, size, record.NO_TIME, record.LINK_ERF, 0)
                 self.at += size
-        if size < slot.ERF_SIZE:
+        if size < record.ERF_SIZE:
             self.damage = f"a record length of {size} is shorter than an ERF header"
 
     def pcapng(self, big_endian: Flag, interfaces: Any) -> None:
-        """Also stops at a section or interface block, for the caller to read."""
+        """Walk pcapng blocks. It also stops at a section or interface block, for the caller to read."""
         self.big_endian = big_endian
         described: Longs = longs_of(interfaces)
         interface_count: i64 = len(interfaces)
         with cython.nogil:
-            while self.at + 12 <= self.size and self.count < slot.ROWS_PER_CHUNK:
-                prefetch(self.data, self.at + slot.PREFETCH_BYTES)
-                prefetch(self.data, self.at + slot.PREFETCH_BYTES + 64)
+            while self.at + 12 <= self.size and self.count < record.ROWS_PER_CHUNK:
+                prefetch(self.data, self.at + record.PREFETCH_BYTES)
+                prefetch(self.data, self.at + record.PREFETCH_BYTES + 64)
                 kind: i64 = self._u32(self.at)
-                if kind == slot.BLOCK_SECTION or kind == slot.BLOCK_INTERFACE:
+                if kind == record.BLOCK_SECTION or kind == record.BLOCK_INTERFACE:
                     break
                 size: i64 = self._block_size()
                 if size == 0 or not self._block(kind, size, described, interface_count):
@@ -108,7 +108,7 @@ class Walker:
                 self.at += size
 
     def block_size(self, big_endian: Flag) -> i64:
-        """The size of the pcapng block at `at`; 0 if it is incomplete or damaged."""
+        """Return the size of the pcapng block at `at`; 0 if it is incomplete or damaged."""
         self.big_endian = big_endian
         return self._block_size()
 
@@ -134,8 +134,8 @@ class Walker:
     @cython.nogil
     @cython.exceptval(check=False)
     def _block(self, kind: i64, size: i64, described: Longs, interface_count: i64) -> Flag:
-        simple: Flag = kind == slot.BLOCK_SIMPLE_PACKET
-        if not simple and kind != slot.BLOCK_PACKET and kind != slot.BLOCK_OLD_PACKET:
+        simple: Flag = kind == record.BLOCK_SIMPLE_PACKET
+        if not simple and kind != record.BLOCK_PACKET and kind != record.BLOCK_OLD_PACKET:
             return True
         at: i64 = self.at
         start: i64 = at + (12 if simple else 28)
@@ -145,7 +145,7 @@ class Walker:
                 self.damage = "a packet block is shorter than its own header"
             return False
         interface: i64 = 0
-        if kind == slot.BLOCK_PACKET:
+        if kind == record.BLOCK_PACKET:
             interface = self._u32(at + 8)
         elif not simple:
             interface = be16(self.data, at + 8) if self.big_endian else le16(self.data, at + 8)
@@ -153,9 +153,9 @@ class Walker:
             with cython.gil:
                 self.damage = f"a packet names interface {interface}, which the file does not describe"
             return False
-        entry: i64 = interface * slot.IF_WIDTH
+        entry: i64 = interface * record.IF_WIDTH
         length: i64 = self._u32(start - 4)
-        time: i64 = slot.NO_TIME
+        time: i64 = record.NO_TIME
         captured: i64 = min(length, room)
         if not simple:
             captured = self._u32(at + 20)
@@ -163,20 +163,20 @@ class Walker:
             low: u64 = self._u32(at + 16)
             time = _nanoseconds(
                 high << 32 | low,
-                described[entry + slot.IF_TICKS_PER_SECOND],
-                described[entry + slot.IF_OFFSET_SECONDS],
+                described[entry + record.IF_TICKS_PER_SECOND],
+                described[entry + record.IF_OFFSET_SECONDS],
             )
-        elif described[entry + slot.IF_SNAPLEN]:
-            captured = min(captured, described[entry + slot.IF_SNAPLEN])
+        elif described[entry + record.IF_SNAPLEN]:
+            captured = min(captured, described[entry + record.IF_SNAPLEN])
         if captured > min(room, limits.PACKET_BYTES):
             with cython.gil:
                 self.damage = _too_long("packet", captured, min(room, limits.PACKET_BYTES))
             return False
-        row: i64 = self.count * slot.WIDTH
-        self._add(start, captured, length, time, described[entry + slot.IF_LINK], interface)
+        row: i64 = self.count * record.WIDTH
+        self._add(start, captured, length, time, described[entry + record.IF_LINK], interface)
         if not simple:
-            self.table[row + slot.OPTIONS] = start + (captured + 3 & ~3)
-            self.table[row + slot.OPTIONS_END] = start + room
+            self.table[row + record.OPTIONS] = start + (captured + 3 & ~3)
+            self.table[row + record.OPTIONS_END] = start + room
         return True
 
     @cython.cfunc
@@ -189,60 +189,64 @@ class Walker:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _add(self, start: i64, captured: i64, length: i64, time: i64, link: i64, interface: i64) -> Flag:
+    def _add(
+        self, start: i64, captured: i64, length: i64, time: i64, link: i64, interface: i64
+    ) -> cython.void:
         table: Longs = self.table
-        row: i64 = self.count * slot.WIDTH
-        table[row + slot.START] = start
-        table[row + slot.CAPTURED] = captured
-        table[row + slot.LENGTH] = max(length, captured)
-        table[row + slot.TIME] = time
-        table[row + slot.LINK] = link
-        table[row + slot.INTERFACE] = interface
-        table[row + slot.ERF] = -1
-        table[row + slot.OPTIONS] = table[row + slot.OPTIONS_END] = 0
+        row: i64 = self.count * record.WIDTH
+        table[row + record.START] = start
+        table[row + record.CAPTURED] = captured
+        table[row + record.LENGTH] = max(length, captured)
+        table[row + record.TIME] = time
+        table[row + record.LINK] = link
+        table[row + record.INTERFACE] = interface
+        table[row + record.ERF] = -1
+        table[row + record.OPTIONS] = table[row + record.OPTIONS_END] = 0
         self.count += 1
-        return link != slot.LINK_ERF or self._unwrap_erf(row)
+        if link == record.LINK_ERF:
+            self._unwrap_erf(row)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _unwrap_erf(self, row: i64) -> Flag:
-        """Leaves the record as LINK_ERF if its ERF headers are incomplete."""
+    def _unwrap_erf(self, row: i64) -> cython.void:
+        """Skip a record's ERF headers, and take its link type and time from them if they are whole."""
         data: Bytes = self.data
         table: Longs = self.table
-        header: i64 = table[row + slot.START]
-        end: i64 = header + table[row + slot.CAPTURED]
-        start: i64 = header + slot.ERF_SIZE
+        header: i64 = table[row + record.START]
+        end: i64 = header + table[row + record.CAPTURED]
+        start: i64 = header + record.ERF_SIZE
         if start > end:
-            return False
+            return
         extended: i64 = data[header + 8] & 0x80
         while extended:
             if start + 8 > end:
-                return False
+                return
             extended = data[start] & 0x80
             start += 8
         kind: i64 = data[header + 8] & 0x7F
-        link: i64 = slot.LINK_ERF_TYPE + kind
-        if kind == slot.ERF_INFINIBAND:
-            link = slot.LINK_INFINIBAND
-        elif kind == slot.ERF_IPV4 or kind == slot.ERF_IPV6:
-            link = slot.LINK_RAW
-        elif kind == slot.ERF_ETHERNET or kind == 11 or kind == 16 or kind == 20:  # and its coloured forms
-            link = slot.LINK_ETHERNET
+        link: i64 = record.LINK_ERF_TYPE + kind
+        if kind == record.ERF_INFINIBAND:
+            link = record.LINK_INFINIBAND
+        elif kind == record.ERF_IPV4 or kind == record.ERF_IPV6:
+            link = record.LINK_RAW
+        elif kind == record.ERF_ETHERNET or kind == 11 or kind == 16 or kind == 20:  # and its coloured forms
+            link = record.LINK_ETHERNET
             start = min(start + 2, end)
         # rlen may count padding that was never stored, so only wlen is trusted.
         length: i64 = be16(data, header + 14)
-        table[row + slot.START] = start
-        table[row + slot.CAPTURED] = min(end - start, length)
-        table[row + slot.LENGTH] = length
-        table[row + slot.LINK] = link
-        table[row + slot.ERF] = header
-        table[row + slot.TIME] = _erf_time(le32(data, header + 4), le32(data, header), table[row + slot.TIME])
-        return True
+        table[row + record.START] = start
+        table[row + record.CAPTURED] = min(end - start, length)
+        table[row + record.LENGTH] = length
+        table[row + record.LINK] = link
+        table[row + record.ERF] = header
+        table[row + record.TIME] = _erf_time(
+            le32(data, header + 4), le32(data, header), table[row + record.TIME]
+        )
 
 
 def with_room(kept: bytearray, room: i64) -> bytearray:
-    """A copy, followed by `room` bytes that the caller must fill or cut off."""
+    """Return a copy of `kept`, followed by `room` bytes that the caller must fill or cut off."""
     grown = scratch_bytes(len(kept) + room)
     grown[: len(kept)] = kept
     return grown
@@ -256,7 +260,7 @@ def _too_long(what: str, claimed: int, limit: int) -> str:
 @cython.nogil
 @cython.exceptval(check=False)
 def _erf_time(seconds: i64, fraction: i64, outer: i64) -> i64:
-    if outer != slot.NO_TIME:
+    if outer != record.NO_TIME:
         # ibdump writes microseconds × 4295, up to 8 µs late; its pcap time is the exact one.
         microseconds: i64 = outer % 1_000_000_000 // 1000
         by_ibdump: Flag = outer % 1000 == 0 and serial_distance(microseconds * 4295, fraction, 32) == 0
@@ -269,7 +273,7 @@ def _erf_time(seconds: i64, fraction: i64, outer: i64) -> i64:
 @cython.nogil
 @cython.exceptval(check=False)
 def _nanoseconds(ticks: u64, per_second: u64, offset: i64) -> i64:
-    """Clamped to 1970–2242, which 64 bits of nanoseconds hold."""
+    """Convert a pcapng time to nanoseconds, clamped to the years 1970–2242."""
     last_second: i64 = 1
     last_second = (last_second << 33) - 1
     whole: u64 = ticks // per_second

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibscope.capture import blocks, kinds
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 from ibscope.capture.destination import Destination, destination
 from ibscope.capture.frames import Frames
 from ibscope.capture.output import open_output
@@ -21,9 +21,9 @@ _BULK_ROWS = 8  # fewer are written sooner one by one
 
 
 def _in_erf(table: NDArray[np.int64]) -> NDArray[np.bool_]:
-    links = table[:, slot.LINK]
-    wrapped: NDArray[np.bool_] = (links == slot.LINK_INFINIBAND) | (links >= slot.LINK_ERF_TYPE)
-    return wrapped | (table[:, slot.ERF] >= 0)
+    links = table[:, record.LINK]
+    wrapped: NDArray[np.bool_] = (links == record.LINK_INFINIBAND) | (links >= record.LINK_ERF_TYPE)
+    return wrapped | (table[:, record.ERF] >= 0)
 
 
 class Writer:
@@ -34,7 +34,7 @@ class Writer:
         self._classic = classic
         self._nanoseconds = not (classic and microseconds)
         self._interfaces: dict[tuple[int, str | None], int] = {}
-        self._link_if_empty = slot.LINK_ETHERNET
+        self._link_if_empty = record.LINK_ETHERNET
         if not classic:
             stream.write(blocks.section_block())
 
@@ -50,11 +50,11 @@ class Writer:
         length, time_ns = max(length, len(packet)), max(time_ns, 0)
         if not self._nanoseconds:
             time_ns -= time_ns % 1000
-        if link == slot.LINK_INFINIBAND or link >= slot.LINK_ERF_TYPE:
+        if link == record.LINK_INFINIBAND or link >= record.LINK_ERF_TYPE:
             # Wireshark reads InfiniBand only inside ERF, as ibdump writes it.
-            kind = slot.ERF_INFINIBAND if link == slot.LINK_INFINIBAND else link - slot.LINK_ERF_TYPE
+            kind = record.ERF_INFINIBAND if link == record.LINK_INFINIBAND else link - record.LINK_ERF_TYPE
             packet = blocks.erf_header(kind, len(packet), length, time_ns) + packet
-            link, length = slot.LINK_ERF, min(length, 0xFFFF) + slot.ERF_SIZE
+            link, length = record.LINK_ERF, min(length, 0xFFFF) + record.ERF_SIZE
         interface = self._interface(link, interface_name)
         if self._classic:
             self._stream.write(blocks.pcap_record(packet, length, time_ns, self._nanoseconds))
@@ -63,7 +63,7 @@ class Writer:
         self.count += 1
 
     def add_frames(self, frames: Frames) -> None:
-        """The table's INTERFACE column is ignored."""
+        """Write the frames. Their table's INTERFACE column is ignored."""
         self._add_table(frames.data, frames.table, np.zeros(len(frames.table), np.int64), [None])
 
     def add_records(self, records: Records, rows: slice = slice(None)) -> None:
@@ -73,16 +73,16 @@ class Writer:
             self._nanoseconds &= not (self._classic and microseconds and records.place.format.is_pcap)
             self._link_if_empty = records.interfaces[0].link
         table = records.table[rows]
-        has_options = not self._classic and (table[:, slot.OPTIONS_END] > table[:, slot.OPTIONS]).any()
+        has_options = not self._classic and (table[:, record.OPTIONS_END] > table[:, record.OPTIONS]).any()
         if len(table) >= _BULK_ROWS and not has_options:
             names = [interface.name for interface in records.interfaces]
-            self._add_table(records.data, table, table[:, slot.INTERFACE], names)
+            self._add_table(records.data, table, table[:, record.INTERFACE], names)
             return
-        for row, record in enumerate(table.tolist(), rows.start or 0):
-            start, captured, length, time_ns, link, interface, erf, options, options_end = record
+        for row, columns in enumerate(table.tolist(), rows.start or 0):
+            start, captured, length, time_ns, link, interface, erf, options, options_end = columns
             end = start + captured
             if erf >= 0:
-                start, length, link = erf, length + start - erf, slot.LINK_ERF
+                start, length, link = erf, length + start - erf, record.LINK_ERF
             comments = records.comments(row) if options_end > options else ()
             self.add(
                 bytes(records.data[start:end]),
@@ -100,10 +100,10 @@ class Writer:
         sources: NDArray[np.int64],
         names: Sequence[str | None],
     ) -> None:
-        """`sources` has each row's index into `names`."""
+        """Write a table of packets in bulk. `sources` has each row's index into the interface `names`."""
         if not len(table):
             return
-        keys = np.where(_in_erf(table), slot.LINK_ERF, table[:, slot.LINK]) | sources << 32
+        keys = np.where(_in_erf(table), record.LINK_ERF, table[:, record.LINK]) | sources << 32
         numbers = np.empty(len(table), np.int64)
         firsts = [0] if (keys == keys[0]).all() else np.sort(np.unique(keys, return_index=True)[1]).tolist()
         for key in keys[firsts].tolist():
@@ -128,10 +128,10 @@ class Writer:
         return self._interfaces[key]
 
     def sizes(self, table: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The bytes that each row would take in the file, without comments."""
-        erf = table[:, slot.ERF]
-        headers = np.where(erf >= 0, table[:, slot.START] - erf, _in_erf(table) * slot.ERF_SIZE)
-        stored: NDArray[np.int64] = headers + table[:, slot.CAPTURED]
+        """Return the bytes that each row would take in the file, without comments."""
+        erf = table[:, record.ERF]
+        headers = np.where(erf >= 0, table[:, record.START] - erf, _in_erf(table) * record.ERF_SIZE)
+        stored: NDArray[np.int64] = headers + table[:, record.CAPTURED]
         return 16 + stored if self._classic else 32 + (stored + 3 & ~3)
 
     def break_off(self) -> None:
@@ -153,17 +153,17 @@ class Writer:
 
     def finish(self) -> None:
         if not self._interfaces:
-            infiniband = self._link_if_empty == slot.LINK_INFINIBAND
-            self._interface(slot.LINK_ERF if infiniband else self._link_if_empty, None)
+            infiniband = self._link_if_empty == record.LINK_INFINIBAND
+            self._interface(record.LINK_ERF if infiniband else self._link_if_empty, None)
 
 
 @contextlib.contextmanager
 def open_writer(
     location: str | os.PathLike[str], *, microseconds: bool = False, keep_partial: bool = False
 ) -> Iterator[Writer]:
-    """A name ending in .pcap or .cap, before any compression suffix, gives pcap; any other gives pcapng.
+    """Open a capture to write: pcap if it is named .pcap or .cap, compressed or not, and else pcapng.
 
-    `microseconds` asks for the older kind of pcap, which ibdump writes. A pcapng file keeps nanoseconds.
+    `microseconds` asks for the older kind of pcap, which ibdump writes. pcapng keeps nanoseconds.
     """
     wanted = location if isinstance(location, Destination) else destination(location, kinds.CAPTURE)
     classic = kinds.format_suffix(wanted.name) in (".pcap", ".cap")

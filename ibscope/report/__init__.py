@@ -1,1 +1,1 @@
-"""Results as text, CSV and JSON."""
+"""Results as text, CSV, JSON and HTML."""

@@ -43,7 +43,7 @@ def heading(width: int) -> str:
 
 
 def lines(result: Result, width: int, is_coloured: bool = False) -> str:
-    """A failure is followed by its rule and its capture."""
+    """Return a case's result as text. A failure is followed by its rule and its capture."""
     verdict = result.verdict.ljust(len(NOT_APPLICABLE) * bool(details(result)))
     verdict = f"\x1b[{_COLOURS[result.verdict]}m{verdict}\x1b[0m" if is_coloured else verdict
     notes = {"Rule": result.rule, "Measured": ", ".join(measured(result)), "Capture": result.capture}

@@ -1,4 +1,4 @@
-"""What live connections did, in words."""
+"""Formats the result of a live connection as one line."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -8,7 +8,7 @@ VERSION = 1  # keys may be added without a new one
 
 
 def as_object(value: Any) -> dict[str, Any] | None:
-    """A flat dataclass with slots; `dataclasses.asdict` is many times slower."""
+    """Return a flat dataclass with slots as a dictionary; `dataclasses.asdict` is many times slower."""
     return None if value is None else {name: getattr(value, name) for name in value.__slots__}
 
 
@@ -21,7 +21,7 @@ def document(members: Mapping[str, Any], indent: int | None = None) -> str:
 
 
 def long_document(members: Mapping[str, Any], **lists: Iterable[Any]) -> Iterator[str]:
-    """Each item of a list gets a line, and is made only when its turn comes."""
+    """Yield a JSON document in pieces. Each list item gets a line, and is made only when it is due."""
     encode = json.JSONEncoder(default=_plain).encode
     yield document(members)[:-1]
     for name, items in lists.items():

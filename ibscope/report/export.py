@@ -20,7 +20,7 @@ _ROWS = 8192
 
 
 class Table(NamedTuple):
-    """A chunk has, for each column, a masked array, or a list with None for what is missing."""
+    """A table to export. A chunk has for each column a masked array, or a list with None for gaps."""
 
     columns: Mapping[str, Type]
     chunks: Iterator[Sequence[Any]]
@@ -58,7 +58,7 @@ def _type(field: Field) -> Type:
 
 
 def _named(names: Sequence[str]) -> dict[str, Field]:
-    """Without dots, which SQL takes for a table's name."""
+    """Return the fields under column names without dots, which SQL takes for a table's name."""
     fields: dict[str, Field] = {}
     for name in names:
         field = registry.field(name)

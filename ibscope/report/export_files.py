@@ -35,7 +35,7 @@ _PANDAS: dict[Type, tuple[str, str]] = {
 
 
 def writer_for(output: str, inputs: Iterable[str] = (), force: bool = False) -> Callable[[Table], None]:
-    """It goes by the extension, and fails before any work is done."""
+    """Return the function that writes a table in the format of the name's extension, or fail at once."""
     name = PurePath(output.lower())
     if name.suffix == ".parquet":
         try:

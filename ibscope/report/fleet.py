@@ -90,7 +90,7 @@ def fault_words(faults: Mapping[str, int]) -> str:
 
 
 def tables(fleet: Fleet, most: int | None) -> Iterator[Table]:
-    """Of what has faults. A single rail is not worth a table."""
+    """Yield the tables of what has faults. A single rail gets no table."""
     hosts = [
         (
             named(host.address),
@@ -129,7 +129,7 @@ def tables(fleet: Fleet, most: int | None) -> Iterator[Table]:
 
 
 def closest(fleet: Fleet, pairs: Sequence[Pair], most: int) -> list[str]:
-    """The hosts of a small matrix: all if they fit, or else those of the first pairs and their peers."""
+    """Choose a small matrix's hosts: all if they fit, or else those of the first pairs and their peers."""
     if len(fleet.hosts) <= most:
         return sorted((host.address for host in fleet.hosts), key=place)
     hosts = dict.fromkeys(host for pair in pairs for host in (pair.destination, pair.source))

@@ -1,4 +1,4 @@
-"""Who sends to whom, and how it goes. In a large fleet, neighbouring addresses share a cell."""
+"""Draws the faults by sender and receiver. In a large fleet, neighbouring addresses share a cell."""
 
 import math
 from collections import defaultdict
@@ -24,7 +24,7 @@ def hosts_per_cell(hosts: Sequence[str]) -> int:
 
 
 def heat_map(hosts: Sequence[str], pairs: Sequence[Pair], marked: Sequence[str]) -> Markup:
-    """`pairs` are worst first, and a cell shows its worst. The `marked` hosts are sure to be named."""
+    """Draw the matrix. A cell shows the first of its `pairs`; the `marked` hosts are labelled first."""
     step = hosts_per_cell(hosts)
     places = {host: index // step for index, host in enumerate(hosts)}
     count = math.ceil(len(hosts) / step)
@@ -65,7 +65,7 @@ def _words(inside: list[Pair]) -> str:
 
 
 def _labels(firsts: Sequence[str], marked: dict[int, str], margin: float, size: float) -> Iterator[Shape]:
-    """As many as fit, the marked ones first."""
+    """Yield as many host labels as fit, the marked ones first."""
     gap = math.ceil(_LABEL_PITCH / size)
     taken: list[int] = []
     for index in (*reversed(marked), *range(0, len(firsts), gap)):

@@ -18,7 +18,7 @@ _EVIDENCE = {"ttl": "TTL", "rtt": "RTT", "loss": "loss", "arguments": "arguments
 
 
 def shortener(diagnosis: JoinedDiagnosis) -> Callable[[str], str]:
-    """Takes the folder that all points share out of any text."""
+    """Return a function that removes from any text the folder that all points share."""
     levels = zip(*(each.name.split(os.sep)[:-1] for each in diagnosis.points), strict=False)
     folder = "".join(names[0] + os.sep for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
@@ -31,7 +31,7 @@ def shortener(diagnosis: JoinedDiagnosis) -> Callable[[str], str]:
 
 
 def shortened(diagnosis: JoinedDiagnosis) -> JoinedDiagnosis:
-    """Its findings with the points' short names."""
+    """Return the diagnosis with the points' short names in its findings."""
     short = shortener(diagnosis)
     findings = [
         replace(
@@ -96,7 +96,7 @@ def _segment_cells(segment: Segment) -> Iterator[str]:
 
 
 def tables(diagnosis: JoinedDiagnosis) -> list[Table]:
-    """Points, segments and routes."""
+    """Return the tables of points, segments and routes."""
     short = shortener(diagnosis)
     segments = [Row((short(" → ".join(each.between)), *_segment_cells(each))) for each in diagnosis.segments]
     headings = [

@@ -35,7 +35,7 @@ class Listing:
         self.fields = [registry.field(name) for name in self._names]
 
     def render(self, batches: Iterable[Batch]) -> Iterator[Iterable[str | bytes | bytearray]]:
-        """Text to print, some of it as UTF-8, a group of pieces at a time."""
+        """Yield the text to print, a group of pieces at a time. Some pieces are UTF-8 bytes."""
         remaining = iter(batches)
         batches = chain(list(islice(remaining, 1)), remaining)  # an unusable file fails before any heading
         if self._format == "json":

@@ -15,20 +15,19 @@ ROW_BYTES = 16
 
 
 def _times(batch: Batch) -> Piece:
-    """Seconds since the first frame, with six decimals if the capture has no more."""
+    """Return the seconds since the first frame, with six decimals if the capture has no more."""
     rows = np.flatnonzero(batch.times != record.NO_TIME)
     elapsed = batch.times[rows] - batch.records.place.origin_ns
-    return Piece(numerals(elapsed, slot.SECONDS, 9 if batch.records.has_nanoseconds else 6), rows)
+    times = Piece(numerals(elapsed, slot.SECONDS, 9 if batch.records.has_nanoseconds else 6), rows)
+    # Frames without a time get an empty value, so that they are padded too.
+    return Piece(weave(len(batch), [times])) if len(rows) < len(batch) else times
 
 
 def summary_lines(batch: Batch) -> Strings:
     source, destination, protocol, info = summary_pieces(batch)
-    times = _times(batch)
-    if len(times.rows) < len(batch):  # so that the missing ones are padded too
-        times = Piece(weave(len(batch), [times]))
     pieces = [
         Piece(numerals(batch.numbers, slot.DECIMAL), width=5, closing=b" "),
-        times._replace(width=11, closing=b" "),
+        _times(batch)._replace(width=11, closing=b" "),
         source._replace(width=15, closing=" → ".encode()),
         destination._replace(width=-15, closing=b" "),
         protocol._replace(width=-8, closing=b" "),
@@ -53,7 +52,7 @@ def _hex_dump(sources: list[bytes]) -> Iterator[str]:
 
 
 def detailed(batch: Batch, with_tree: bool, with_bytes: bool) -> Iterator[str]:
-    """Each packet's tree, or else its summary, and then its bytes."""
+    """Return each packet's tree, or else its summary, and then its bytes."""
     from ibscope.decode.tree import build_tree
 
     summaries = [] if with_tree else summary_lines(batch).tolist()

@@ -3,18 +3,19 @@
 from collections import deque
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ibscope.analysis.arrays import Floats
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding
 from ibscope.decode import registry
 from ibscope.decode.batch import Batch
 from ibscope.decode.summary import summarise
-from ibscope.native import serial_distance
 from ibscope.report.verdict import grouped
 from ibscope.wire import numbers as n
 from ibscope.wire.opcodes import OPCODES
+from ibscope.wire.psn import PSN_IN_FLIGHT, psn_distance
 
 _MOST_PICTURED = 12
 _MOST_BUCKETS = 160
@@ -101,13 +102,8 @@ class Picture:
         )
         for row, opcode in zip(rows.tolist(), opcodes.tolist(), strict=True):
             if row in psns and opcode not in _CNPS:
-                kind = (
-                    "nak"
-                    if syndromes.get(row, 0) >= n.SYNDROME_RNR
-                    else "response"
-                    if _IS_RESPONSE[opcode]
-                    else "request"
-                )
+                kind = "response" if _IS_RESPONSE[opcode] else "request"
+                kind = "nak" if syndromes.get(row, 0) >= n.SYNDROME_RNR else kind
                 frame, time = int(batch.numbers[row]), int(batch.times[row])
                 self.points.append(Point(positions[row], frame, time, psns[row], qps[row], kind))
 
@@ -118,9 +114,9 @@ class Picture:
             return []
         series, highest = [], None
         for point in self.points:
-            distance = serial_distance(point.psn, anchor.psn, n.PSN_BITS)
+            distance = psn_distance(point.psn, anchor.psn)
             same_role = (point.kind == "request") == (anchor.kind == "request")
-            if abs(distance) < 1 << 16 and (point.qp == anchor.qp or not same_role):
+            if abs(distance) < PSN_IN_FLIGHT and (point.qp == anchor.qp or not same_role):
                 is_repeat = point.kind == "request" and highest is not None and distance <= highest
                 highest = distance if point.kind == "request" and not is_repeat else highest
                 series.append(
@@ -135,7 +131,7 @@ class Pictures:
         self.of: dict[tuple[str, int | None], Picture] = {}
         self.origin = 0
         self.bucket_ns = 1.0
-        self.buckets: Any = np.zeros(0)
+        self.buckets: Floats = np.zeros(0)
         self.evidence_times: dict[int, int] = {}
 
     def draw(self, diagnosis: Diagnosis, batches: Iterator[Batch]) -> None:

@@ -28,7 +28,7 @@ def as_json(ports: Ports) -> Iterator[str]:
 
 
 def rows(ports: Ports) -> list[tuple[str, ...]]:
-    """The cells under HEADINGS, not yet escaped for a terminal."""
+    """Return each port's cells under HEADINGS, not yet escaped for a terminal."""
     return [*map(_rdma_row, ports.rdma), *(_netdev_row(netdev, ports) for netdev in ports.netdevs)]
 
 

@@ -11,7 +11,7 @@ _MOST_FIELDS_WITH_VALUES = 3
 
 
 def matching_fields(pattern: str | None) -> list[dict[str, Any]]:
-    """Those with `pattern` in a name or the description; * and ? make it match whole names instead."""
+    """Return the fields with `pattern` in a name or description. With * or ? it must match a name."""
     described: dict[str, dict[str, Any]] = {}
     for entry in registry.entries():
         field = entry.field

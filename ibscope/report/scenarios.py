@@ -30,7 +30,7 @@ def library_listing(as_json: bool) -> Iterator[str]:
 
 
 def default_text(key: Field[Any], settled: Any = None) -> str:
-    """As a scenario would say it; empty if it has none. `settled` is what other keys have made of it."""
+    """Return a key's default as a scenario would write it, or `settled` if other keys decide it."""
     value: Any = key.default if settled is None else settled
     if isinstance(value, Sizes):
         return str(value.largest)

@@ -49,7 +49,7 @@ def as_text(sent: "Sent") -> str:
 
 
 def shortfall(sent: "Sent") -> str | None:
-    """A line for when the rate asked for was not held."""
+    """Return a line that says the requested rate was not held, or None if it was."""
     if sent.rate_held:
         return None
     if sent.pace.pps:

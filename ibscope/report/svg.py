@@ -10,7 +10,7 @@ from ibscope import units
 from ibscope.report.axes import instant
 from ibscope.report.pictures import Picture, Pictures, Point
 from ibscope.report.templating import render
-from ibscope.wire.numbers import PSN_BITS
+from ibscope.wire.psn import PSN_COUNT
 
 _WIDTH, _HEIGHT = 900, 210
 _LEFT, _RIGHT, _TOP, _BOTTOM = 84, 30, 12, 28
@@ -59,7 +59,7 @@ def _ticks(low: float, high: float) -> list[int]:
 
 class _Axes:
     def __init__(self, span_ns: float, low: float, high: float, start_ns: int = 0) -> None:
-        """Times count from the capture's start, as everywhere on the page."""
+        """Set the ranges. Times count from the capture's start, as everywhere on the page."""
         self._start = start_ns
         self._span, self._low, self._high = max(span_ns, 1), low, max(high, low + 1)
 
@@ -118,7 +118,7 @@ def psns(points: list[Point], origin: int) -> Markup:
         for point in points
         if point.kind == kind
     )
-    return figure("PSN over time", _HEIGHT, [*axes.grid(lambda psn: str(psn % (1 << PSN_BITS))), *dots])
+    return figure("PSN over time", _HEIGHT, [*axes.grid(lambda psn: str(psn % PSN_COUNT)), *dots])
 
 
 def legend(points: list[Point]) -> dict[str, str]:

@@ -23,7 +23,7 @@ _CHARACTERS = {"/t": "\t", "/s": " "}
 
 @dataclass(frozen=True)
 class Style:
-    """tshark's -E options."""
+    """How a table of fields is printed, as tshark's -E options set it."""
 
     header: bool = False
     separator: str = "\t"
@@ -76,7 +76,7 @@ def csv_rows(rows: Iterable[Sequence[str]]) -> str:
 
 
 def inert(cell: str) -> str:
-    """A spreadsheet would run text from the wire that starts like a formula."""
+    """Return the cell so that a spreadsheet cannot run it as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 

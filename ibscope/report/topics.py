@@ -9,7 +9,7 @@ from ibscope.terminal import printable
 
 
 def table_lines(table: Table) -> Iterator[str]:
-    """The headings, and then a line for each row."""
+    """Yield the headings, and then a line for each row."""
     rows = [tuple(table.headings), *(tuple(map(printable, row.cells)) for row in table.rows)]
     return aligned(rows, right=tuple(table.right))
 

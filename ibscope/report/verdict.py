@@ -39,7 +39,7 @@ class Group(NamedTuple):
 
     @property
     def cost(self) -> str:
-        """Flows stall at the same time, so their stalls are not added up."""
+        """What the findings cost, in words. Flows stall at the same time, so stalls are not added up."""
         stalled = max(finding.stalled_ns for finding in self.findings)
         repeated = sum(finding.repeated_bytes for finding in self.findings)
         at_worst, in_all = (" at worst", " in all") if self.findings[1:] else ("", "")
@@ -52,7 +52,7 @@ class Group(NamedTuple):
 
 
 def grouped(findings: Iterable[Finding], by_flow: bool = False) -> list[Group]:
-    """Without `by_flow`, consequences are left to their causes."""
+    """Group the findings. Without `by_flow`, consequences are left to their causes."""
     groups: dict[object, Group] = {}
     for finding in findings:
         if by_flow or not finding.caused_by:
@@ -74,7 +74,7 @@ def headline(groups: list[Group]) -> str:
 
 
 def overview(diagnosis: Diagnosis) -> Iterator[str]:
-    """What the capture holds, a sentence at a time."""
+    """Yield sentences that say what the capture holds."""
     yield (
         f"{several(diagnosis.packets, 'packet')} in {units.duration(diagnosis.duration_ns)};"
         f" {diagnosis.rdma_packets:,} are RDMA, in {several(diagnosis.flows, 'flow')}."
@@ -133,7 +133,7 @@ def _in_full(group: Group, screen: Screen) -> list[str]:
 
 
 def as_text(diagnosis: Diagnosis, name: str, screen: Screen, everything: bool) -> Iterator[str]:
-    """A line for each kind of finding, and the worst in full as far as the screen has room."""
+    """Yield a line for each kind of finding, and the worst in full as far as the screen has room."""
     groups = grouped(diagnosis.findings, by_flow=everything)
     lines = screen.wrapped(f"{name}: {' '.join(overview(diagnosis))}", "")
     lines += [screen.styled(headline(grouped(diagnosis.findings)), _BOLD), ""]

@@ -206,7 +206,7 @@ class Shell(App[None], inherit_bindings=False):
         self.exit()
 
     async def replace_session(self, session: Session, anew: bool = False, then: str = "") -> None:
-        """Unless `anew`, it is the same capture, and the filter and the cursor stay."""
+        """Show another session. Unless `anew`, it has the same capture, and filter and cursor stay."""
         stale = [self._views.pop(name) for name, view in list(self._views.items()) if view.NEEDS_CAPTURE]
         stays = self.view_name if not anew and self.view_name in bars.TABS else "packets"
         self.view_name = ""
@@ -228,7 +228,7 @@ class Shell(App[None], inherit_bindings=False):
             self.history.add("files", os.path.abspath(self.session.store.path))
 
     def say(self, text: str, is_problem: bool = False) -> None:
-        """Until the next key."""
+        """Show a message until the next key is pressed."""
         self._message.update(printable(text))
         self._message.set_class(is_problem, "problem").display = bool(text)
 

@@ -85,7 +85,7 @@ def status(shell: "Shell") -> list[Word]:
 
 
 def keys(shell: "Shell") -> list[Word]:
-    """As many as fit. Help and quit always do."""
+    """Return as many key hints as fit in the bar. Help and quit are always among them."""
     active = (each.binding for each in shell.screen_stack[0].active_bindings.values() if each.enabled)
     shown: dict[str, Binding] = {}
     for binding in active:

@@ -35,7 +35,7 @@ def _name(event: Typed) -> str:
 
 
 async def _caught_up(node: MessagePump) -> None:
-    """Until it has handled the messages that it has now."""
+    """Wait until the node has handled the messages that it has now."""
     Job.make_way(KEY_SECONDS)
     reached = asyncio.get_running_loop().create_future()
     if node.call_later(reached.set_result, None):
@@ -91,7 +91,7 @@ class Keyboard:
                 await _caught_up(node)
 
     def _patience(self, event: Typed) -> float:
-        """Only a key that was typed blind waits for the work that the one before it began."""
+        """Return how long a key may wait for the work that the last began. Only keys typed ahead wait."""
         is_text = isinstance(self._shell.focused, Input) and getattr(event, "is_printable", True)
         cancels = any(_name(each) == "escape" for each in (event, *(each for each, _ in self._held)))
         if not self._last or event.time - self._last.time > _BURST_SECONDS or is_text or cancels:
@@ -99,7 +99,7 @@ class Keyboard:
         return _REPEAT_SECONDS if _name(event) == _name(self._last) else _PATIENCE_SECONDS
 
     def is_settled(self, waits_for_work: bool = False) -> bool:
-        """Whether every task has ended, or waits for an answer or for long work."""
+        """Return whether every task has ended, or waits for an answer or for long work."""
         shell = self._shell
         if not shell.screen_stack:
             return True

@@ -53,7 +53,7 @@ def _details(group: verdict.Group) -> Iterator[Span]:
 
 
 def _mix(outcome: Outcome, width: int) -> list[Span]:
-    """First the flows that carry a protocol; their packets are counted again below, by operation."""
+    """Return the protocol mix. Upper layers come first; their packets count again by operation."""
     total, room = outcome.mix.total(), max(width - 42, 0)
     carried = [
         (f"{name} flows", count, "accent")

@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 2
 
 
 class Questions:
-    """Each raises Declined on Escape."""
+    """Asks the user questions. Each method raises Declined if the user presses Escape."""
 
     def __init__(self, app: App[Any]) -> None:
         self._app = app
@@ -60,7 +60,7 @@ class Questions:
     async def destination(
         self, question: str, value: str, hint: str, check: Callable[[str], Destination]
     ) -> Destination:
-        """`check` refuses a name or accepts it. The user is asked before any file is replaced."""
+        """Ask for a name to save under, which `check` may refuse. Ask again before replacing a file."""
 
         def check_place(path: str) -> None:
             if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
@@ -78,7 +78,7 @@ class Questions:
 
 
 class Jobs:
-    """Those that a task is waiting for."""
+    """The background jobs that the UI's tasks are waiting for."""
 
     def __init__(self) -> None:
         self.running: dict[Job[Any], str] = {}
@@ -86,7 +86,7 @@ class Jobs:
         self._unwinding: list[Job[Any]] = []
 
     async def run(self, doing: str, work: Work[T], is_refresh: bool = False) -> T:
-        """Nobody asked for a refresh, so it leaves Escape to the view."""
+        """Run work as a job, and return its result. Escape does not cancel a refresh."""
         job: Job[T] = Job(work)
         self.running[job] = doing
         self.cancellable |= set() if is_refresh else {job}
@@ -118,7 +118,7 @@ class Jobs:
             job.cancel()
 
     def close(self) -> None:
-        """Gives them time to remove a half-written file or end a process."""
+        """Cancel the jobs, and give them time to remove a half-written file or end a process."""
         for job in self.running:
             job.cancel()
         deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -92,7 +92,7 @@ class Settings:
         self.problems.append(f"{self.path}: {reason}; it is ignored")
 
     def change(self, name: str, value: Any) -> None:
-        """It holds for this run even if it cannot be saved. The rest of the file stays as it is."""
+        """Change and save one setting. It holds for this run even if it cannot be saved."""
         import tomlkit
 
         setattr(self, name, value)
@@ -106,7 +106,7 @@ class Settings:
 
 
 class History:
-    """Filters and files, the latest first. Losing it is no matter."""
+    """Recent filters and files, the latest first. A failure to keep them is ignored."""
 
     def __init__(self) -> None:
         self._path = _folder("XDG_STATE_HOME", "~/.local/state") / "history.json"

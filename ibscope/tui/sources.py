@@ -42,5 +42,5 @@ def sample_titles() -> dict[str, str]:
 
 
 def stem(session: Session) -> str:
-    """For the names of files that are saved from it."""
+    """Return the stem for the names of files that are saved from this session."""
     return os.path.basename(session.name).split(".")[0].replace(" ", "-") or "capture"

@@ -25,7 +25,10 @@ class Declined(Exception):
 def task(
     body: Callable[Concatenate[_Node, _P], Awaitable[None]],
 ) -> Callable[Concatenate[_Node, _P], None]:
-    """It may await questions and jobs. Its error becomes a message, and running it again replaces it."""
+    """Make a method run as a worker that may await questions and jobs.
+
+    Its error becomes a message, and starting it again replaces the earlier run.
+    """
 
     @functools.wraps(body)
     def start(self: _Node, /, *arguments: _P.args, **options: _P.kwargs) -> None:
@@ -63,14 +66,14 @@ class View(Container):
         return self.session.outcome
 
     def enter(self) -> None:
-        """It has come into view."""
+        """Take the focus when the view is shown."""
         next(each for each in self.query("*") if each.focusable).focus()
 
     def poll(self) -> None:
-        """Called often while it is in view."""
+        """Update the view. The shell calls this often while the view is shown."""
 
     def is_ready(self) -> bool:
-        """Whether it shows what a key that was typed ahead is meant for."""
+        """Return whether the view already shows what a key that was typed ahead is meant for."""
         is_awaited = self.NEEDS_CAPTURE and not (self.session.is_open_ended or self.session.is_analysed)
         return bool(self.size) and not (is_awaited and not self.session.outcome)
 

@@ -31,7 +31,7 @@ _MEASURES: dict[str, tuple[str, str, Callable[[int], str]]] = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Difference:
-    """`good` and `bad` are the values that each capture shows. See docs/compare.md."""
+    """One way in which two runs differ. `good` and `bad` are the values that each capture shows."""
 
     key: str
     rank: str
@@ -46,7 +46,7 @@ class Difference:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Comparison:
-    """`differences` are likely causes first. `same` and `not_compared` give the labels of keys."""
+    """The result of a comparison, likely causes first. `same` and `not_compared` map keys to labels."""
 
     differences: list[Difference]
     same: dict[str, str]
@@ -54,7 +54,7 @@ class Comparison:
 
 
 class _NotShownError(Exception):
-    """One of the captures cannot show it."""
+    """One of the two captures cannot show the thing that is being compared."""
 
 
 def compare(good: Profile, bad: Profile) -> Comparison:
@@ -85,7 +85,7 @@ def compare(good: Profile, bad: Profile) -> Comparison:
 
 
 def _faults(profile: Profile) -> dict[str, Finding]:
-    """The worst of each code, worst first."""
+    """Return the worst finding of each code that describes the network, worst first."""
     found: dict[str, Finding] = {}
     for each in profile.diagnosis.findings:
         is_told = each.severity != NOTE or (each.code in _ALWAYS_SHOWN and not each.caused_by)
@@ -174,7 +174,7 @@ def _setting(good: Profile, bad: Profile, trait: Trait, new: list[str]) -> Diffe
 
 
 def _ruled_out(trait: Trait, good: set[Any], bad: set[Any]) -> set[str]:
-    """What a change cannot cause, for the way that it went."""
+    """Return the codes of findings that a change in this direction cannot cause."""
     if trait.key in ("mtu", "cm_req_mtu", "multi_packet") and max(bad) <= max(good):
         return set(TOO_LARGE.split())
     if trait.key in ("ttl", "cm_req_hop_limit") and min(bad) >= min(*good, _MOST_HOPS):
@@ -183,13 +183,13 @@ def _ruled_out(trait: Trait, good: set[Any], bad: set[Any]) -> set[str]:
 
 
 def _signs(profile: Profile, code: str) -> set[str]:
-    """A finding as a trait's `explains` would name it."""
+    """Return the names under which a trait's `explains` may list the findings of this code."""
     reasons = (each.details.get("reason") for each in profile.diagnosis.findings if each.code == code)
     return {code, *(f"{code}:{reason}" for reason in reasons)}
 
 
 def _has_failed(profile: Profile) -> bool:
-    """It may then have stopped before it did all that the other run does."""
+    """Return whether the run has an error, and so may have stopped before it did all its work."""
     return any(each.severity == SEVERITIES[0] for each in profile.diagnosis.findings)
 
 

@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.comparison.traits import TRAITS
 from ibscope.analysis.diagnosis.findings import Diagnosis
 from ibscope.analysis.diagnosis.survey import Survey
 from ibscope.analysis.passes import Passes
-from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import Flow, FlowTable
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
-from ibscope.decode.batch import Batch
+from ibscope.decode.batch import Batch, Mask
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.errors import IbscopeError
 from ibscope.wire import numbers as n
+from ibscope.wire import offsets
+from ibscope.wire.psn import PSN_COUNT
 
 MOST_VALUES = 64  # of a trait; the lowest are kept
 _MANAGEMENT = (0, n.GENERAL_SERVICES_QP)
@@ -27,7 +29,7 @@ _FEWEST_PACKETS = 32  # for a rate
 
 @dataclass(frozen=True)
 class Profile:
-    """A trait or a measure is absent if the capture does not show it."""
+    """What one capture shows for a comparison. A trait or measure that it does not show is absent."""
 
     name: str
     diagnosis: Diagnosis
@@ -83,7 +85,7 @@ class _Headers:
     def values(self) -> dict[str, set[Any]]:
         return self._sound if self._has_sound else self._damaged
 
-    def observe(self, batch: Batch, damage: Any) -> None:
+    def observe(self, batch: Batch, damage: Integers) -> None:
         groups = _groups(batch)
         is_sound = (damage == 0) & (batch.facts[:, slot.PROBLEM] == 0)
         self._has_sound |= bool((is_sound & groups["rdma"]).any())
@@ -116,17 +118,17 @@ def _add(known: set[Any], values: Any) -> None:
         known.difference_update(sorted(known)[MOST_VALUES:])
 
 
-def _innermost_tags(batch: Batch, rows: Any, values: Any) -> tuple[Any, Any]:
-    """The tag of a mirror's tunnel says nothing of the traffic in it."""
-    at, data = batch.facts[rows, slot.ETHERNET] + 12, np.frombuffer(batch.data, np.uint8)
+def _innermost_tags(batch: Batch, rows: Integers, values: Any) -> tuple[Any, Any]:
+    """Keep only the VLAN tags of the traffic itself, without those of a mirror's tunnel."""
+    at, data = batch.facts[rows, slot.ETHERNET] + offsets.ETHERNET_TYPE, np.frombuffer(batch.data, np.uint8)
     is_own = np.isin(data[at].astype(int) << 8 | data[at + 1], (n.ETHERTYPE_VLAN, n.ETHERTYPE_SERVICE_VLAN))
     return rows[is_own], values[is_own]
 
 
 def _groups(batch: Batch) -> dict[str, Any]:
-    """The packets that a trait can be looked for among."""
+    """Return a mask for each group of packets that a trait can name in `among`."""
 
-    def having(name: str) -> Any:
+    def having(name: str) -> Mask:
         mask = np.zeros(len(batch), bool)
         mask[registry.field(name).rows(batch)] = True
         return mask
@@ -184,7 +186,7 @@ def _of_flows(table: FlowTable, flows: list[Flow], working: list[Flow]) -> dict[
         "transport": {flow.transport for flow in working if flow.transport},
         "protocol": {flow.protocol for flow in working if flow.protocol},
         "addresses": ends,
-        "psns": set((table.tracker.table.sequences["first"][directions["requests"]] % state.TURN).tolist()),
+        "psns": set((table.tracker.table.sequences["first"][directions["requests"]] % PSN_COUNT).tolist()),
     }
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 
 class Trait(NamedTuple):
-    """Its values are those of `fields` in the packets called `among`; see `profile.py`."""
+    """A setting to compare. Its values are those of `fields` in the group of packets named by `among`."""
 
     key: str
     label: str

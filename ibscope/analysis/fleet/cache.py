@@ -21,7 +21,7 @@ def default_folder() -> Path:
 
 
 def make_default_folder() -> Path:
-    """Only its owner may enter it, because summaries hold the captures' addresses and findings."""
+    """Create the cache folder for its owner only, because summaries hold addresses and findings."""
     folder = default_folder()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     folder.chmod(0o700)

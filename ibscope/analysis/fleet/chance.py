@@ -1,4 +1,4 @@
-"""How likely a coincidence is."""
+"""Computes how likely it is that faults gather on a host or a port by chance."""
 
 import math
 
@@ -8,7 +8,7 @@ def log_choose(count: int, chosen: int) -> float:
 
 
 def log_at_least(hits: int, marked: int, draws: int, total: int) -> float:
-    """The logarithm of the chance of so many marked ones among the draws: Fisher's exact test, one-sided."""
+    """Return the log of the chance of `hits` or more marked draws (Fisher's exact test, one-sided)."""
     lowest = max(hits, draws - (total - marked))
     terms = [
         log_choose(marked, each) + log_choose(total - marked, draws - each)

@@ -44,7 +44,7 @@ class Cluster:
         self._threads = threads
 
     def find(self, paths: Sequence[str]) -> list[Input]:
-        """On each machine's own disks."""
+        """Find the captures that the paths name on each worker machine's own disks."""
         machines = {_machine(worker): worker for worker in sorted(self._threads)}
         if not machines:
             raise IbscopeError("the scheduler has no worker on which to look for captures")
@@ -58,7 +58,7 @@ class Cluster:
         return found
 
     def run(self, work: Work, captures: Sequence[Input]) -> Generator[tuple[Input, Outcome], None, None]:
-        """A dying worker can fail files that are not to blame, so each that Dask fails goes again, alone."""
+        """Yield each capture's outcome. A dying worker fails sound files, so failures are retried alone."""
         suspects = []
         for capture, outcome in self._run(work, captures):
             if isinstance(outcome, Outcome):
@@ -73,7 +73,7 @@ class Cluster:
     def _run(
         self, work: Work, captures: Sequence[Input]
     ) -> Generator[tuple[Input, Outcome | str], None, None]:
-        """A text says why Dask failed."""
+        """Yield each capture with its outcome, or with a text that says why Dask failed."""
         waiting = deque(captures)
         running: dict[Any, Input] = {}
         looked = time.monotonic()

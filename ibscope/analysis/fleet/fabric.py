@@ -9,7 +9,7 @@ from functools import lru_cache
 from ibscope.analysis.diagnosis.findings import ERROR
 from ibscope.analysis.fleet.overlap import Overlap
 from ibscope.analysis.fleet.summary import Direction, Fault, Summary, Turns
-from ibscope.analysis.tracking.constants import TURN
+from ibscope.wire.psn import PSN_COUNT
 
 LOSS, SILENCE = "loss", "silence"
 # Two capture points can give one event different codes, so those count as one kind of fault.
@@ -22,7 +22,7 @@ _INTERRUPTED = {"stopped-answering", "mtu-black-hole"}
 
 @dataclass(slots=True)
 class Channel:
-    """A direction, from all the captures that have it."""
+    """One direction of a connection, merged from all the captures that have it."""
 
     source_port: int | None
     packets: int
@@ -34,7 +34,7 @@ class Channel:
 
 @dataclass(slots=True)
 class Path:
-    """All from one host to another."""
+    """All the traffic and faults from one host to another."""
 
     channels: dict[int, Channel] = field(default_factory=dict)  # by QP
     packets: int = 0
@@ -51,7 +51,7 @@ class Path:
 
 
 class Fabric:
-    """The order in which summaries were made changes nothing."""
+    """The paths between all hosts, merged from the summaries. Their order does not matter."""
 
     def __init__(self, summaries: Mapping[str, Summary]) -> None:
         self.summaries = dict(sorted(summaries.items()))
@@ -82,7 +82,7 @@ class Fabric:
 
 @lru_cache(1 << 17)
 def place(address: str) -> tuple[int, int]:
-    """Sorts addresses by number."""
+    """Return a key that sorts LIDs and IP addresses by number."""
     if address.isdigit():
         return 0, int(address)
     parsed = ipaddress.ip_address(address)
@@ -94,7 +94,7 @@ def named(address: str) -> str:
 
 
 def _by_capture(sightings: list[tuple[str, Direction]]) -> dict[str, Direction]:
-    """A QP number that is used again has several directions in one capture."""
+    """Merge the directions within each capture, which has several if a QP number was used again."""
     merged: dict[str, Direction] = {}
     for name, each in sightings:
         if known := merged.get(name):
@@ -121,7 +121,7 @@ def _path(sightings: Mapping[int, list[tuple[str, Direction]]], faults: list[tup
             any(each.asks for _, each in seen),
             any(each.is_answered for _, each in seen),
         )
-        path.is_iwarp |= seen[0][1].turn != TURN
+        path.is_iwarp |= seen[0][1].turn != PSN_COUNT
         path.packets += channel.packets
         path.payload += channel.payload
         latency, timed = max(
@@ -158,7 +158,7 @@ def _count_faults(path: Path, overlaps: Mapping[int, Overlap], faults: list[tupl
 
 
 def _answered(path: Path, errors: list[Fault]) -> str | None:
-    """The sender's silence outweighs answers that a capture nearer the receiver shows."""
+    """Return whether the path is answered: yes, partly, no or None. Silence at the sender counts most."""
     silent = [fault for fault in errors if fault.code in _UNANSWERED]
     qps = {fault.qp for fault in silent}
     is_heard = any(channel.is_answered and qp not in qps for qp, channel in path.channels.items())

@@ -29,7 +29,7 @@ def survey_fleet(
     on_inputs: Callable[[list[inputs.Input]], None] = lambda _: None,
     on_progress: Callable[[tuple[int, int]], None] = lambda _: None,
 ) -> Fleet:
-    """`on_progress` gets how many captures are done, and how many there are."""
+    """Read and judge many captures. `on_progress` gets how many are done, and how many there are."""
     _check(paths, workers, scheduler, on_workers, rail_prefix)
     parse_rules(decode_as)
     store = None if cache is None else Cache(cache, decode_as)

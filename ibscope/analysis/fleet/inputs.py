@@ -40,7 +40,7 @@ def extra(module: str, purpose: str) -> Any:
 
 
 def find(paths: Sequence[str]) -> list[Input]:
-    """Each file once, however many names it has. A path that gives none stands for itself, as a failure."""
+    """Return each file that the paths name, once. A path that names none is returned as a failure."""
     found: dict[str, Input] = {}
     for path in paths:
         inputs = list(_remote(path) if _URL.match(path) and not os.path.lexists(path) else _local(path))
@@ -50,7 +50,7 @@ def find(paths: Sequence[str]) -> list[Input]:
 
 
 def _is_candidate(relative: str) -> bool:
-    """For what is merely in a folder: reports and logs often lie beside the captures."""
+    """Return whether a file in a folder may be a capture, and not a report, a log or a hidden file."""
     return not relative.lower().endswith(_NOT_CAPTURES) and "/." not in f"/{relative}"
 
 
@@ -119,7 +119,7 @@ def _described(url: str, about: dict[str, Any]) -> Input:
 
 
 def without_password(text: str) -> str:
-    """Reports get passed around."""
+    """Remove user names and passwords from the URLs in a text, since reports get passed around."""
     return re.sub(r"(?<=://)[^/@\s]*:[^/@\s]*@", "", text)
 
 

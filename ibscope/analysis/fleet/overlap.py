@@ -11,7 +11,7 @@ _JITTER_NS = 1_000_000  # by which a sniffer's times may run backward
 
 @dataclass(slots=True)
 class _Series:
-    """Captures of which each takes the direction up where the one before left it."""
+    """Rotated captures, each of which continues the direction where the one before left it."""
 
     names: list[str]
     first_psn: int
@@ -19,7 +19,7 @@ class _Series:
     last: Direction
 
     def gap_to(self, later: Direction) -> int | None:
-        """How many PSNs lie between, if that capture continues this series. Repeats can make it negative."""
+        """Return how many PSNs lie before `later` (negative for repeats), or None if it is no sequel."""
         last, half = self.last, self.last.turn // 2
         gap = (later.first_psn - last.first_psn - last.psns + half) % last.turn - half
         jitter = min(_JITTER_NS, (last.last_time - last.first_time) // 100)
@@ -34,10 +34,10 @@ class _Series:
 
 
 class Overlap:
-    """Rotated files add up, however often their PSNs wrap. Two ends of a connection count once."""
+    """Combines several captures of a direction: rotated files add up, and two ends count once."""
 
     def __init__(self, views: Mapping[str, Direction]) -> None:
-        """`views` are by capture."""
+        """Chain the captures into series. `views` has the direction as each capture saw it."""
         self._series: list[_Series] = []
         self.gaps_at_seams: dict[str, int] = {}  # by capture: the open gaps that it leaves to the next
         for name, view in sorted(views.items(), key=lambda each: each[1].first_time):
@@ -52,7 +52,7 @@ class Overlap:
                 self._series.append(_Series([name], view.first_psn, view.psns, view))
 
     def once(self, amounts: Mapping[str, int]) -> int:
-        """The sum of what the captures counted, each series for the share of its PSNs that is new."""
+        """Sum the captures' amounts, counting each series only for the PSNs that no other covered."""
         sums = [(sum(amounts.get(name, 0) for name in each.names), each) for each in self._series]
         (total, largest), *others = sorted(sums, key=lambda each: each[0], reverse=True)
         covered = largest.spans() if others else []

@@ -42,13 +42,13 @@ class Pairs:
         self._usual = {kind: self._usual_rate(kind) for kind in self.kinds}
 
     def _usual_rate(self, kind: str) -> float:
-        """Faults for each packet, without the worst quarter of the pairs."""
+        """Return the faults per packet among all pairs but the worst quarter."""
         ordered = sorted(self.traffic.values(), key=lambda each: each.faults[kind] / max(each.packets, 1))
         rest = ordered[: 3 * len(ordered) // 4]
         return sum(each.faults[kind] for each in rest) / max(sum(each.packets for each in rest), 1)
 
     def excess(self, kind: str, events: int, packets: int) -> float:
-        """How many times as many faults these are as is usual in this fleet."""
+        """Return these faults as a multiple of what is usual in this fleet."""
         return (1 + events) / (1 + self._usual[kind] * packets)
 
     def harm(self, kind: str, events: int, packets: int, is_error: bool) -> float:

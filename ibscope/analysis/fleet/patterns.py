@@ -47,7 +47,7 @@ def patterns(fabric: Fabric, pairs: Pairs) -> Iterator[Pattern]:
 
 
 def _places(fabric: Fabric, pairs: Pairs, kind: str, faulty: set[Ends], is_heavy: bool) -> Iterator[Pattern]:
-    """The host or rail that explains most, and then the same among the other pairs."""
+    """Yield the host or rail that explains most faults, then repeat among the remaining pairs."""
     left = {ends: traffic.packets for ends, traffic in pairs.traffic.items()}
     tried = len(pairs.of_host) + (len(pairs.of_rail) if len(pairs.of_rail) > 1 else 0)
     for _ in range(_MOST_PATTERNS):
@@ -106,7 +106,7 @@ def _words(fabric: Fabric, pairs: Pairs, kind: str, faulty: set[Ends], is_heavy:
 
 
 def _ports(fabric: Fabric, kind: str) -> Iterator[Pattern]:
-    """Judged only between hosts that have the fault, against their other connections."""
+    """Yield a pattern if, between hosts that have the fault, it keeps to certain UDP source ports."""
     paths = [path for path in fabric.paths.values() if kind in path.faults]
     if any(
         path.faults[kind] > sum(each.faults.get(kind, 0) for each in path.channels.values()) for path in paths
@@ -120,9 +120,8 @@ def _ports(fabric: Fabric, kind: str) -> Iterator[Pattern]:
     ports = {each.source_port for group in groups for each in group if kind in each.faults}
     if None in used or ports == used:
         return
-    log_chance = log_choose(len(used), len(ports)) + math.log(
-        len(used)
-    )  # any set of any size could have been it
+    # Any set of ports, of any size, could have stood out.
+    log_chance = log_choose(len(used), len(ports)) + math.log(len(used))
     for group in groups:
         on_them = [each for each in group if each.source_port in ports]
         share = max(

@@ -56,7 +56,7 @@ class _Worker:
 def run(
     work: Work, captures: Sequence[Input], count: int, on_loss: Callable[[str], None]
 ) -> Generator[tuple[Input, Outcome], None, None]:
-    """A file whose worker dies is tried once more."""
+    """Yield each capture's outcome from `count` processes. A file whose worker dies is retried once."""
     waiting, retried = deque(range(len(captures))), set()
     workers: dict[Connection, _Worker] = {}
     try:

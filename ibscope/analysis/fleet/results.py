@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Host:
-    """`score` only orders. A host is `accused` if a pattern or the ring names it."""
+    """A host of the fleet. `score` only orders hosts. It is `accused` if a pattern or ring names it."""
 
     address: str
     score: float
@@ -18,7 +18,7 @@ class Host:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pair:
-    """All from one host to another. `answered` is `yes`, `partly`, `no`, or None if that cannot be said."""
+    """The traffic from one host to another. `answered` is `yes`, `partly`, `no`, or None if unknown."""
 
     source: str
     destination: str
@@ -53,7 +53,7 @@ class Pattern:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ring:
-    """`hosts` are in the order of the data."""
+    """Hosts that pass data round in a circle, listed in the order that the data takes."""
 
     hosts: list[str]
     straggler: str | None
@@ -80,7 +80,7 @@ class Problem:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fleet:
-    """Every list is worst first. `captures` were read, and `cached` of them by an earlier run."""
+    """The verdict on a fleet, every list worst first. `cached` of the `captures` were read earlier."""
 
     captures: int
     cached: int

@@ -30,7 +30,7 @@ def _hops(hosts: list[str]) -> list[tuple[str, str]]:
 
 
 def _break(fabric: Fabric, hosts: list[str]) -> str | None:
-    """A hop that failed has no times, so the others' say nothing of what holds the ring up."""
+    """Return a sentence that names the hops on which work failed, or None if none did."""
     failed = [
         hop
         for hop in _hops(hosts)
@@ -47,7 +47,7 @@ def _is_enough(measured: int, hosts: list[str]) -> bool:
 
 
 def _holds(fabric: Fabric, hosts: list[str]) -> tuple[str | None, str]:
-    """A ring has one pace, so throughput shows nothing. All wait for data but the one that sits on it."""
+    """Return the host that is slow to pass data on while the others wait, if any, and a summary."""
     found = (fabric.turns.get((hosts[index - 1], *hop)) for index, hop in enumerate(_hops(hosts)))
     measured = [each for each in found if each and each.turns >= _FEWEST_SAMPLES]
     if not _is_enough(len(measured), hosts):

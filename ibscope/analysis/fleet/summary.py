@@ -1,11 +1,12 @@
 """All that a fleet keeps of one capture. It travels and is cached as JSON."""
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ibscope.analysis.tracking.constants import TURN
+from ibscope.analysis.arrays import RecordTable
 from ibscope.analysis.tracking.flows import addresses
 from ibscope.errors import CaptureError
+from ibscope.wire.psn import PSN_COUNT
 
 VERSION = 3  # raise it when a field or its meaning changes
 
@@ -27,7 +28,7 @@ class Direction(NamedTuple):
     latency_ns: int  # their median
     first_time: int = 0  # by its capture's clock
     last_time: int = 0
-    turn: int = TURN  # where its PSNs wrap; on iWARP they are the places of a Sending
+    turn: int = PSN_COUNT  # where its PSNs wrap; on iWARP they are the places of a Sending
     open_gaps: int = 0  # in TCP's data at the capture's end, if only loss can explain them
 
 
@@ -49,7 +50,7 @@ class Fault(NamedTuple):
 
 
 class Turns(NamedTuple):
-    """How a host's data in and out alternate. It holds from receiving to sending, and waits the other way."""
+    """A host's times in a ring: it holds from receiving to sending, and waits from sending to receiving."""
 
     before: str
     host: str
@@ -72,8 +73,8 @@ class Summary(NamedTuple):
         return json.dumps([VERSION, *self], separators=(",", ":"))
 
 
-def ends_of(directions: Any) -> list[tuple[str, str]]:
-    """Each tracked direction's sender and receiver. A host is the same on either RoCE version."""
+def ends_of(directions: RecordTable) -> list[tuple[str, str]]:
+    """Return each direction's sender and receiver, spelled alike for both RoCE versions."""
     sources, destinations = (
         [each.removeprefix("::ffff:") if "." in each else each for each in addresses(directions, end)]
         for end in ("source", "destination")

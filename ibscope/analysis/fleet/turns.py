@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import RecordTable
 from ibscope.analysis.fleet.summary import Turns, ends_of
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.latencies import Latencies
@@ -14,13 +14,13 @@ _MOST_RELAYS = 4096
 
 
 class TurnTimer:
-    """In each block, a host's turns are between the peer that sent it most and the one that it sent most."""
+    """Times each host's turns between the peer that sent it most and the peer that it sent most."""
 
     def __init__(self) -> None:
         self._relays: dict[tuple[str, str, str], int] = {}
         self._times = Latencies()  # a relay's holds are under twice its number, and its waits under the next
 
-    def follow(self, steps: Any, directions: Any) -> None:
+    def follow(self, steps: RecordTable, directions: RecordTable) -> None:
         rows = np.flatnonzero(
             (steps["payload"] > 0) & (steps["flags"] & (state.IS_REPEAT | state.IS_COPY) == 0)
         )
@@ -67,7 +67,7 @@ class TurnTimer:
 
 
 def quartiles(latencies: Latencies) -> dict[int, tuple[int, list[int]]]:
-    """By owner, how many times it has and their three quartiles."""
+    """Return, for each owner, its number of samples and their three quartiles."""
     owners, values, counts = latencies.samples()
     order = np.lexsort((values, owners))
     owners, values, ranks = owners[order], values[order], np.cumsum(counts[order])

@@ -40,7 +40,7 @@ def judge(
 
 
 def _connections(ranked: list[Pair]) -> int:
-    """A connection has a direction each way, unless one of them is silent."""
+    """Count connections, taking for each two hosts the way that shows more of them."""
     counts: dict[frozenset[str], int] = defaultdict(int)
     for pair in ranked:
         ends = frozenset((pair.source, pair.destination))

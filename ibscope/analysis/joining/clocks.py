@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ibscope.analysis.arrays import Floats
+from ibscope.decode.batch import Mask
+
 MOST_DRIFT = 2e-3  # four times what NTP will correct
 _MOST_SAMPLES = 4096
 _CAUTION = 0.02  # against a drift that explains next to nothing
@@ -12,7 +15,7 @@ _STEPS = 40
 
 
 class Fit(NamedTuple):
-    """The second clock is ahead by `offset` when the first says `origin`. An error of None is unbounded."""
+    """How two clocks relate: the second is `offset` ahead at the first's `origin`. None is no bound."""
 
     origin: int = 0
     offset: int = 0
@@ -28,7 +31,7 @@ class Fit(NamedTuple):
         return self._replace(origin=self.origin + self.offset, offset=-self.offset, drift=drift)
 
     def then(self, other: "Fit") -> "Fit":
-        """From this one's first clock to the other's second."""
+        """Return the fit from this fit's first clock to the other fit's second clock."""
         origin = other.origin - int(self.offset + (other.origin - self.offset - self.origin) * self.drift)
         error = None if self.error is None or other.error is None else self.error + other.error
         is_bounded = self.drift_error is not None and other.drift_error is not None
@@ -41,11 +44,12 @@ class Fit(NamedTuple):
         )
 
 
-def fit(times: Any, gaps: Any, is_onward: Any, resolution: int) -> Fit:
-    """`gaps` are the second point's times less the first's. Onward packets lie above the line sought.
+def fit(times: Floats, gaps: Floats, is_onward: Mask, resolution: int) -> Fit:
+    """Fit the second point's clock to the first's. `gaps` are its times less the first's `times`.
 
-    It is the middle of the widest empty band between the two directions, which assumes that the quickest
-    packets take as long each way. With one direction, it runs along the quickest packets.
+    The fit is a line through the middle of the widest empty band between the onward packets, which
+    lie above it, and the returning ones. That assumes that the quickest packets take as long each
+    way. With only one direction, the line runs along the quickest packets.
     """
     span = max(float(times.max()), 1)
     above, below = (
@@ -80,8 +84,8 @@ def fit(times: Any, gaps: Any, is_onward: Any, resolution: int) -> Fit:
     )
 
 
-def _quickest(times: Any, values: Any) -> tuple[Any, Any]:
-    """The lowest of each few neighbours, if there are too many."""
+def _quickest(times: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Thin out too many samples, keeping the lowest value of each few neighbours in time."""
     if (group := len(times) // _MOST_SAMPLES) < 2:
         return times, values
     rows = np.argsort(times)[: len(times) // group * group].reshape(-1, group)
@@ -89,7 +93,7 @@ def _quickest(times: Any, values: Any) -> tuple[Any, Any]:
     return times[chosen], values[chosen]
 
 
-def _without_lowest(times: Any, values: Any, slope: float) -> tuple[Any, Any]:
+def _without_lowest(times: Floats, values: Floats, slope: float) -> tuple[Floats, Floats]:
     kept = np.argsort(values - slope * times)[1 + len(times) // 500 :]
     return times[kept], values[kept]
 
@@ -112,7 +116,7 @@ def _furthest(width: Callable[[float], float], inside: float, outside: float) ->
 
 
 def chained(count: int, fits: Mapping[tuple[int, int], Fit]) -> list[tuple[int, Fit]]:
-    """For each point, the first that it is linked to by common packets, and the surest fit from that one."""
+    """Return, for each point, the first point that common packets link it to, and the surest fit."""
     links = {**fits, **{(other, one): each.reversed() for (one, other), each in fits.items()}}
     known: dict[int, tuple[int, Fit]] = {}
     for root in range(count):

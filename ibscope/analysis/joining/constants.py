@@ -7,10 +7,10 @@ WHO = 2  # the point's number for its direction, above 32 bits of sequence
 ABOUT = 3  # its frame, above the bits below
 WIDTH = 4
 
-# ABOUT
+# These are the bits of the ABOUT column.
 KIND = 7
 REWIND = 8  # its sequence is not past that of the one before
-REPEAT = 16  # nor past the highest so far
+REPEAT = 16  # its sequence is not past the highest so far
 MARKED = 32
 OPENING = 64  # one of its direction's first
 UNREAD = 128  # its AETH was cut off, so it counts as a NAK
@@ -18,7 +18,7 @@ DSCP_SHIFT = 8
 OPCODE_SHIFT = 16  # for TCP, a hash of the length
 FRAME_SHIFT = 24
 
-# KIND
+# These are the values of its KIND bits.
 REQUEST = 0  # reliable, so it is sent again if it is lost; TCP data too
 RESPONSE = 1  # to a READ or an atomic
 ACK = 2
@@ -38,7 +38,7 @@ TTL = 3
 MACS = 4
 PACKETS = 5
 BYTES = 6
-FIRST_REQUEST = 7  # its time
+FIRST_REQUEST = 7  # the time of its first request
 REWINDS = 8
 PREVIOUS = 9  # for each of REQUEST, RESPONSE and ACK, a sequence plus 1
 HIGHEST = 12
@@ -48,14 +48,14 @@ SEEN_WIDTH = 16
 # A sighting that waits to be matched starts with the same four columns; WHO holds only the sequence.
 PATH = 4
 PLACE = 5  # along the path, or -1 once it is matched
-NEXT = 6  # in its bucket
+NEXT = 6  # the next sighting in its hash bucket
 WAITING_WIDTH = 8
 
 # A path: one direction, with the points that saw it.
 FIRST_STOP = 0
 FIRST_LEG = 1
 LENGTH = 2
-PEER = 3  # or -1
+PEER = 3  # the path that answers it, or -1
 IS_TRACED = 4
 SUSPECTS = 5
 LATEST = 6  # for each of REQUEST and RESPONSE, the last sequence, unwrapped
@@ -87,11 +87,11 @@ REMARKED = 10  # a count, the first frame, and its two DSCPs
 # What went missing on it, by fate.
 LOST = 13  # it is what the sender went back for
 OPEN = 14  # nothing tells whether it arrived
-OPEN_TWICE = 15  # likewise, but more than one sniffer lacks it
+OPEN_TWICE = 15  # nothing tells whether it arrived, and several sniffers lack it
 UNREPEATED = 16  # neither sent again nor acknowledged
 ARRIVED = 17
-FIRST_OPEN = 18  # a frame
-FIRST_LOST = 19  # a sequence
+FIRST_OPEN = 18  # the frame of the first OPEN packet
+FIRST_LOST = 19  # the sequence of the first LOST packet
 EVIDENCE = 20
 EVIDENCE_FRAMES = 6
 LEG_WIDTH = 26

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.diagnosis.findings import Diagnosis
 from ibscope.analysis.diagnosis.logs import read_log
 from ibscope.analysis.joining import constants as col
@@ -34,7 +35,7 @@ _READING_SHARE = 0.8
 
 
 class Join:
-    """After `run`, `captures` has one for each point."""
+    """Joins several captures into one diagnosis. After `run`, `captures` has one for each point."""
 
     def __init__(self, locations: Sequence[Location], decode_as: Iterable[str] = ()) -> None:
         self.decode_as = tuple(decode_as)
@@ -116,8 +117,8 @@ class Join:
     def new_paths(self) -> Paths:
         return Paths(self.captures, self.timing.roots, self._pairs)
 
-    def match(self, paths: Paths, lines: Any = None, since: int = -(1 << 62)) -> Work[Matcher]:
-        """Fills in the paths' legs, and `lines` for those that are traced."""
+    def match(self, paths: Paths, lines: Integers | None = None, since: int = -(1 << 62)) -> Work[Matcher]:
+        """Match the points' sightings, filling in the paths' legs, and `lines` for the traced paths."""
         is_needed = bool(self._pairs) or lines is not None
         lines = np.zeros((1, col.LINE_WIDTH), np.int64) if lines is None else lines
         matcher, taken = Matcher(paths, self.timing, lines, since), [0] * len(self.captures)
@@ -183,7 +184,7 @@ class Join:
 
 
 def _share(work: Work[Any], start: float, size: float) -> Work[Any]:
-    """The same work, as a part of a whole."""
+    """Run the work, and report its progress as the part of a whole from `start` to `start + size`."""
     try:
         while True:
             yield start + size * (next(work) or 0)
@@ -203,7 +204,7 @@ def _refuse_repeats(locations: Sequence[Location]) -> None:
 
 
 def _name_points(captures: Sequence[Capture]) -> None:
-    """A point goes by its first file, as that was named. Only streams can share a name."""
+    """Name each point after its first file. Streams that share a name are numbered."""
     names = [each.files[0].name for each in captures]
     for place, (each, name) in enumerate(zip(captures, names, strict=True), 1):
         each.name = name if names.count(name) == 1 else f"{name} {place}"

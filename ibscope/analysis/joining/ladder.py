@@ -1,9 +1,10 @@
 """One flow's transmissions, each with where it was seen and what became of it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.join import Join
 from ibscope.analysis.session.jobs import Work
@@ -14,7 +15,7 @@ SEEN, MISSED, LOST, UNSURE, UNWATCHED, BEYOND = range(6)
 
 
 class Rung(NamedTuple):
-    """`frames` and `states` have an entry for each point of the ladder."""
+    """One transmission in a ladder. `frames` and `states` have an entry for each point."""
 
     time: int  # since the first rung
     words: str
@@ -25,9 +26,9 @@ class Rung(NamedTuple):
 
 
 class Ladder:
-    """`points` run from the flow's first end to its second. A long flow is cut to its first trouble."""
+    """One flow's transmissions at `points`, first end first. A long flow is cut to its first trouble."""
 
-    def __init__(self, join: Join, flow: int, lines: Any, is_cut: bool) -> None:
+    def __init__(self, join: Join, flow: int, lines: Integers, is_cut: bool) -> None:
         self.flow, self.is_cut = flow, is_cut
         self._join, self._lines = join, lines
         paths, self.points = join.paths, join.routes.points()[flow]

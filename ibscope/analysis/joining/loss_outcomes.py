@@ -12,13 +12,14 @@ import numpy as np
 if not cython.compiled:
     from ibscope.analysis.joining import constants as col
     from ibscope.native import Flag, Longs, i64, longs_of, serial_distance
+    from ibscope.wire.psn import PSN_MASK, unwrap_sequence
 
 _TURN = cython.declare(i64, 1 << 32)
 
 
-class Fates:
+class LossOutcomes:
     def __init__(self, paths: Any, stops: Any, legs: Any, lines: Any, capacity: int) -> None:
-        """`capacity` is a power of 2. Past it, the oldest suspects are judged early."""
+        """Make room for `capacity` missing packets, a power of 2. Past it, the oldest are judged early."""
         names = np.zeros(capacity + col.PROBES, np.int64)
         suspects = np.zeros((len(names), col.SUSPECT_WIDTH), np.int64)
         self.owned = paths, stops, legs, lines, names, suspects
@@ -28,8 +29,8 @@ class Fates:
 
     def follow(
         self, path: i64, sequence: i64, about: i64, time: i64, leg: i64, blind: i64, line: i64
-    ) -> Flag:
-        """Takes each transmission in order. `leg` is where it went missing, or -1."""
+    ) -> None:
+        """Take the next transmission. `leg` is where it went missing, or -1 if it did not."""
         paths: Longs = self.paths
         own: i64 = path * col.PATH_WIDTH
         kind: i64 = about & col.KIND
@@ -61,7 +62,7 @@ class Fates:
             elif paths[own + col.UNEXPLAINED]:
                 paths[own + col.CHANCES] += 1
         if leg < 0:
-            return False
+            return
         table: Longs = paths
         at: i64 = own + col.ACK_SUSPECT
         if kind <= col.RESPONSE:
@@ -73,34 +74,32 @@ class Fates:
         table[at + col.LEG], table[at + col.BLIND], table[at + col.LINE] = leg + 1, blind, line
         table[at + col.SUSPECT_ABOUT], table[at + col.SINCE] = about, time
         table[at + col.WAS_MISSING] = was_missing
-        return True
 
-    def _answer(self, own: i64, sequence: i64, kind: i64) -> Flag:
+    def _answer(self, own: i64, sequence: i64, kind: i64) -> None:
         paths: Longs = self.paths
         if paths[own + col.ACK_SUSPECT + col.LEG]:  # this one makes up for it
             self._settle(paths, own + col.ACK_SUSPECT, col.OPEN)
         peer: i64 = paths[own + col.PEER] * col.PATH_WIDTH
         if peer < 0 or not paths[peer + col.LATEST]:
-            return False
+            return
         paths[peer + col.ACKNOWLEDGED] = _unwrapped(sequence, paths[peer + col.LATEST]) - (kind == col.NAK)
         paths[peer + col.WAS_NAKED] = kind >= col.NAK
-        return True
 
-    def _go_back(self, own: i64, sequence: i64, kind: i64) -> Flag:
-        """The sender starts again at a packet that had not gone missing."""
+    def _go_back(self, own: i64, sequence: i64, kind: i64) -> None:
+        """Account for a sender that starts again at a packet which had not gone missing."""
         paths: Longs = self.paths
         peer: i64 = paths[own + col.PEER] * col.PATH_WIDTH
         paths[own + col.CHANCES] += 1
         if kind != col.REQUEST or peer < 0:
-            return False
+            return
         at: i64 = peer + col.ACK_SUSPECT
         is_ack: Flag = paths[at + col.SUSPECT_ABOUT] & col.KIND == col.ACK
         if paths[at + col.LEG] and is_ack and serial_distance(paths[at + col.SEQUENCE], sequence, 32) >= 0:
-            return self._settle(paths, at, col.LOST)
+            self._settle(paths, at, col.LOST)
+            return
         paths[peer + col.CHANCES] += 1
         # A timer goes back to the oldest packet unanswered, which may be before the lost one.
         paths[own + col.UNEXPLAINED] = not paths[own + col.WAS_NAKED]
-        return False
 
     def _find(self, name: i64) -> i64:
         first: i64 = _home(name, self.capacity)
@@ -126,8 +125,8 @@ class Fates:
         self.names[chosen] = name
         return chosen
 
-    def _give_up(self, index: i64) -> Flag:
-        """It was not sent again."""
+    def _give_up(self, index: i64) -> None:
+        """Judge a missing packet that was never sent again."""
         at: i64 = index * col.SUSPECT_WIDTH
         own: i64 = self.suspects[at + col.SUSPECT_PATH] * col.PATH_WIDTH
         kind: i64 = self.suspects[at + col.SUSPECT_ABOUT] & col.KIND
@@ -140,12 +139,12 @@ class Fates:
             # An earlier transmission may be the one that arrived.
             is_repeat: Flag = self.suspects[at + col.SUSPECT_ABOUT] & col.REPEAT != 0
             is_open: Flag = is_repeat and not self.suspects[at + col.WAS_MISSING]
-            return self._settle(self.suspects, at, col.OPEN if is_open else col.ARRIVED)
-        return self._settle(
-            self.suspects, at, col.OPEN if self.suspects[at + col.WAS_MISSING] else col.UNREPEATED
-        )
+            self._settle(self.suspects, at, col.OPEN if is_open else col.ARRIVED)
+        else:
+            was_missing: i64 = self.suspects[at + col.WAS_MISSING]
+            self._settle(self.suspects, at, col.OPEN if was_missing else col.UNREPEATED)
 
-    def _settle(self, table: Longs, at: i64, fate: i64) -> Flag:
+    def _settle(self, table: Longs, at: i64, fate: i64) -> None:
         legs: Longs = self.legs
         leg: i64 = (table[at + col.LEG] - 1) * col.LEG_WIDTH
         own: i64 = table[at + col.SUSPECT_PATH] * col.PATH_WIDTH
@@ -169,7 +168,6 @@ class Fates:
         if table[at + col.LINE] >= 0:
             self.lines[table[at + col.LINE] * self.line_width + col.FATE] = fate
         table[at + col.LEG] = 0
-        return True
 
     def finish(self) -> None:
         paths, _, _, _, names, _ = self.owned
@@ -185,8 +183,8 @@ class Fates:
 @cython.nogil
 @cython.exceptval(check=False)
 def _unwrapped(sequence: i64, near: i64) -> i64:
-    """The first starts far up, so that none is 0 or less."""
-    return near + serial_distance(sequence, near, 32) if near else sequence + (_TURN << 20)
+    """Unwrap a sequence. The first one, with no `near`, starts far up so that all stay positive."""
+    return unwrap_sequence(sequence, near) if near else sequence + (_TURN << 20)
 
 
 @cython.cfunc
@@ -194,4 +192,4 @@ def _unwrapped(sequence: i64, near: i64) -> i64:
 @cython.nogil
 @cython.exceptval(check=False)
 def _home(name: i64, capacity: i64) -> i64:
-    return ((name >> 32) * 7919 + (name >> col.PSN_SHIFT & 0xFFFFFF) * 40503) & (capacity - 1)
+    return ((name >> 32) * 7919 + (name >> col.PSN_SHIFT & PSN_MASK) * 40503) & (capacity - 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 if not cython.compiled:
     from ibscope.analysis.joining import constants as col
-    from ibscope.analysis.joining.loss_outcomes import Fates
+    from ibscope.analysis.joining.loss_outcomes import LossOutcomes
     from ibscope.analysis.tracking import constants as state
     from ibscope.native import Flag, Longs, i64, longs_of
 
@@ -22,13 +22,13 @@ _MOST_SUSPECTS = 1 << 18
 @cython.final
 @cython.cclass
 class Matcher:
-    """Fill `blocks[point]` and call `give` whenever `run` names a point. All times are on one clock."""
+    """Matches packets across points. When `run` names a point, fill `blocks[point]` and call `give`."""
 
     blocks = cython.declare(object, visibility="readonly")
     delays = cython.declare(object, visibility="readonly")
     line_count = cython.declare(i64, visibility="readonly")
     owned: list[Any]
-    fates: Fates
+    outcomes: LossOutcomes
     paths: Longs
     stops: Longs
     legs: Longs
@@ -56,7 +56,7 @@ class Matcher:
     most_lines: i64
 
     def __init__(self, paths: Any, timing: Any, lines: Any, since: int) -> None:
-        """Transmissions of traced paths go to `lines`, from the time `since` on."""
+        """Prepare the tables. Transmissions of traced paths go to `lines`, from the time `since` on."""
         self.points, self.capacity = len(paths.places), timing.window
         self.reach, self.doubt, self.since, self.most_lines = (
             timing.reach,
@@ -66,7 +66,7 @@ class Matcher:
         )
         self.admitted = self.finished = self.line_count = 0
         self.owned = []
-        self.fates = Fates(
+        self.outcomes = LossOutcomes(
             paths.table, paths.stops, paths.legs, lines, min(4 * timing.window, _MOST_SUSPECTS)
         )
         self.paths, self.stops = self._own(paths.table), self._own(paths.stops)
@@ -91,7 +91,7 @@ class Matcher:
         return longs_of(array)
 
     def give(self, point: i64, count: i64) -> None:
-        """A count of 0 says that the point has no more."""
+        """Announce that the point's block has `count` new sightings; 0 says that it has no more."""
         self.taken[point], self.sizes[point] = 0, count or -1
 
     def run(self) -> i64:
@@ -102,7 +102,7 @@ class Matcher:
             while wanted < 0 and self.finished < self.admitted:
                 self._match_oldest()
         if wanted < 0:
-            self.fates.finish()
+            self.outcomes.finish()
         return wanted
 
     @cython.cfunc
@@ -128,10 +128,10 @@ class Matcher:
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def _admit(self, point: i64, at: i64) -> Flag:
+    def _admit(self, point: i64, at: i64) -> cython.void:
         place: i64 = self.places[self.first_place[point] + (self.staged[at + col.WHO] >> 32)]
         if place < 0:
-            return False
+            return
         if self.admitted - self.finished == self.capacity:
             self._match_oldest()
         ring: Longs = self.ring
@@ -145,7 +145,6 @@ class Matcher:
             ring[self._row(self.buckets[bucket]) + col.NEXT] = row
         self.buckets[bucket] = self.admitted
         self.admitted += 1
-        return True
 
     @cython.cfunc
     @cython.inline
@@ -157,13 +156,13 @@ class Matcher:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _match_oldest(self) -> Flag:
+    def _match_oldest(self) -> cython.void:
         ring: Longs = self.ring
         row: i64 = self._row(self.finished)
         self.finished += 1
         here: i64 = ring[row + col.PLACE]
         if here < 0:
-            return False
+            return
         own: i64 = ring[row + col.PATH] * col.PATH_WIDTH
         length: i64 = self.paths[own + col.LENGTH]
         count: i64 = 0
@@ -188,14 +187,14 @@ class Matcher:
         for place in range(here - 1, -1, -1):
             if self._claim(own, place, self._partner(own, nearest, place, count, other < 0), count):
                 nearest = place
-        return self._account(ring[row + col.PATH], length)
+        self._account(ring[row + col.PATH], length)
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
     def _claim(self, own: i64, place: i64, row: i64, count: i64) -> Flag:
-        """With the mirror's copy of it, if the point has those."""
+        """Take a sighting, and its mirror copy, for this transmission. Return whether there is one."""
         ring: Longs = self.ring
         self.found[place] = row
         if row < 0:
@@ -215,9 +214,9 @@ class Matcher:
     @cython.nogil
     @cython.exceptval(check=False)
     def _partner(self, own: i64, here: i64, there: i64, count: i64, sees_all: Flag) -> i64:
-        """The same transmission at another place, or -1.
+        """Return the ring row of the same transmission at the place `there`, or -1.
 
-        Rounds pair off in order. Where there are fewer there than here, time says which are missing.
+        Retransmissions pair off in order. If `there` has fewer, their times say which are missing.
         """
         ring: Longs = self.ring
         row: i64 = self.found[here]
@@ -256,7 +255,7 @@ class Matcher:
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def _account(self, path: i64, length: i64) -> Flag:
+    def _account(self, path: i64, length: i64) -> cython.void:
         ring: Longs = self.ring
         own: i64 = path * col.PATH_WIDTH
         first: i64 = -1
@@ -287,14 +286,14 @@ class Matcher:
         # The frame is that of the last point to see it; only the first can tell that the sender went back.
         about: i64 = ring[row + col.ABOUT] & ~0xFF | ring[self.found[first] + col.ABOUT] & 0xFF
         line: i64 = self._trace(path, about, leg) if self.paths[own + col.IS_TRACED] else -1
-        return self.fates.follow(path, ring[row + col.WHO], about, ring[row + col.TIME], leg, blind, line)
+        self.outcomes.follow(path, ring[row + col.WHO], about, ring[row + col.TIME], leg, blind, line)
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def _cross(self, own: i64, start: i64, end: i64, is_direct: Flag) -> Flag:
-        """`is_direct` if no point between the two saw it."""
+    def _cross(self, own: i64, start: i64, end: i64, is_direct: Flag) -> cython.void:
+        """Count a packet's passage over a leg. `is_direct` says that no point in between saw it."""
         legs: Longs = self.legs
         leg: i64 = self._leg(own, start, end)
         time: i64 = self.ring[self.found[start] + col.TIME]
@@ -313,7 +312,7 @@ class Matcher:
         legs[leg + col.FRAME_BEFORE], legs[leg + col.FRAME_AFTER] = frame, after >> col.FRAME_SHIFT
         legs[leg + col.RESIZED] += (before ^ after) >> col.OPCODE_SHIFT & 0xFF != 0
         if not is_direct:
-            return False
+            return
         legs[leg + col.MATCHED] += 1
         legs[leg + col.CE_MARKED] += after & ~before & col.MARKED != 0
         if is_swapped:
@@ -332,13 +331,12 @@ class Matcher:
         while delay >= 2 * col.DELAY_STEPS:
             delay, bucket = delay >> 1, bucket + col.DELAY_STEPS
         self.histograms[pair * col.DELAY_BUCKETS + bucket + max(delay, 0)] += 1
-        return True
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def _was_watching(self, own: i64, place: i64, witness: i64) -> Flag:
-        """Whether the capture at `place` ran at every time when the packet could have passed there."""
+        """Return whether the capture at `place` ran at every time when the packet could have passed there."""
         leg: i64 = self._leg(own, min(place, witness), max(place, witness))
         time: i64 = self.ring[self.found[witness] + col.TIME]
         soonest: i64 = time - self.doubt

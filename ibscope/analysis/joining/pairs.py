@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ibscope.analysis.arrays import Floats, Integers
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.captures import Capture
 from ibscope.analysis.joining.clocks import MOST_DRIFT, Fit, fit
@@ -17,16 +18,16 @@ EVIDENCE = ("ttl", "rtt", "loss", "arguments")
 
 
 class Pair(NamedTuple):
-    hosts: Any  # the pairs of hosts that both points saw, sorted
-    senses: Any  # for each: 1 if packets from the lower host pass the first point first, else -1
-    evidence: Any
+    hosts: Integers  # the pairs of hosts that both points saw, sorted
+    senses: Integers  # for each: 1 if packets from the lower host pass the first point first, else -1
+    evidence: Integers
     clock: Fit
     slowest: int  # delay among the samples
     usual: int  # that three quarters of them stay within
 
 
-def host_pairs(directions: Any) -> tuple[Any, Any]:
-    """For each direction, a number for its two hosts, and 1 if it leaves the lower or else -1."""
+def host_pairs(directions: Integers) -> tuple[Integers, Integers]:
+    """Return for each direction a number for its two hosts, and 1 if it leaves the lower or else -1."""
     sources, destinations = directions[:, col.SOURCE], directions[:, col.DESTINATION]
     low, high = np.minimum(sources, destinations), np.maximum(sources, destinations)
     return low ^ high >> 1, np.where(sources <= destinations, 1, -1)
@@ -46,7 +47,7 @@ class Samples:
 
 
 def compare(one: Samples, other: Samples) -> Pair | None:
-    """None if they have no packet in common."""
+    """Work out the order and the clocks of two points. Return None if they share no packet."""
     _, here, there = np.intersect1d(one.keys, other.keys, assume_unique=True, return_indices=True)
     if not len(here):
         return None
@@ -93,8 +94,8 @@ def compare(one: Samples, other: Samples) -> Pair | None:
     )
 
 
-def _rough_drift(groups: Any, times: Any, gaps: Any) -> float:
-    """The median slope between samples that go the same way and are half their group apart."""
+def _rough_drift(groups: Integers, times: Floats, gaps: Floats) -> float:
+    """Return the median slope between samples that go the same way and are half their group apart."""
     order = np.argsort(groups, kind="stable")
     sizes = np.bincount(groups)[groups[order]]
     early = np.flatnonzero(np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < sizes // 2)
@@ -106,8 +107,10 @@ def _rough_drift(groups: Any, times: Any, gaps: Any) -> float:
     return float(np.clip(np.median(slopes), -MOST_DRIFT, MOST_DRIFT))
 
 
-def _by_round_trip(count: int, pairs: Any, ways: Any, times: Any, gaps: Any, resolution: int) -> Any:
-    """For each pair of hosts its sense, or 0 unless its round trips clearly agree."""
+def _by_round_trip(
+    count: int, pairs: Integers, ways: Integers, times: Floats, gaps: Floats, resolution: int
+) -> Any:
+    """Return each host pair's sense (1 or -1) from its round trips, or 0 unless they clearly agree."""
     turns = np.flatnonzero((pairs[1:] == pairs[:-1]) & (ways[1:] != ways[:-1]))
     trips = ways[turns] * (gaps[turns] - gaps[turns + 1])
     # Rounding, and what may be left of the drift

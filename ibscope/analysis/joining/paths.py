@@ -1,17 +1,17 @@
 """Lays out, for each direction, the points that saw it in the order that its packets pass them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.captures import Capture
 from ibscope.analysis.joining.pairs import BY_ARGUMENTS, Pair, host_pairs
 
 
 class Paths:
-    """`places` has, for each point and each of its directions, the path and the place on it, or -1."""
+    """The points on each direction's path. `places` has a point's path and place by direction, or -1."""
 
     def __init__(
         self, captures: Sequence[Capture], roots: Sequence[int], pairs: Mapping[tuple[int, int], Pair]
@@ -33,8 +33,8 @@ class Paths:
         self._lay_out(captures)
         self._number_flows(captures)
 
-    def _lookup(self, one: int, other: int, paths: Any) -> tuple[Any, Any]:
-        """For each path, 1 if it passes the first point first, -1 if not, or 0; and the evidence."""
+    def _lookup(self, one: int, other: int, paths: Integers) -> tuple[Integers, Integers]:
+        """Return for each path 1 if it passes `one` first, -1 if `other`, or 0; and the evidence for it."""
         if (pair := self._pairs.get((one, other))) is None:
             return np.zeros(len(paths), np.int64), np.full(len(paths), BY_ARGUMENTS)
         at = np.minimum(np.searchsorted(pair.hosts, self._hosts[paths]), len(pair.hosts) - 1)
@@ -43,12 +43,12 @@ class Paths:
             is_known, pair.evidence[at], BY_ARGUMENTS
         )
 
-    def evidence(self, one: int, other: int, paths: Any) -> int:
-        """The weakest that any of these paths has for the order of two points."""
+    def evidence(self, one: int, other: int, paths: Integers) -> int:
+        """Return the weakest evidence that any of these paths has for the order of two points."""
         return int(self._lookup(min(one, other), max(one, other), paths)[1].max())
 
-    def _order(self) -> Any:
-        """By how many points each comes after, less how many it comes before. Guesses only break ties."""
+    def _order(self) -> Integers:
+        """Sort each path's points by how many points come before them. Guesses only break ties."""
         lateness = np.zeros(self.is_seen.shape, np.int64)
         for one, other in self._pairs:
             paths = np.flatnonzero(self.is_seen[:, one] & self.is_seen[:, other])
@@ -96,7 +96,7 @@ class Paths:
         self.leg_to = self.order[self.leg_paths, self.leg_ends]
 
     def _number_flows(self, captures: Sequence[Capture]) -> None:
-        """Flows that share a direction are one. They count on from the first point's."""
+        """Number the joined flows, the first point's first. Flows that share a direction become one."""
         bases = np.cumsum([0, *(each.flows.count + 1 for each in captures)])
         owners = np.concatenate(
             [base + each.flow_of[at] for base, each, at in zip(bases, captures, self._numbers, strict=False)]

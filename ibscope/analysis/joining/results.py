@@ -62,7 +62,10 @@ class Route:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JoinedDiagnosis(Diagnosis):
-    """Packets are summed over the points, and `flows` counts each once. `ring` has addresses, or is empty."""
+    """A diagnosis from several points. Packets are summed over them, and `flows` counts each once.
+
+    `ring` has the hosts' addresses if they form one, and is empty otherwise.
+    """
 
     points: list[Point]
     segments: list[Segment]

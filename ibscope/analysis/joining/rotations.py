@@ -16,7 +16,7 @@ _JITTER_NS = 1_000_000  # by which a sniffer's times may run backward
 
 
 def series(names: Sequence[str], sketches: Sequence[Sketch]) -> list[list[int]]:
-    """The files of each point in order of time, and the points in the order they were first named."""
+    """Group the files by point, each group in order of time, and the groups as first named."""
     words = [re.split(r"(\d+)", name) for name in names]
     stems = ["".join(each[::2]) for each in words]
     candidates = []
@@ -63,7 +63,7 @@ def _continues(earlier: list[Sketch], later: list[Sketch], gap: int, is_named_al
 
 
 def _shared(chain: list[Sketch], file: Sketch) -> float:
-    """The greatest share of packets that the file has in common with one of the chain."""
+    """Return the greatest share of packets that the file has in common with one of the chain."""
     shares = [0.0]
     for each in (*chain[:-64][:64], *chain[-64:]):
         mask = each.mask | file.mask

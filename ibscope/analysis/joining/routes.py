@@ -13,7 +13,7 @@ from ibscope.analysis.joining.results import Route
 
 
 class Routes:
-    """`ends` has each flow's two endpoints, and `is_back` whether each path goes from the second."""
+    """The joined flows. `ends` has their endpoints, and `is_back` marks paths from the second end."""
 
     def __init__(self, captures: Sequence[Capture], paths: Paths) -> None:
         self._paths = paths
@@ -39,13 +39,13 @@ class Routes:
         return "{} ↔ {}".format(*self.ends[flow]) if flow in self.ends else None
 
     def hosts(self, path: int) -> tuple[str, str]:
-        """Its sender and its receiver."""
+        """Return the addresses of a path's sender and receiver."""
         a, b = (end.address for end in self.ends[int(self._paths.flow_of[path])])
         a, b = (f"LID {each}" if each.isdigit() else each for each in (a, b))
         return (b, a) if self.is_back[path] else (a, b)
 
     def points(self) -> dict[int, list[int]]:
-        """Along each flow's longest path, from its first end."""
+        """Return the points along each flow's longest path, starting at the flow's first end."""
         paths = self._paths
         chosen = np.lexsort((self.is_back, -paths.lengths, paths.flow_of))
         chosen = chosen[np.unique(paths.flow_of[chosen], return_index=True)[1]]
@@ -68,7 +68,7 @@ class Routes:
         ]
 
     def ring(self) -> list[str]:
-        """The hosts in order, if they all form one."""
+        """Return the hosts in order if they all form one ring, and otherwise an empty list."""
         directions = self._paths.directions
         pairs, firsts, members = np.unique(
             directions[:, col.SOURCE] ^ directions[:, col.DESTINATION] >> 1,

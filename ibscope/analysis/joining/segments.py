@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.pairs import EVIDENCE
 from ibscope.analysis.joining.paths import Paths
@@ -21,7 +21,7 @@ _DELAYED_TIMES, _DELAYED_NS = 4, 100_000
 
 
 def is_beyond_chance(count: int, expected: float) -> bool:
-    """Whether a Poisson count of this size would be a surprise."""
+    """Return whether a Poisson count of this size would be a surprise."""
     if count <= expected or not expected:
         return count > expected
     first = math.exp(count * math.log(expected) - expected - math.lgamma(count + 1))
@@ -29,7 +29,7 @@ def is_beyond_chance(count: int, expected: float) -> bool:
 
 
 class Balance:
-    """`lost`, `uncertain` and `reordered` have a count for each leg, and `missed` for each stop."""
+    """Tells loss from sniffers' drops. `missed` has a count per stop, and the other arrays per leg."""
 
     def __init__(self, paths: Paths, count: int) -> None:
         self._paths, self._count = paths, count
@@ -64,8 +64,8 @@ class Balance:
         may_confuse = (paths.rewinds > 0) & (paths.is_seen & (self.miss_rates > 0)).any(axis=1)
         self.reordered = judged[:, col.REORDERED] * ~may_confuse[paths.leg_paths]
 
-    def by_points(self) -> Iterator[tuple[int, int, Any]]:
-        """Two points, upstream first, and the legs between them."""
+    def by_points(self) -> Iterator[tuple[int, int, Integers]]:
+        """Yield each two points, upstream first, with the legs between them."""
         for pair in np.unique(self._pairs[self._is_judged]).tolist():
             yield (
                 pair // self._count,
@@ -73,8 +73,8 @@ class Balance:
                 np.flatnonzero((self._pairs == pair) & self._is_judged),
             )
 
-    def _shows_loss(self, point: int, rows: Any) -> bool:
-        """A sniffer's drop passes for loss when the sender goes back for that packet for another reason."""
+    def _shows_loss(self, point: int, rows: Integers) -> bool:
+        """Return whether these legs lack more resent packets than the sniffer's own drops explain."""
         paths, rate = self._paths, self.miss_rates[point]
         if rate >= _BLIND:
             return False
@@ -87,7 +87,7 @@ class Balance:
         # A few packets cannot show that a sniffer is sound, and a stuck sender repeats every one of them.
         return lost > _PRUDENCE * chances / (matched + 1) and is_beyond_chance(lost, expected)
 
-    def _rate_beyond(self, rows: Any) -> float:
+    def _rate_beyond(self, rows: Integers) -> float:
         """The share of these legs' packets that the next point but one would lack, though they passed it."""
         paths = self._paths
         members, ends = paths.leg_paths[rows], paths.leg_ends[rows]
@@ -98,7 +98,7 @@ class Balance:
         unwatched = max(1 - watched / max(paths.legs[rows, col.MATCHED].sum(), 1), _MISMATCHED)
         return float(min(self.miss_rates[paths.order[members, ends + 1]].max() + unwatched, 1))
 
-    def _weigh(self, one: int, other: int, rows: Any) -> None:
+    def _weigh(self, one: int, other: int, rows: Integers) -> None:
         paths, legs, rate = self._paths, self._paths.legs[rows], self.miss_rates[other]
         has_loss, has_loss_back = self._has_loss[one, other], self._has_loss.get((other, one), False)
         once, twice = legs[:, [col.OPEN, col.OPEN_TWICE]].sum(axis=0).tolist()
@@ -127,8 +127,8 @@ class Balance:
         self.missed[stops] += legs[:, sorted(missed)].sum(axis=1)
         self.counted_as_lost[one, other], self.counted_as_missed[one, other] = lost, missed | {col.ARRIVED}
 
-    def segments(self, names: Sequence[str], delays: Any) -> list[Segment]:
-        """Those between neighbours, and any longer one that has loss to show. Each precedes its way back."""
+    def segments(self, names: Sequence[str], delays: Integers) -> list[Segment]:
+        """Return the segments between neighbours, and longer ones with loss, each before its way back."""
         paths, found = self._paths, {}
         for one, other, rows in self.by_points():
             totals, lost = paths.legs[rows].sum(axis=0).tolist(), int(self.lost[rows].sum())
@@ -156,8 +156,8 @@ class Balance:
         return [found[pair] for pair in sorted(found, key=lambda pair: (sorted(ranks[pair]), ranks[pair]))]
 
 
-def _delay(histogram: Any) -> tuple[Delay | None, int]:
-    """Also how many packets were delayed far beyond the median."""
+def _delay(histogram: Integers) -> tuple[Delay | None, int]:
+    """Return a histogram's percentiles, and how many packets were delayed far beyond the median."""
     if not len(buckets := np.flatnonzero(histogram)):
         return None, 0
     shifts = np.maximum(buckets // col.DELAY_STEPS - 1, 0)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.sightings import Sighter
 from ibscope.capture import constants as record
@@ -14,21 +15,21 @@ _SHORT_PAUSE_NS = 1_000_000
 
 
 class Sketch:
-    """Samples are chosen by their keys, so that every point chooses the same packets."""
+    """A sample of a capture's sightings, chosen by key so that every point chooses the same packets."""
 
     def __init__(self, most_samples: int) -> None:
         self.packets = self.sightings = self.link = 0
         self.mask = 0  # the bits that are clear in a sampled key
         self.times: Sequence[tuple[int, int]] = ()  # each file's first and last
         self.pause = _SHORT_PAUSE_NS  # the longest between two packets of one chunk
-        self.samples: Any = np.zeros((0, col.WIDTH), np.int64)
-        self.directions: Any = np.zeros((0, col.SEEN_WIDTH), np.int64)
+        self.samples: Integers = np.zeros((0, col.WIDTH), np.int64)
+        self.directions: Integers = np.zeros((0, col.SEEN_WIDTH), np.int64)
         self._sighter = Sighter()
-        self._parts = [self.samples]
+        self._parts: list[Integers] = [self.samples]
         self._room = self._most = most_samples
 
-    def add(self, batch: Batch, serials: Any) -> Any:
-        """Returns the batch's sightings."""
+    def add(self, batch: Batch, serials: Integers) -> Any:
+        """Sample a batch, and return all its sightings."""
         sightings = self._sighter.sight(batch, serials)
         self.packets, self.sightings = self.packets + len(batch), self.sightings + len(sightings)
         self.link = int(batch.records.table[0, record.LINK])
@@ -41,8 +42,8 @@ class Sketch:
             self._room = self._most // 2
         return sightings
 
-    def _sampled(self, rows: Any) -> Any:
-        return rows[(rows[:, col.KEY] & self.mask == 0) | (rows[:, col.ABOUT] & col.OPENING != 0)]
+    def _sampled(self, rows: Integers) -> Integers:
+        return np.asarray(rows[(rows[:, col.KEY] & self.mask == 0) | (rows[:, col.ABOUT] & col.OPENING != 0)])
 
     def finish(self, times: Sequence[tuple[int, int]]) -> None:
         self.times, self.samples, self._parts = times, np.concatenate(self._parts), []
@@ -50,12 +51,12 @@ class Sketch:
         self.directions = self._sighter.directions[: used.max(initial=0) + 1]
 
     @property
-    def used(self) -> Any:
-        """The numbers of its directions."""
+    def used(self) -> Integers:
+        """The numbers of the directions that have packets."""
         return np.flatnonzero(self.directions[:, col.PACKETS])
 
     def spans(self) -> list[list[int]]:
-        """When it was capturing: a file that is missing from a series leaves a hole."""
+        """Return the spans of time in which it captured. A file missing from a series leaves a hole."""
         spans: list[list[int]] = []
         for first, last in self.times:
             if spans and first - spans[-1][1] <= self.pause:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.captures import Capture
 from ibscope.analysis.session.jobs import Work
@@ -32,7 +33,7 @@ def _routes(capture: Capture) -> set[tuple[int, int]]:
 
 
 def halves(captures: Sequence[Capture]) -> Iterator[tuple[Capture, Capture]]:
-    """Pairs in which each has only one direction between any two hosts, and the other the way back."""
+    """Yield pairs of captures of which each has one direction, and the other has the way back."""
     forth = [_routes(each) for each in captures]
     back = [{(to, source) for source, to in routes} for routes in forth]
     one_way = [at for at in range(len(captures)) if forth[at].isdisjoint(back[at])]
@@ -42,7 +43,7 @@ def halves(captures: Sequence[Capture]) -> Iterator[tuple[Capture, Capture]]:
 
 
 def taps(captures: Sequence[Capture]) -> list[tuple[Capture, Capture]]:
-    """The halves that share a clock with each other, and with no third."""
+    """Return the pairs of one-way captures that share a clock with each other, and with no third."""
     found = [pair for pair in halves(captures) if _share_clock(*pair)]
     uses = Counter(each for pair in found for each in pair)
     return [pair for pair in found if uses[pair[0]] == uses[pair[1]] == 1]
@@ -71,8 +72,8 @@ class _Signs:
         )
 
 
-def _named(capture: Capture, rows: Any, is_back: bool) -> tuple[Any, Any]:
-    """By name, which is a hash of the requester's and responder's addresses above the sequence."""
+def _named(capture: Capture, rows: Integers, is_back: bool) -> tuple[Integers, Integers]:
+    """Return the sightings' names, sorted, and their times. A name is a hash of hosts and sequence."""
     ends = capture.sketch.directions[rows[:, col.WHO] >> 32][:, [col.SOURCE, col.DESTINATION]].T
     requester, responder = ends[::-1] if is_back else ends
     names = ((requester ^ responder >> 1) & 0x7FFFFFFF) << 32 | rows[:, col.WHO] & 0xFFFFFFFF
@@ -80,8 +81,8 @@ def _named(capture: Capture, rows: Any, is_back: bool) -> tuple[Any, Any]:
     return names[order], rows[order, col.TIME]
 
 
-def _delays(causes: tuple[Any, Any], effects: tuple[Any, Any]) -> Any:
-    """From the first request with a sequence to each answer that has the same, or one a little higher."""
+def _delays(causes: tuple[Integers, Integers], effects: tuple[Integers, Integers]) -> Integers:
+    """Return the time to each answer from the first request with the same or a nearby sequence."""
     names, firsts = np.unique(causes[0], return_index=True)
     if not len(names):
         return names
@@ -89,8 +90,8 @@ def _delays(causes: tuple[Any, Any], effects: tuple[Any, Any]) -> Any:
     return (effects[1] - causes[1][firsts[at]])[(at >= 0) & (effects[0] - names[at] < _NEAR)]
 
 
-def _reactions(naks: tuple[Any, Any], rewinds: tuple[Any, Any]) -> Any:
-    """From the first NAK for a PSN to the last rewind to it, or to the next if it was only late."""
+def _reactions(naks: tuple[Integers, Integers], rewinds: tuple[Integers, Integers]) -> Integers:
+    """Return the time from the first NAK for each PSN to the last rewind to that PSN or the next."""
     names, lasts = np.unique(rewinds[0][::-1], return_index=True)
     times = rewinds[1][::-1][lasts]
     _, of_naks, at = np.intersect1d(naks[0], names, return_indices=True)
@@ -100,7 +101,7 @@ def _reactions(naks: tuple[Any, Any], rewinds: tuple[Any, Any]) -> Any:
 
 
 def _share_clock(one: Capture, other: Capture) -> bool:
-    """No answer may precede its request, nor a rewind its NAK."""
+    """Return whether two captures seem to share a clock: answers follow requests, and rewinds NAKs."""
     if not one.sketch.times or not other.sketch.times:
         return False
     ours, theirs = _Signs(one), _Signs(other)
@@ -134,7 +135,7 @@ def _chunks(capture: Capture) -> Iterator[Frames]:
 
 
 def merge(one: Capture, other: Capture) -> Work[File]:
-    """By time, with each file's own order kept. At equal times, the side that asks more goes first."""
+    """Merge two captures by time into a temporary file. At equal times, the requester's goes first."""
     spool = Spool()
     name, total = one.files[0].name, one.sketch.packets + other.sketch.packets
     writer = Writer(_Appender(spool), name, classic=False)  # type: ignore[arg-type]

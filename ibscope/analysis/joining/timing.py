@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.clocks import chained
 from ibscope.analysis.joining.pairs import Pair
@@ -17,7 +18,7 @@ _DRIFT_BITS = 30
 
 
 class Timing:
-    """`doubt` is how long an ordinary packet may take, and `reach` the longest that any is waited for."""
+    """The common clock. A packet usually takes up to `doubt` ns, and is waited for up to `reach`."""
 
     def __init__(self, sketches: Sequence[Sketch], pairs: Mapping[tuple[int, int], Pair]) -> None:
         count = len(sketches)
@@ -35,14 +36,8 @@ class Timing:
             starts = self.common(one, times)
             first, later = self.common(other, times + pair.clock.ahead(times)) - starts
             slope = later - first if abs(later - first) > 2 else 0
-            self.biases[one, other], self.biases[other, one] = (
-                (starts[0], first, slope),
-                (
-                    starts[0],
-                    -first,
-                    -slope,
-                ),
-            )
+            self.biases[one, other] = starts[0], first, slope
+            self.biases[other, one] = starts[0], -first, -slope
         bias = int(abs(self.biases[..., 1]).max())
         self.doubt = 3 * max((pair.usual for pair in pairs.values()), default=0) // 2 + bias + _LEAST_DOUBT_NS
         slowest = max((pair.slowest for pair in pairs.values()), default=0) + bias
@@ -51,13 +46,13 @@ class Timing:
         total = sum(each.sightings for each in sketches)
         self.window = 1 << int(max(min(wanted, total, _MOST_WINDOW), 64) - 1).bit_length()
 
-    def common(self, point: int, times: Any) -> Any:
+    def common(self, point: int, times: Integers) -> Any:
         back = self._back[point]
         return times + (back.ahead(times) if back.drift else back.offset)
 
 
 def _busiest(sketch: Sketch, duration: int) -> int:
-    """About the most sightings that it has within such a time."""
+    """Estimate the most sightings that the capture has within any `duration` nanoseconds."""
     times = np.sort(sketch.samples[sketch.samples[:, col.KEY] & sketch.mask == 0, col.TIME])
     most = (np.searchsorted(times, times + duration) - np.arange(len(times))).max(initial=0)
     return int(most) * (sketch.mask + 1)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.diagnosis.findings import (
     CERTAIN,
     LIKELY,
@@ -85,7 +86,7 @@ class Verdicts:
         )
 
     def _blame_causes(self, lossy: set[int | None]) -> None:
-        """Upstream of where a packet is damaged or overtaken, its recovery looks like that from a loss."""
+        """Mark recoveries as consequences of the damage or reordering that a later point saw."""
         for (cause, flow), group in list(self._alone.items()):
             seen = [each for each in group if each.severity != NOTE]
             if cause not in _TAKEN_FOR_LOSS or flow in lossy or not seen:
@@ -103,7 +104,7 @@ class Verdicts:
                             self._witnesses.add((cause, flow, each.point))
 
     def _with_segment(self, damage: Finding, group: list[Finding]) -> Finding:
-        """Damage is placed if the point beside those that see it saw the packets sound, and sent again."""
+        """Add to a finding of damage the segment where it happened, if a neighbour saw the packets sound."""
         if damage.severity == NOTE or (path := self._troubled.get(damage.flow or 0)) is None:
             return damage
         order = [self._names[at] for at in self._paths.order[path, : self._paths.lengths[path]]]
@@ -119,7 +120,7 @@ class Verdicts:
         return replace(damage, summary=f"{words} {damage.summary}", between=(sound, first))
 
     def _reach_of_retries(self, flow: int) -> str:
-        """A point behind a dead link has no packet to show that it was still capturing."""
+        """Return a sentence that says how far along the points a flow's retries were seen."""
         if (path := self._troubled.get(flow)) is None:
             return ""
         order = self._paths.order[path, : self._paths.lengths[path]].tolist()
@@ -134,8 +135,8 @@ class Verdicts:
             " stopped."
         )
 
-    def _by_flow(self, counts: Any) -> Iterator[tuple[Any, int, dict[str, Any]]]:
-        """For each flow and segment: its worst leg, the total, and the fields that say where it is."""
+    def _by_flow(self, counts: Integers) -> Iterator[tuple[Any, int, dict[str, Any]]]:
+        """Yield for each flow and segment its worst leg, the total, and the fields that say where it is."""
         paths, groups = self._paths, dict[tuple[int, int, int], list[int]]()
         rows = np.flatnonzero(counts)
         keys = (
@@ -201,7 +202,7 @@ class Verdicts:
             )
 
     def _losses_elsewhere(self, located: list[Finding]) -> Iterator[Finding]:
-        """What one point saw of loss stays, unless the segments account for it."""
+        """Yield the loss that single points saw, unless the segments account for it."""
         paths = self._paths
         explained, unseen = np.zeros((2, paths.flow_count + 1))
         flows, missing = paths.flow_of[paths.leg_paths], self._balance.lost + self._balance.uncertain
@@ -303,7 +304,7 @@ class Verdicts:
             yield replace(placed, between=found.between) if placed else found
 
     def _marks(self) -> Iterator[Finding]:
-        """Marks alone are no fault, so they only add their place to a finding about them."""
+        """Yield the findings about ECN marks, each with the segment where the packets were marked."""
         by_count = sorted(self._by_flow(self._paths.legs[:, col.CE_MARKED]), key=lambda each: -each[1])
         for leg, count, where in by_count:
             words = "{} gained the mark between {} and {}.".format(
@@ -314,7 +315,7 @@ class Verdicts:
                     yield replace(placed, between=where["between"] if code == "congestion" else None)
 
     def _placed(self, code: str, flow: int, words: str) -> Finding | None:
-        """What a single point found, led by words that say where it happened."""
+        """Take a single point's finding, and return it led by `words` that say where it happened."""
         if not (group := self._alone.pop((code, flow), None)):
             return None
         worst = _from_one_point(min(group, key=rank))
@@ -322,7 +323,7 @@ class Verdicts:
 
 
 def _with_other_half(finding: Finding, other: str) -> Finding:
-    """A point that holds one direction cannot say that the other is silent."""
+    """Reduce a finding of silence to a note, because another capture holds the other direction."""
     if finding.code not in (*_SILENCES, "cm-unanswered", "capture-one-way"):
         return finding
     return replace(
@@ -335,7 +336,7 @@ def _with_other_half(finding: Finding, other: str) -> Finding:
 
 
 def _at_all_points(group: list[Finding]) -> Finding:
-    """One note for the points whose snapshots cut packets. The point that has most to say speaks."""
+    """Merge the points' notes on cut packets into one, with the words of the most detailed."""
     first, *others = sorted(group, key=lambda each: -each.summary.count(". "))
     if not others:
         return first

@@ -13,7 +13,7 @@ from ibscope.decode.index import CaptureIndex
 
 
 class Command(NamedTuple):
-    """As in the storage report. One that was not completed has no status and no times."""
+    """A command as the storage report has it. An unfinished one has no status and no times."""
 
     frame: int
     command: str
@@ -39,7 +39,7 @@ def is_storage(trace: Trace) -> bool:
 
 
 def commands_of(trace: Trace, index: CaptureIndex) -> Work[list[Command]]:
-    """In the order of their frames. The session's own survey keeps only the slowest."""
+    """Return all the flow's storage commands in frame order, by surveying its frames again."""
     key = trace.flow, trace.earlier, len(trace)
     if (latest := _LATEST.get(trace.outcome)) and latest[0] == key:
         return latest[1]
@@ -57,13 +57,13 @@ def commands_of(trace: Trace, index: CaptureIndex) -> Work[list[Command]]:
 
 
 def examples(commands: Sequence[Command]) -> list[int]:
-    """The frames of the first command of each kind and status, which show what the rest are like."""
+    """Return the frames of the first command of each kind and status, which show what the rest are like."""
     firsts = {(each.command, each.status): each for each in reversed(commands)}
     return [frame for each in firsts.values() for frame in each.frames]
 
 
 def command_at(commands: Sequence[Command], frame: int) -> int | None:
-    """The position of the one that this frame begins or completes, or whose transfers it begins or ends."""
+    """Return the index of the command that this frame begins, completes or transfers for, or None."""
     at = bisect_left(commands, frame, key=lambda each: each.frame)
     earlier = range(min(at, len(commands) - 1), -1, -1)
     return next((each for each in earlier if frame in commands[each].frames), None)

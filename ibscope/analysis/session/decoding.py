@@ -9,6 +9,7 @@ from ibscope.decode.dispatch.catalog import protocols
 from ibscope.decode.dispatch.protocol import SENDS
 
 _USUAL = "nvme"
+_MULTICAST_QP = 0xFFFFFF
 
 
 def upper_names() -> list[str]:
@@ -16,7 +17,7 @@ def upper_names() -> list[str]:
 
 
 def likely_rules(session: Session, frame: int) -> str:
-    """For the layer above the highest that is known. A rule for a QP covers one direction only."""
+    """Suggest decode-as rules for the layer above the highest one that is known in this frame."""
     batch, row = session.index.frame(frame)
 
     def values(name: str) -> list[int]:
@@ -32,7 +33,7 @@ def likely_rules(session: Session, frame: int) -> str:
     if qps := values("bth.destqp"):
         if outcome and flow:
             qps += outcome.table.directions["qp"][np.flatnonzero(outcome.table.of_direction == flow)].tolist()
-        return " ".join(f"qp=={qp:#x},{name}" for qp in dict.fromkeys(qps) if 1 < qp < 0xFFFFFF)
+        return " ".join(f"qp=={qp:#x},{name}" for qp in dict.fromkeys(qps) if 1 < qp < _MULTICAST_QP)
     if ports := values("tcp.dstport"):
         note = batch.facts[row, slot.TCP_NOTE]
         port = (values("tcp.srcport") if note & slot.FROM_SECOND else ports)[-1]

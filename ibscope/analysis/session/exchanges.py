@@ -37,7 +37,7 @@ def messages_of(trace: Trace, index: CaptureIndex) -> Work[list[Message]]:
 
 
 def counterpart(trace: Trace, index: CaptureIndex, frame: int) -> Work[int | None]:
-    """The highest layer's answer counts: a completion or a response, before what only acknowledges."""
+    """Return the frame that answers this one or that it answers, at the highest layer that has one."""
     if trace.is_mad[trace.frames == frame].any():
         pairs = yield from paired(trace.outcome, index, [frame])
         return pairs.questions.get(frame) or pairs.answers.get(frame)
@@ -65,7 +65,7 @@ def _captured(index: CaptureIndex, part: Part) -> bytes:
 
 
 def _pieces(index: CaptureIndex, message: Message) -> Iterator[tuple[bytes, bool]]:
-    """Each with whether it was captured."""
+    """Yield a message's payload in pieces, each with whether it was captured or stands as zeros."""
     for part in message.parts:
         data = _captured(index, part)
         yield data, True
@@ -74,7 +74,7 @@ def _pieces(index: CaptureIndex, message: Message) -> Iterator[tuple[bytes, bool
 
 
 def payload(index: CaptureIndex, message: Message, most: int) -> Work[tuple[bytes, list[range]]]:
-    """Its first bytes, and those among them that the capture lacks."""
+    """Return the first `most` bytes of a message, and the ranges of them that the capture lacks."""
     data, holes = bytearray(), []
     for piece, is_captured in _pieces(index, message):
         holes += [] if is_captured else [range(len(data), len(data) + len(piece))]

@@ -13,7 +13,7 @@ WAIT_SECONDS = 0.02
 
 
 def finished(work: Work[T], on_progress: Callable[[float | None], None] = lambda _: None) -> T:
-    """Its result, on this thread."""
+    """Run the work to its end on this thread, and return its result."""
     try:
         while True:
             on_progress(next(work))
@@ -23,7 +23,7 @@ def finished(work: Work[T], on_progress: Callable[[float | None], None] = lambda
 
 
 class Job(Generic[T]):
-    """A daemon thread, since a quiet pipe can block it for ever and must not hold up quitting."""
+    """Runs work on a daemon thread, so that a quiet pipe which blocks it cannot hold up quitting."""
 
     _resume_at: ClassVar[float] = 0
 

@@ -1,13 +1,14 @@
 """Which of a flow's packets a ladder diagram shows, and which runs it folds."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.trace import Trace
 from ibscope.decode import constants as slot
+from ibscope.decode.batch import Mask
 from ibscope.decode.layouts import OPCODE_TABLE
 
 _CONTEXT = 2
@@ -26,7 +27,7 @@ class Fold(NamedTuple):
 
 
 class Ladder:
-    """Each line is one packet or a fold."""
+    """The lines of a flow's ladder diagram. Each is one packet, or a fold of many."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -58,7 +59,7 @@ class Ladder:
         self.unfold(range(at - _CONTEXT, at + _CONTEXT + 1))
 
     def pin(self, frames: Sequence[int]) -> None:
-        """Shows these without their neighbours."""
+        """Show these frames without their neighbours."""
         self._is_shown[np.isin(self.trace.frames, frames)] = True
         self._lay_out()
 
@@ -73,9 +74,9 @@ class Ladder:
         return Fold(len(entries), int(ends.sum()), int(entries["payload"][is_new].sum()), *counts)
 
 
-def _notable(trace: Trace) -> Any:
+def _notable(trace: Trace) -> Mask:
     signs = trace.entries["signs"]
-    notable = (signs & _ALWAYS != 0) | np.isin(trace.frames, trace.outcome.evidence_frames)
+    notable: Mask = (signs & _ALWAYS != 0) | np.isin(trace.frames, trace.outcome.evidence_frames)
     for side in (False, True):
         own = np.flatnonzero(trace.from_b == side)
         notable[own[np.diff(signs[own] & _IN_RUNS, prepend=np.uint16(0)) != 0]] = True

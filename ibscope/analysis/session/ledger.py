@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.signs import signs_of
 from ibscope.analysis.tracking import constants as state
@@ -14,6 +15,7 @@ from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds, registry
 from ibscope.decode.batch import Batch
 from ibscope.wire import numbers as n
+from ibscope.wire import offsets
 
 ENTRY = np.dtype(
     [
@@ -33,13 +35,13 @@ _BLOCK = 1 << 16
 _OTHER_BTHS = frozenset((kinds.OPA_9B_BTH, kinds.OPA_16B_BTH, kinds.MRC_BTH))
 
 
-def taken(entries: Any, rows: Any) -> Any:
-    """As indexing, which is slow for records."""
-    return entries.view(np.int64).reshape(-1, ENTRY.itemsize // 8)[rows].reshape(-1).view(ENTRY)
+def taken(entries: RecordTable, rows: Any) -> RecordTable:
+    """Return `entries[rows]`, faster than NumPy indexes records."""
+    return np.asarray(entries.view(np.int64).reshape(-1, ENTRY.itemsize // 8)[rows].reshape(-1).view(ENTRY))
 
 
-def _amend_other_fabrics(batch: Batch, entries: Any) -> None:
-    """Omni-Path's PSNs are longer. MRC's whole WRITEs and its ACKs are noted as RC's."""
+def _amend_other_fabrics(batch: Batch, entries: RecordTable) -> None:
+    """Correct the entries for Omni-Path's longer PSNs, and note MRC's WRITEs and ACKs as RC's."""
     rows, psns = registry.field("psn").column(batch)
     entries["psn"][rows] = psns
     rows, opcodes = registry.field("mrc.opcode").column(batch)
@@ -48,22 +50,22 @@ def _amend_other_fabrics(batch: Batch, entries: Any) -> None:
 
 
 class Ledger:
-    """One thread adds and marks; others may read up to `count`."""
+    """An entry for each frame. One thread adds and marks entries; others may read up to `count`."""
 
     def __init__(self) -> None:
         self.count = 0
         self.first_time = self.last_time = record.NO_TIME
         self._spool = Spool()
 
-    def add(self, batch: Batch, directions: Any, bad_crcs: Any) -> Any:
-        """Returns the new entries."""
+    def add(self, batch: Batch, directions: Integers, bad_crcs: Integers) -> Any:
+        """Add an entry for each frame of the batch, and return the new entries."""
         facts, entries = batch.facts, np.zeros(len(batch), ENTRY)
         entries["time"], entries["length"] = batch.times, batch.inner_lengths
         entries["owner"], entries["signs"] = directions, signs_of(batch, bad_crcs)
         rows: Any = np.flatnonzero(facts[:, slot.BTH])
         starts = facts[rows, slot.BTH]
         entries["opcode"][rows] = gather.numbers(batch.data, starts, 0, 8)
-        entries["psn"][rows] = gather.numbers(batch.data, starts, 72, n.PSN_BITS)
+        entries["psn"][rows] = gather.numbers(batch.data, starts, 8 * offsets.BTH_PSN, n.PSN_BITS)
         entries["payload"][rows] = facts[rows, slot.PAYLOAD_LENGTH]
         if batch.kinds & _OTHER_BTHS:
             _amend_other_fabrics(batch, entries)
@@ -84,7 +86,7 @@ class Ledger:
         self.count += len(entries)
         return entries
 
-    def _add_tcp(self, batch: Batch, entries: Any) -> None:
+    def _add_tcp(self, batch: Batch, entries: RecordTable) -> None:
         facts = batch.facts
         rows = np.flatnonzero((facts[:, slot.TCP] != 0) & (facts[:, slot.BTH] == 0))
         entries["owner"][rows] = -1 - facts[rows, slot.TCP_STREAM]
@@ -95,8 +97,8 @@ class Ledger:
         owners, sizes = registry.field("payload.len").column(batch)
         entries["payload"][rows] = np.bincount(owners, sizes, len(batch))[rows]
 
-    def mark(self, steps: Any) -> None:
-        """Notes which of these steps, now followed, were repeats and copies. A later look overrules."""
+    def mark(self, steps: RecordTable) -> None:
+        """Note which of these tracked steps were repeats or copies. A later call overrules this one."""
         frames, flags = steps["frame"], steps["flags"]
         edges = np.flatnonzero(np.diff(frames // _BLOCK, prepend=-1, append=-1))
         for start, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
@@ -111,12 +113,12 @@ class Ledger:
                 entries["signs"][rows] = new
                 self._spool.write(entries.view(np.uint8).data, (first - 1) * ENTRY.itemsize)
 
-    def read(self, first: int, stop: int) -> Any:
-        """The entries of the frames from `first` up to `stop`."""
+    def read(self, first: int, stop: int) -> RecordTable:
+        """Return the entries of the frames from `first` up to `stop`."""
         size = ENTRY.itemsize
         return np.frombuffer(self._spool.read((first - 1) * size, (stop - first) * size), ENTRY)
 
-    def blocks(self, count: int) -> Iterator[tuple[int, Any]]:
-        """The first `count` entries, each block with its first frame's number."""
+    def blocks(self, count: int) -> Iterator[tuple[int, RecordTable]]:
+        """Return the first `count` entries, each block with its first frame's number."""
         for first in range(1, count + 1, _BLOCK):
             yield first, self.read(first, min(first + _BLOCK, count + 1))

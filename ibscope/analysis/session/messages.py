@@ -12,10 +12,10 @@ from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.trace import Trace
 from ibscope.analysis.tracking import constants as state
-from ibscope.native import serial_distance
 from ibscope.wire import names
 from ibscope.wire import numbers as n
 from ibscope.wire.opcodes import OPCODES
+from ibscope.wire.psn import unwrap_psn
 
 _NOT_PART_OF_NAME = {"First", "Middle", "Last", "Only", "Request"}
 _NAMES = {
@@ -68,7 +68,7 @@ def _packets(trace: Trace, positions: "np.ndarray") -> Iterator[Packet]:
 
 
 def transport_messages(trace: Trace) -> Work[list[Message]]:
-    """Of InfiniBand and RoCE, in the order of their first frames."""
+    """Return the messages of an InfiniBand or RoCE flow, in the order of their first frames."""
     found = []
     is_own = trace.outcome.flows_of(trace.entries) == trace.flow
     for of_b in (False, True):
@@ -128,10 +128,10 @@ class Dialogue:
         return len(self._requests) + len(self._data) + len(self._answers)
 
     def unwrapped(self, packet: Packet) -> Packet:
-        """For a packet whose PSN is as on the wire."""
+        """Return the packet with its 24-bit PSN unwrapped to lie near the latest one."""
         if self._latest is None:
             return packet
-        psn = self._latest + serial_distance(packet.psn, self._latest, n.PSN_BITS)
+        psn = unwrap_psn(packet.psn, self._latest)
         return packet if psn == packet.psn else packet._replace(psn=psn)
 
     def starts_anew(self, packet: Packet) -> bool:
@@ -160,7 +160,7 @@ class Dialogue:
                 self._reached.append(packet.psn - is_nak)
 
     def take(self, all_but: int | None = None) -> list[Message]:
-        """Gives and forgets those that later packets cannot change, or else all but the last few."""
+        """Return and forget the messages that later packets cannot change, or all but the last `all_but`."""
         groups = self._groups()
         if all_but is None:
             # The newest stay, since a response may yet be asked for again, or a packet follow its answer.

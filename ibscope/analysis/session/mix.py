@@ -1,10 +1,10 @@
 """Counts packets by protocol and operation."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import RecordTable
 from ibscope.analysis.session import signs as sign
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
@@ -18,7 +18,7 @@ _NAMES[:4] = ["Not RDMA", "iWARP", "IPoIB", "Pause"]  # in place of those withou
 _NAMES[4:6] = ["IB link", "MRC"]
 
 
-def protocol_mix(batch: Batch, entries: Any) -> Counter[str]:
+def protocol_mix(batch: Batch, entries: RecordTable) -> Counter[str]:
     signs, has_bth = entries["signs"], batch.facts[:, slot.BTH] != 0
     verbs = sign.VERBS[entries["opcode"]]
     verbs[signs & sign.NAK != 0], verbs[signs & sign.SETUP != 0] = _NAK, _MAD

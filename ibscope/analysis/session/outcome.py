@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.ledger import Ledger
-from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import Flow, FlowTable
 from ibscope.codes import NUMBERS
 from ibscope.decode import constants as slot
-from ibscope.decode.batch import Batch
+from ibscope.decode.batch import Batch, Mask
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_COUNT
 
 
 @dataclass(eq=False)
@@ -41,17 +42,17 @@ class Outcome:
 
     @cached_property
     def flows(self) -> list[Flow]:
-        """By id, from 1. A second's work for 100,000 of them."""
+        """The flows in order of id. Making 100,000 of them takes about a second."""
         return self.table.flows()
 
     @cached_property
     def protocols(self) -> dict[int, str]:
-        """`Flow.protocol` by id, without making the flows."""
+        """Each flow's protocol by its id, found without making the flows."""
         known = self.table.tracker.carried.by_flow(self.table.of_direction, self.table.of_stream)
         return {flow: name for flow, name in known.items() if flow}
 
     def packets_by_protocol(self) -> Counter[str]:
-        """All those of the flows that carry each."""
+        """Count, for each upper-layer protocol, the packets of the flows that carry it."""
         counts: Counter[str] = Counter()
         if protocols := self.protocols:
             packets, streams = self._packets(), self.table.tracker.streams
@@ -60,8 +61,8 @@ class Outcome:
                 counts[name] += int(packets[flow])
         return +counts
 
-    def _packets(self) -> Any:
-        """By flow, but for iWARP."""
+    def _packets(self) -> Integers:
+        """Return the number of packets by flow id, with 0 for iWARP flows."""
         counts = self.table.tracker.transport.tracks["packets"]
         return np.bincount(self.table.of_direction[:-1], counts, self.table.count + 1)
 
@@ -69,26 +70,26 @@ class Outcome:
         return next(self.table.identities(np.array([flow])))
 
     def most_telling_flow(self) -> int:
-        """The worst finding's, or else the busiest; 0 if there is none."""
+        """Return the flow of the worst finding, or else the busiest flow, or 0 if there is none."""
         busiest = int(self._packets().argmax()) or min(self.table.count, 1)
         return next((each.flow for each in self.diagnosis.findings if each.flow), busiest)
 
-    def flows_of(self, entries: Any) -> Any:
-        return self._flows[entries["owner"]]
+    def flows_of(self, entries: RecordTable) -> Integers:
+        return np.asarray(self._flows[entries["owner"]])
 
-    def sides_of(self, entries: Any) -> Any:
-        """True for what the flow's b sent."""
-        return self._from_b[entries["owner"]] | (entries["signs"] & sign.FROM_SECOND != 0)
+    def sides_of(self, entries: RecordTable) -> Mask:
+        """Return a mask of the entries that their flow's end b sent."""
+        return np.asarray(self._from_b[entries["owner"]] | (entries["signs"] & sign.FROM_SECOND != 0))
 
-    def entry(self, frame: int) -> Any:
-        """An array of one, or of none if the frame is not analysed yet."""
+    def entry(self, frame: int) -> RecordTable:
+        """Return an array with the frame's ledger entry, or an empty one if it is not analysed yet."""
         return self.ledger.read(frame, frame + (frame <= self.count))
 
     def flow_of(self, frame: int) -> int:
         return int(self.flows_of(self.entry(frame)).sum())
 
-    def relative_psn(self, entry: Any) -> int | None:
-        """Counted from its requester's first."""
+    def relative_psn(self, entry: np.void) -> int | None:
+        """Return the entry's PSN counted from its requester's first, or None if it has no such PSN."""
         owner, opcode, tracker = int(entry["owner"]), OPCODE_TABLE[entry["opcode"]], self.table.tracker
         verb = opcode[slot.OPCODE_VERB]
         if owner <= 0 or opcode[slot.OPCODE_DATAGRAM] or verb in (n.VERB_UNKNOWN, n.VERB_CNP):
@@ -96,10 +97,10 @@ class Outcome:
         directions = self.table.directions
         requester = directions["peer"][owner] if verb >= n.VERB_READ_RESPONSE else owner
         sequence = directions["requests"][requester] or directions["responses"][owner]
-        return (int(entry["psn"]) - int(tracker.table.sequences["lowest"][sequence])) % state.TURN
+        return (int(entry["psn"]) - int(tracker.table.sequences["lowest"][sequence])) % PSN_COUNT
 
     def labelled(self, batch: Batch) -> Batch:
-        """Able to give `flow` and `finding`, where they are known."""
+        """Return the batch with the fields `flow` and `finding`, as far as they are known."""
         numbers = batch.numbers
         known = numbers[numbers <= self.count]
         flows, findings = np.zeros((2, len(batch)), np.int64)

@@ -87,7 +87,7 @@ class RdmapDialogue:
             message.answer, message.latency_ns = frame, max(time - message.time, 0)
 
     def take(self) -> list[Message]:
-        """Gives and forgets those that are complete. Where payloads lie is not kept."""
+        """Return and forget the complete messages. The unfinished ones forget where their payload lies."""
         waiting = {id(each) for each in chain(self._unfinished.values(), *self._awaited.values())}
         taken = [each for each in self.found if id(each) not in waiting]
         self.found = [each for each in self.found if id(each) in waiting]

@@ -13,7 +13,7 @@ from ibscope.errors import CaptureError
 
 
 def check_destination(session: Session | None, path: str, kind: kinds.Kind = kinds.CAPTURE) -> Destination:
-    """The caller must ask before it replaces a file."""
+    """Check a name to save under. The caller must ask the user before it replaces a file."""
     return destination(path, kind, session.inputs if session else (), force=True)
 
 
@@ -26,7 +26,7 @@ def _write(session: Session, parts: Iterable[Any], writer: Writer) -> Work[int]:
 
 
 def save(session: Session, parts: Iterable[Any], path: str | Destination) -> Work[int]:
-    """`parts` are arrays of frame numbers, which ascend. Returns their count."""
+    """Save the frames in `parts`, which are arrays of ascending numbers, and return their count."""
     wanted = path if isinstance(path, Destination) else destination(path, kinds.CAPTURE, session.inputs)
     with open_writer(wanted) as writer:
         count = yield from _write(session, parts, writer)
@@ -35,7 +35,7 @@ def save(session: Session, parts: Iterable[Any], path: str | Destination) -> Wor
 
 
 def spooled(session: Session, parts: Iterable[Any]) -> Work[Spool]:
-    """The same, as pcapng in a nameless temporary file."""
+    """Write the frames in `parts` as pcapng to a nameless temporary file."""
     spool = Spool()
     try:
         with open(spool.fileno(), "wb", closefd=False) as stream:

@@ -6,13 +6,15 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import closing
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.session.jobs import WAIT_SECONDS, Job, Work
 from ibscope.analysis.session.session import Session
 from ibscope.analysis.threads import ahead
+from ibscope.decode.batch import Mask
 from ibscope.errors import IbscopeError
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ _PART = 1 << 14
 
 
 class Selection:
-    """Every frame."""
+    """The selection of every frame, and the base class of narrower selections."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -53,11 +55,11 @@ class Selection:
         return position + 1
 
     def count_to(self, number: int) -> int:
-        """How many there are up to that frame and with it."""
+        """Return how many frames are selected up to and including this one."""
         return max(min(number, self.count), 0)
 
-    def parts(self) -> Iterator[Any]:
-        """The numbers so far, in arrays."""
+    def parts(self) -> Iterator[Integers]:
+        """Return the numbers of the frames selected so far, in arrays."""
         stop = self.count + 1
         return (np.arange(first, min(first + _PART, stop)) for first in range(1, stop, _PART))
 
@@ -69,12 +71,12 @@ class _Matches(NamedTuple):
 
 
 @lru_cache(8)
-def _numbers(matches: _Matches) -> Any:
+def _numbers(matches: _Matches) -> Integers:
     return matches.first_number + np.flatnonzero(np.unpackbits(np.frombuffer(matches.bits, np.uint8)))
 
 
 class Search(Selection):
-    """It follows the index, so it also sees what arrives later."""
+    """The frames that match a filter. The search follows the index, so it sees later frames too."""
 
     def __init__(self, session: Session, filter: "Filter") -> None:
         super().__init__(session)
@@ -126,7 +128,7 @@ class Search(Selection):
                 yield None
 
     def _settled(self, frame: int) -> int:
-        """A file's findings can change up to its end. A live source has no end to wait for."""
+        """Return how far analysis must get before a frame's findings count: a file's end, if it has one."""
         return frame if self.session.is_open_ended else 1 << 62
 
     def _in_ledger(self, flow: int) -> Work[None]:
@@ -139,7 +141,7 @@ class Search(Selection):
             self._add(outcome.flows_of(entries) == flow)
             yield None
 
-    def _add(self, mask: Any) -> None:
+    def _add(self, mask: Mask) -> None:
         if count := int(np.count_nonzero(mask)):
             self._found.append(_Matches(self._count, self._searched + 1, np.packbits(mask).tobytes()))
             self._count += count
@@ -155,12 +157,12 @@ class Search(Selection):
         matches = self._found[before - 1]
         return matches.position + int(np.searchsorted(_numbers(matches), number, "right"))
 
-    def parts(self) -> Iterator[Any]:
+    def parts(self) -> Iterator[Integers]:
         return map(_numbers, self._found[:])
 
 
 def complete(selection: Selection) -> Work[None]:
-    """Waits until all that there is now has been searched; of a file, all."""
+    """Wait until a file is searched to its end, or a live source as far as it has come."""
     session, now = selection.session, selection.session.count
     while not selection.is_done and not (session.is_open_ended and selection.searched >= now):
         time.sleep(WAIT_SECONDS)
@@ -170,7 +172,7 @@ def complete(selection: Selection) -> Work[None]:
 
 
 def next_match(search: Selection, frame: int, backward: bool) -> Work[int | None]:
-    """The one after or before a frame, round the end if need be."""
+    """Return the match after or before a frame, going round the end if need be."""
     while not search.is_done and search.searched < search.session.count:
         before = search.count_to(frame - backward)
         if search.searched >= frame and (before > 0 if backward else before < search.count):

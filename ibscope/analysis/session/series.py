@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ibscope.analysis.arrays import Floats, Integers, RecordTable
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.ledger import taken
 from ibscope.analysis.session.outcome import Outcome
 from ibscope.analysis.session.trace import Trace
+from ibscope.decode.batch import Mask
 from ibscope.wire import numbers as n
 
 SIGNALS = {"CE": sign.MARKED, "CNP": sign.CNP, "Pause": sign.PAUSE, "NAK": sign.NAK, "Repeat": sign.REPEAT}
@@ -21,12 +23,12 @@ class Window(NamedTuple):
     start: int
     stop: int
 
-    def bins(self, values: Any, count: int) -> Any:
+    def bins(self, values: Integers, count: int) -> Integers:
         return np.minimum(
             ((values - self.start) * (count / (self.stop - self.start))).astype(np.int64), count - 1
         )
 
-    def holds(self, values: Any) -> Any:
+    def holds(self, values: Integers) -> Mask:
         return (values >= self.start) & (values < self.stop)
 
     def edge(self, at: float, count: int) -> int:
@@ -35,18 +37,20 @@ class Window(NamedTuple):
 
 @dataclass
 class Timeline:
-    """A value for each bin. Frames are a bin's first of that kind, or 0."""
+    """A graph's values for each bin of time. A frame is the bin's first of its kind, or 0."""
 
     window: Window
-    throughput: Any  # bits a second
-    goodput: Any
-    frames: Any
+    throughput: Floats  # bits a second
+    goodput: Floats
+    frames: Integers
     signals: dict[str, Any]  # packets
     signal_frames: dict[str, Any]
 
 
-def _within(outcome: Outcome, first: int, entries: Any, window: Window, flow: int | None) -> tuple[Any, Any]:
-    """The frames and entries in a window. Pauses belong to no flow, and hold up every one."""
+def _within(
+    outcome: Outcome, first: int, entries: RecordTable, window: Window, flow: int | None
+) -> tuple[Integers, RecordTable]:
+    """Return a window's frames and entries. Pauses are kept for any flow, since they hold up all."""
     wanted = window.holds(entries["time"])
     if flow:
         wanted &= (outcome.flows_of(entries) == flow) | (entries["signs"] & sign.PAUSE != 0)
@@ -55,7 +59,7 @@ def _within(outcome: Outcome, first: int, entries: Any, window: Window, flow: in
 
 
 def timeline(outcome: Outcome, window: Window, count: int, flow: int | None = None) -> Work[Timeline]:
-    """Throughput counts the bytes of flows, as `flows` does, and goodput their payload, each byte once."""
+    """Sum traffic into `count` bins. Throughput counts flows' bytes, and goodput new payload only."""
     sizes = np.zeros((2, count))
     signals = {name: np.zeros(count, np.int64) for name in SIGNALS}
     firsts = {name: np.full(count, _NONE) for name in (*SIGNALS, "")}
@@ -81,15 +85,17 @@ def timeline(outcome: Outcome, window: Window, count: int, flow: int | None = No
 
 
 class Points(NamedTuple):
-    times: Any
-    psns: Any  # from the first; on TCP, bytes
-    kinds: Any
-    frames: Any
+    times: Integers
+    psns: Integers  # from the first; on TCP, bytes
+    kinds: Integers
+    frames: Integers
 
 
 def psn_points(trace: Trace, of_b: bool) -> Points:
-    """One end's requests and their responses."""
+    """Return the points of a PSN plot for one end's requests and their responses."""
     entries = trace.entries
+    positions: Integers
+    psns: Integers
     if trace.is_tcp:
         positions, is_answer = np.arange(len(trace)), trace.from_b != of_b
         values = np.where(is_answer, entries["detail"], entries["psn"])
@@ -108,9 +114,9 @@ def psn_points(trace: Trace, of_b: bool) -> Points:
 
 
 class Distribution(NamedTuple):
-    edges: Any  # nanoseconds, each a factor above the last
+    edges: Floats  # nanoseconds, each a factor above the last
     counts: Any
-    flows: Any  # each bin's with the most messages
+    flows: Integers  # each bin's with the most messages
     whole: Window
     percentiles: tuple[int, ...]  # 50, 90, 99 and 100, of all
 
@@ -149,7 +155,7 @@ class Talk(NamedTuple):
 
 
 def who_talks(outcome: Outcome, window: Window) -> Work[dict[tuple[str, str], Talk]]:
-    """By sender and receiver."""
+    """Return the traffic in a window for each sender and receiver."""
     totals = np.zeros((3, 2 * outcome.table.count + 2), np.int64)
     for first, block in outcome.ledger.blocks(outcome.count):
         entries = block if window.start < 0 else _within(outcome, first, block, window, None)[1]

@@ -3,8 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from ibscope.analysis.arrays import RecordTable
 from ibscope.analysis.session.jobs import WAIT_SECONDS, Job
 from ibscope.capture.live.growing import GrowingFile
 from ibscope.capture.source import Location
@@ -22,7 +23,7 @@ _CLOSING_SECONDS = 3
 
 
 class Session:
-    """`outcome` is replaced as the analysis goes on, and never changed."""
+    """An open capture. Its `outcome` is replaced as the analysis goes on, and never changed in place."""
 
     def __init__(self, store: Store, decode_as: Iterable[str] = (), link_speed: int | None = None) -> None:
         self.link_speed = link_speed
@@ -41,7 +42,7 @@ class Session:
         self._analysing: Job[None] = Job(self._analyse(), gives_way=True)
 
     def decoded_as(self, rules: Iterable[str]) -> "Session":
-        """The same capture under other rules, in place of this session."""
+        """Return a session that replaces this one, with the same capture under other decode-as rules."""
         successor = Session.__new__(Session)
         successor.__dict__ |= self.__dict__
         successor.decode_as, successor.outcome, successor.analysed = tuple(rules), None, 0
@@ -84,7 +85,7 @@ class Session:
         return self.damage or self._analysing.error
 
     def stop(self) -> None:
-        """Takes in no more. What has come is still analysed."""
+        """Stop taking in packets. Those that have come are still analysed."""
         self.is_stopped = True
         if self.store.live:
             self.store.live.stop()
@@ -117,7 +118,7 @@ class Session:
 
         ledger, mix = Ledger(), Counter[str]()
 
-        def mark(steps: Any) -> None:  # not the method, which a copy of the survey would copy the ledger for
+        def mark(steps: RecordTable) -> None:  # A survey's deep copy would copy the ledger behind a method.
             ledger.mark(steps)
 
         survey, due = Survey(self.link_speed, on_steps=mark), time.monotonic() + _FIRST_VERDICT_SECONDS

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds, registry
 from ibscope.decode.batch import Batch
@@ -35,25 +36,25 @@ _BY_KIND = {
 }
 
 
-def _where(batch: Batch, name: str, value: int) -> Any:
+def _where(batch: Batch, name: str, value: int) -> Integers:
     rows, values = registry.field(name).column(batch)
-    return rows[values == value]
+    return np.asarray(rows[values == value])
 
 
-def _rows_with(batch: Batch, kind: int) -> Any:
-    return batch.spans[gather.find(batch.spans, kind, 0), slot.ROW]
+def _rows_with(batch: Batch, kind: int) -> Integers:
+    return np.asarray(batch.spans[gather.find(batch.spans, kind, 0), slot.ROW])
 
 
-def _returning(batch: Batch) -> Any:
-    """Between permissive LIDs, a request and its response have the same addresses."""
+def _returning(batch: Batch) -> Integers:
+    """Return the rows of directed SMPs on their way back, which their permissive LIDs do not show."""
     rows = _where(batch, "mad.returning", 1)
     for name in ("lrh.slid", "lrh.dlid"):
         rows = np.intersect1d(rows, _where(batch, name, mad.PERMISSIVE_LID))
     return rows
 
 
-def signs_of(batch: Batch, bad_crcs: Any) -> Any:
-    """All but the repeats and copies of InfiniBand and RoCE, which only tracking can tell."""
+def signs_of(batch: Batch, bad_crcs: Integers) -> Any:
+    """Return each frame's signs, except InfiniBand and RoCE repeats and copies, which need tracking."""
     facts, signs = batch.facts, np.zeros(len(batch), np.uint16)
     signs[bad_crcs != 0] = DAMAGED
     if batch.problems:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ibscope import limits
+from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.ledger import ENTRY, taken
@@ -15,22 +16,23 @@ from ibscope.analysis.session.outcome import Outcome
 from ibscope.analysis.tracking.handshakes import Connection
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds
+from ibscope.decode.batch import Mask
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import psn_distance
 
-_HALF_TURN = 1 << n.PSN_BITS - 1
 _CM_REQ, _CM_DREQ = 1, kinds.CM_DREQ - kinds.CM_REQ + 1
 
 
 @dataclass(eq=False)
 class Trace:
-    """A flow with more packets than the limit is traced around one of them."""
+    """One flow's packets. A flow with more than the limit is traced around one of them."""
 
     outcome: Outcome
     flow: int
-    frames: Any
-    entries: Any
-    from_b: Any
+    frames: Integers
+    entries: RecordTable
+    from_b: Mask
     earlier: int  # packets that are left out
     later: int
 
@@ -42,45 +44,45 @@ class Trace:
         return bool((self.entries["owner"] < 0).any())
 
     @cached_property
-    def verbs(self) -> Any:
-        return sign.VERBS[self.entries["opcode"]] * (self.entries["owner"] > 0)
+    def verbs(self) -> Integers:
+        return np.asarray(sign.VERBS[self.entries["opcode"]] * (self.entries["owner"] > 0))
 
     @cached_property
-    def is_datagram(self) -> Any:
-        return OPCODE_TABLE[self.entries["opcode"], slot.OPCODE_DATAGRAM] != 0
+    def is_datagram(self) -> Mask:
+        return np.asarray(OPCODE_TABLE[self.entries["opcode"], slot.OPCODE_DATAGRAM] != 0)
 
     @cached_property
-    def is_mad(self) -> Any:
-        return (self.entries["signs"] & sign.SETUP != 0) & (self.entries["owner"] > 0)
+    def is_mad(self) -> Mask:
+        return np.asarray((self.entries["signs"] & sign.SETUP != 0) & (self.entries["owner"] > 0))
 
     @cached_property
-    def is_request(self) -> Any:
+    def is_request(self) -> Mask:
         return (self.verbs > n.VERB_UNKNOWN) & (self.verbs < n.VERB_READ_RESPONSE) & ~self.is_datagram
 
     @cached_property
-    def is_response(self) -> Any:
-        return (self.verbs == n.VERB_READ_RESPONSE) | (self.verbs == n.VERB_ACKNOWLEDGE)
+    def is_response(self) -> Mask:
+        return np.asarray((self.verbs == n.VERB_READ_RESPONSE) | (self.verbs == n.VERB_ACKNOWLEDGE))
 
     def busier_end(self) -> bool:
-        """Whether b, rather than a, asks for the most."""
+        """Return whether b, rather than a, asks for the most."""
         weights = self.entries["payload"] if self.is_tcp else self.is_request | self.is_datagram
         return bool(weights[self.from_b].sum() > weights[~self.from_b].sum())
 
-    def dialogue(self, of_b: bool) -> Any:
-        """The positions of one end's requests and of their responses."""
+    def dialogue(self, of_b: bool) -> Integers:
+        """Return the positions of one end's requests and of their responses."""
         return np.flatnonzero(np.where(self.from_b == of_b, self.is_request, self.is_response))
 
     @cached_property
-    def psns(self) -> Any:
-        """They do not wrap."""
+    def psns(self) -> Integers:
+        """Each packet's PSN, unwrapped within its requester's sequence."""
         psns = self.entries["psn"].astype(np.int64)
         for positions in () if self.is_tcp else filter(len, map(self.dialogue, (False, True))):
-            steps = (np.diff(psns[positions]) + _HALF_TURN) % (2 * _HALF_TURN) - _HALF_TURN
+            steps = psn_distance(psns[positions[1:]], psns[positions[:-1]])  # type: ignore[arg-type]
             psns[positions[1:]] = psns[positions[0]] + np.cumsum(steps)
         return psns
 
     def evidence(self) -> list[int]:
-        """The frames that a finding names, here or in a part of the flow that is left out."""
+        """Return the frames that a finding names, here or in a part of the flow that is left out."""
         outcome = self.outcome
         own = {
             frame for each in outcome.diagnosis.findings if each.flow == self.flow for frame in each.frames
@@ -89,11 +91,11 @@ class Trace:
         return sorted(here | {frame for frame in own - here if outcome.flow_of(frame) == self.flow})
 
     def position_of(self, frame: int) -> int:
-        """Or of the next, or the last."""
+        """Return the position of this frame, or else of the next one, or else of the last."""
         return min(int(np.searchsorted(self.frames, frame)), len(self) - 1)
 
     def counterpart(self, frame: int) -> int | None:
-        """The frame that answers this one, or that it answers. MADs are left to `mads.py`."""
+        """Return the frame that answers this one, or that it answers. MADs are left to `mads.py`."""
         at = self.position_of(frame)
         if at < 0 or self.frames[at] != frame:
             return None
@@ -108,7 +110,7 @@ class Trace:
         found = found[found > at][:1] if is_later else found[found < at][-1:]
         return int(self.frames[found[0]]) if len(found) else None
 
-    def _transport_counterparts(self, at: int) -> tuple[Any, bool]:
+    def _transport_counterparts(self, at: int) -> tuple[Mask, bool]:
         psns, psn = self.psns, self.psns[at]
         if not self.is_response[at]:
             is_answer = self.is_response & self.is_request[at] & (psns >= psn)
@@ -122,7 +124,7 @@ class Trace:
         # A NAK can name a packet that has not passed here yet. It comes with the rewind.
         return self.is_request & (psns == psn), not (asked & (psns == psn)).any()
 
-    def _tcp_counterparts(self, at: int) -> tuple[Any, bool]:
+    def _tcp_counterparts(self, at: int) -> tuple[Mask, bool]:
         ends, acknowledged = self.entries["psn"], self.entries["detail"]
         own = np.flatnonzero(self.from_b[:at] == self.from_b[at])
         has_data = self.entries["payload"][at] or (len(own) and ends[own[-1]] != ends[at])
@@ -145,8 +147,8 @@ class _Setup:
         self._active_is_b = bool(outcome.table.from_b()[used[0]]) == is_forward
         self._has_ended = self._is_reused = False
 
-    def among(self, first: int, entries: Any) -> tuple[list[int], list[bool]]:
-        """Their rows, and whether b sent each."""
+    def among(self, first: int, entries: RecordTable) -> tuple[list[int], list[bool]]:
+        """Return the rows of the connection's CM messages among these entries, and whether b sent each."""
         connection, rows, sides = self._connection, [], []
         is_ours = (entries["detail"] == connection.active_id) | (entries["detail"] == connection.passive_id)
         for row in np.flatnonzero(is_ours & (entries["signs"] & sign.SETUP != 0)).tolist():
@@ -168,7 +170,7 @@ class _Setup:
 
     @cached_property
     def _is_two_way(self) -> bool:
-        """On one host, QP1 talks to itself."""
+        """Whether the management flow has two directions. On one host, QP1 talks to itself and has one."""
         return int(np.count_nonzero(self._outcome.table.of_direction == self._flow)) > 1
 
 

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.carried_protocols import Carried
 from ibscope.analysis.tracking.directions import DirectionTable
@@ -17,6 +18,7 @@ from ibscope.decode.headers import addresses
 from ibscope.decode.layouts import KINDS
 from ibscope.wire import dapl
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_COUNT
 
 MOST_OFFERS = 1 << 16
 
@@ -50,7 +52,7 @@ class Bootstraps:
         self._nccl = NcclConnections(table)
         self._exchanges: dict[int, dict[bytes, list[Offer]]] = {}  # by TCP stream, and by its sender
 
-    def read(self, batch: Batch, serials: Any) -> None:
+    def read(self, batch: Batch, serials: Integers) -> None:
         self._nccl.read(batch, serials)
         if batch.kinds.isdisjoint(_PROGRAMS):
             return
@@ -93,17 +95,17 @@ class Bootstraps:
                 self.directions.setdefault(offer, serial)
 
     def _couples(self) -> Iterator[tuple[Offer, Offer]]:
-        """Both sides list their QPs in the same order."""
+        """Yield the two sides' offers in pairs, since both list their QPs in the same order."""
         for sides in self._exchanges.values():
             if len(sides) == 2:
                 yield from zip(*sides.values(), strict=False)
 
     def _first_psn(self, serial: int) -> int | None:
         requests = self._table.directions["requests"][serial]
-        return int(self._table.sequences["first"][requests]) % state.TURN if requests else None
+        return int(self._table.sequences["first"][requests]) % PSN_COUNT if requests else None
 
     def _couple(self, sender: Offer, receiver: Offer, to_qp: dict[int, list[int]]) -> None:
-        """A side must send to the QP that the other offered, from the PSN that it offered itself."""
+        """Pair the direction that goes to the receiver's offered QP, from the sender's offered PSN."""
         directions = self._table.directions
         match [each for each in to_qp[receiver.qp] if self._first_psn(each) == sender.psn]:
             case [forward]:
@@ -123,7 +125,7 @@ class Bootstraps:
             directions["paired_by"][both] = state.BY_BOOTSTRAP
 
 
-def _reaches(direction: Any, offer: Offer) -> bool:
+def _reaches(direction: np.void, offer: Offer) -> bool:
     address = int(direction["destination_high"]) << 64 | int(direction["destination_low"])
     if direction["carrier"] == n.IB_LOCAL:
         return address == offer.lid

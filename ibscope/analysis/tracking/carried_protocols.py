@@ -1,9 +1,8 @@
 """Which protocol each direction, or iWARP stream, carries."""
 
-from typing import Any
-
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
 from ibscope.decode.batch import Batch
@@ -14,7 +13,7 @@ class Carried:
         self.by_direction: dict[int, str] = {}
         self.by_stream: dict[int, str] = {}
 
-    def observe(self, batch: Batch, serials: Any) -> None:
+    def observe(self, batch: Batch, serials: Integers) -> None:
         facts = batch.facts
         for kind, name in ((kinds.MAD, "mad"), (kinds.IPOIB, "ipoib")):
             if kind in batch.kinds:
@@ -35,7 +34,7 @@ class Carried:
             for owner, number in zip(distinct.tolist(), firsts[distinct].tolist(), strict=True):
                 known.setdefault(owner, protocols()[number].name)
 
-    def by_flow(self, of_direction: Any, of_stream: Any) -> dict[int, str]:
+    def by_flow(self, of_direction: Integers, of_stream: Integers) -> dict[int, str]:
         return {
             int(flow_of[owner]): name
             for flow_of, known in ((of_direction, self.by_direction), (of_stream, self.by_stream))

@@ -39,10 +39,11 @@ if not cython.compiled:
         ints_of,
         longs_of,
         prefetch,
-        serial_distance,
         u64,
     )
     from ibscope.wire import numbers as n
+    from ibscope.wire import offsets
+    from ibscope.wire.psn import unwrap_psn
 
 _ALL_BITS = cython.declare(u64, 0xFFFFFFFFFFFFFFFF)
 
@@ -93,7 +94,7 @@ class DirectionTable:
     def announce(
         self, carrier: i64, source: bytes, destination: bytes, qp: i64, since: i64, connection: i64
     ) -> i64:
-        """CM began to set up this direction at frame `since`; what came before is another. Returns it."""
+        """Return the direction that CM began to set up at frame `since`, retiring any earlier namesake."""
         self._make_room()
         both = source + destination
         _set_key(
@@ -118,19 +119,19 @@ class DirectionTable:
         first.paired_by = second.paired_by = state.BY_CM
 
     def withdraw(self, serial: i64) -> None:
-        """Its connection has ended. If it was never used, later packets are not that connection's."""
+        """Retire a direction that was never used when its connection ends, so later packets get a new one."""
         direction: Direction = direction_at(self.direction_rows, serial)
         if not direction.first_frame:
             direction.retired = True
 
     def take_steps(self, spare: Any) -> Any:
-        """The steps so far. Further ones go to `spare`, a table of the same size."""
+        """Return the steps so far. Further ones go to `spare`, a table of the same size."""
         taken, self.steps = self.steps[: self.step_count], spare
         self.step_rows, self.step_count = bytes_of(spare), 0
         return taken
 
     def sort(self, batch: Any, flags: Any, serials: Any, row: i64, stop: i64) -> i64:
-        """Reads rows until `stop` or a full table, notes their directions, and returns the next.
+        """Sort rows into directions until `stop` or a full table, and return the next row to read.
 
         `flags` holds each frame's first bits of Step.flags.
         """
@@ -167,15 +168,14 @@ class DirectionTable:
         return row
 
     @cython.cfunc
-    def _make_room(self) -> Flag:
-        """For one more direction, and the two sequences that each may have."""
-        if self.count < self.capacity:
-            return False
-        return self._move_to(max(4 * self.capacity, 256))
+    def _make_room(self) -> None:
+        """Grow the tables if they have no room for one more direction and its two sequences."""
+        if self.count >= self.capacity:
+            self._move_to(max(4 * self.capacity, 256))
 
     @cython.cfunc
-    def _move_to(self, capacity: i64) -> Flag:
-        """Into new tables."""
+    def _move_to(self, capacity: i64) -> None:
+        """Copy the directions into new tables of this capacity."""
         self.capacity = capacity
         self.directions = resized(self.directions, self.count, self.capacity)
         self.sequences = resized(self.sequences, self.sequence_count, 2 * self.capacity)
@@ -188,14 +188,13 @@ class DirectionTable:
         serial: i64
         for serial in range(1, self.count):  # a retired one gives way to its successor
             self.bucket_rows[self._bucket(direction_at(self.direction_rows, serial))] = serial
-        return True
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
     def _bucket(self, key: Direction) -> i64:
-        """The one that holds this key, or else the free one where it belongs."""
+        """Return the bucket that holds this key, or else the free one where it belongs."""
         qps: u64 = key.source_qp + 1
         bucket: i64 = _mixed(key.route ^ qps << 24 ^ key.qp, self.multiplier) >> 32 & self.bucket_mask
         while self.bucket_rows[bucket]:
@@ -210,7 +209,7 @@ class DirectionTable:
     @cython.nogil
     @cython.exceptval(check=False)
     def _find(self) -> i64:
-        """The direction of the key in row 0; a new one if there is none."""
+        """Return the direction of the key in row 0, adding it if there is none."""
         key: Direction = direction_at(self.direction_rows, 0)
         key.route = self._route(
             key.carrier, key.source_high, key.source_low, key.destination_high, key.destination_low
@@ -251,7 +250,7 @@ class DirectionTable:
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def _packet(self, step: Step, data: Bytes, facts: Ints, fact: i64) -> Flag:
+    def _packet(self, step: Step, data: Bytes, facts: Ints, fact: i64) -> cython.void:
         bth: i64 = facts[fact + slot.BTH]
         payload: i64 = facts[fact + slot.PAYLOAD]
         verb: i64 = self.opcodes[data[bth] * slot.OPCODE_WIDTH + slot.OPCODE_VERB]
@@ -260,11 +259,19 @@ class DirectionTable:
         size: i64 = (
             slot.LID if carrier <= n.IB_LOCAL else slot.IPV4 if carrier == n.ROCE_V2_IPV4 else slot.IPV6
         )
-        source: i64 = facts[fact + slot.ROUTE] + (6 if size == slot.LID else 12 if size == slot.IPV4 else 8)
-        destination: i64 = source - 4 if size == slot.LID else source + size
-        source_qp: i64 = be24(data, bth + n.BTH_SIZE + 5) if is_datagram and payload else -1
+        source: i64 = facts[fact + slot.ROUTE] + (
+            offsets.LRH_SLID
+            if size == slot.LID
+            else offsets.IPV4_SRC
+            if size == slot.IPV4
+            else offsets.IPV6_SRC
+        )
+        destination: i64 = source + (offsets.LRH_DLID - offsets.LRH_SLID if size == slot.LID else size)
+        source_qp: i64 = be24(data, bth + n.BTH_SIZE + offsets.DETH_SRCQP) if is_datagram and payload else -1
         key: Direction = direction_at(self.direction_rows, 0)
-        _set_key(key, data, size, source, destination, carrier, be24(data, bth + 5), source_qp)
+        _set_key(
+            key, data, size, source, destination, carrier, be24(data, bth + offsets.BTH_DESTQP), source_qp
+        )
         if verb == n.VERB_UNKNOWN or carrier == n.OMNI_PATH:
             verb = amend(key, step, data, facts, fact, verb)
         step.direction = self._find()
@@ -286,17 +293,14 @@ class DirectionTable:
             direction.first_frame = step.frame
             ethernet: i64 = facts[fact + slot.ETHERNET]
             if ethernet:
-                direction.source_mac, direction.destination_mac = (
-                    be64(data, ethernet + 6) >> 16,
-                    be64(data, ethernet) >> 16,
-                )
-        return True
+                direction.source_mac = be64(data, ethernet + offsets.ETHERNET_SRC) >> 16
+                direction.destination_mac = be64(data, ethernet + offsets.ETHERNET_DST) >> 16
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def _follow(self, direction: Direction, step: Step, verb: i64) -> Flag:
+    def _follow(self, direction: Direction, step: Step, verb: i64) -> cython.void:
         index: i64 = direction.responses if verb >= n.VERB_READ_RESPONSE else direction.requests
         sequence: Sequence = sequence_at(self.sequence_rows, index or self.sequence_count)
         if not index:
@@ -310,7 +314,7 @@ class DirectionTable:
             sequence.highest = sequence.reach = sequence.first - 1
             sequence.lowest = sequence.first
             sequence.stride = 1
-        value: i64 = sequence.highest + serial_distance(step.psn, sequence.highest, n.PSN_BITS)
+        value: i64 = unwrap_psn(step.psn, sequence.highest)
         sequence.time = step.time
         sequence.count += 1
         sequence.lowest = min(sequence.lowest, value)
@@ -323,16 +327,15 @@ class DirectionTable:
             direction.has_reads = True
             if step.flags & state.HAS_HEADERS and step.dma_length:
                 sequence.reach = max(sequence.reach, value + (step.dma_length - 1) // n.SMALLEST_MTU)
-        return True
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _mark(self, sequence: Sequence, base: i64, frame: i64) -> Flag:
-        """Marks fall at multiples of `stride`, so a requester's and its responder's coincide."""
+    def _mark(self, sequence: Sequence, base: i64, frame: i64) -> cython.void:
+        """Sample the PSN for pairing at a multiple of `stride`, so that both ends' samples coincide."""
         marks: Ints = self.mark_rows
         if max(frame, sequence.highest - sequence.first) >> 30:
-            return False
+            return
         marks[base + 2 * sequence.marks] = frame
         marks[base + 2 * sequence.marks + 1] = sequence.highest - sequence.first
         sequence.marks += 1
@@ -347,7 +350,6 @@ class DirectionTable:
                     kept += 2
             sequence.marks = (kept - base) // 2
         sequence.next_mark = (sequence.highest | sequence.stride - 1) + 1
-        return True
 
 
 @cython.cfunc
@@ -363,7 +365,7 @@ def _set_key(
     carrier: i64,
     qp: i64,
     source_qp: i64,
-) -> Flag:
+) -> cython.void:
     key.carrier, key.qp, key.source_qp = carrier, qp, source_qp
     if size == slot.IPV6:
         key.source_high, key.source_low = be64(data, source), be64(data, source + 8)
@@ -372,7 +374,6 @@ def _set_key(
         key.source_high = key.destination_high = 0
         key.source_low = be32(data, source) if size == slot.IPV4 else be16(data, source)
         key.destination_low = be32(data, destination) if size == slot.IPV4 else be16(data, destination)
-    return True
 
 
 @cython.cfunc
@@ -402,8 +403,8 @@ def _mixed(value: u64, multiplier: u64) -> u64:
 @cython.nogil
 @cython.exceptval(check=False)
 def _starts_over(direction: Direction, sequence: Sequence, step: Step) -> Flag:
-    """Whether the PSN is too far from the last for one connection: the QP number is in use again."""
-    value: i64 = sequence.highest + serial_distance(step.psn, sequence.highest, n.PSN_BITS)
+    """Return whether the PSN is too far from the last for one connection: the QP number is in use again."""
+    value: i64 = unwrap_psn(step.psn, sequence.highest)
     if sequence.highest - state.IN_FLIGHT <= value <= sequence.reach + state.IN_FLIGHT:
         return False
     if step.time - sequence.time >= state.LONG_SILENCE_NS:

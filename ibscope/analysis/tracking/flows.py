@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tracker import Tracker
 from ibscope.decode import constants as slot
 from ibscope.decode import text
-from ibscope.decode.batch import Batch
+from ibscope.decode.batch import Batch, Mask
 from ibscope.terminal import printable
 from ibscope.wire import numbers as n
 from ibscope.wire.fabrics import transport_name
@@ -22,9 +24,9 @@ _TOTALS = ("packets", "bytes", "payload", "sends", "writes", "reads", "atomics",
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Endpoint:
-    """`address` is an IP address, a GID, or a LID in decimal. Only iWARP has a `port`, and it has no `qp`.
+    """One end of a flow. `address` is an IP address, a GID, or a LID in decimal.
 
-    `name` and `guid`, the port's, are there if management datagrams in the capture gave them.
+    iWARP has a `port` and no `qp`. `name` and `guid` are set if management datagrams gave them.
     """
 
     address: str
@@ -131,7 +133,7 @@ class FlowTable:
         self._origins = np.concatenate([[0], np.concatenate([used[firsts], -streams])[order]])
 
     def _groups(self) -> Any:
-        """For each direction, a number that it shares with the others of its flow."""
+        """Return for each direction, a number that it shares with the others of its flow."""
         directions = self.directions
         serials = np.arange(len(directions))
         groups = np.where(directions["peer"], np.minimum(serials, directions["peer"]), serials)
@@ -146,7 +148,7 @@ class FlowTable:
         return groups
 
     def flows(self) -> list[Flow]:
-        """Those with a counted packet."""
+        """Return the flows that have at least one counted packet."""
         owners = self.of_direction[:-1]
         tracks = self.tracker.transport.tracks[: len(owners)]
         totals = np.zeros((len(_TOTALS), self.count + 1), np.int64)
@@ -197,21 +199,21 @@ class FlowTable:
             )
         ]
 
-    def from_b(self) -> Any:
-        """For each direction, whether it goes the other way than its flow's first."""
+    def from_b(self) -> Mask:
+        """Return for each direction, whether it goes the other way than its flow's first."""
         owners = self.of_direction[:-1]
         firsts = np.maximum(self._origins, 0)[owners]
         is_back = (self.directions["route"] == self.directions["route_back"][firsts]) & (owners > 0)
-        return is_back & (np.arange(len(owners)) != firsts)
+        return np.asarray(is_back & (np.arange(len(owners)) != firsts))
 
-    def _second_directions(self) -> Any:
-        """By flow id: a direction from b, or 0."""
+    def _second_directions(self) -> Integers:
+        """Return, by flow id, a direction that comes from the end b, or 0."""
         owners, serials = self.of_direction[:-1], np.flatnonzero(self.from_b())
         seconds = np.zeros(self.count + 1, np.int64)
         seconds[owners[serials]] = serials
         return seconds
 
-    def _markings(self, serials: Any) -> Iterator[Marking | None]:
+    def _markings(self, serials: Integers) -> Iterator[Marking | None]:
         tracks = self.tracker.transport.tracks
         # Serial 0 means none; its row holds whatever key was last looked up.
         carriers = np.where(serials, self.directions["carrier"][serials], 0).tolist()
@@ -232,7 +234,7 @@ class FlowTable:
                 else None
             )
 
-    def _durations(self) -> Any:
+    def _durations(self) -> Integers:
         tracks = self.tracker.transport.tracks
         counted = np.flatnonzero(tracks["packets"])
         starts, ends = np.full(self.count + 1, np.iinfo(np.int64).max), np.zeros(self.count + 1, np.int64)
@@ -240,7 +242,7 @@ class FlowTable:
         np.maximum.at(ends, self.of_direction[counted], tracks["end_time"][counted])
         streams = self.tracker.streams.iwarp()
         starts[self.of_stream[streams]], ends[self.of_stream[streams]] = self.tracker.streams.times(streams).T
-        return np.maximum(ends - starts, 0)
+        return np.asarray(np.maximum(ends - starts, 0))
 
     def _latencies(self) -> dict[int, Latency]:
         found = self.tracker.latencies.percentiles(self.of_direction)
@@ -250,8 +252,8 @@ class FlowTable:
             for flow, (p50, p90, p99, most) in found.items()
         }
 
-    def identities(self, ids: Any) -> Iterator[dict[str, Any]]:
-        """The fields of each Flow that say which it is."""
+    def identities(self, ids: Integers) -> Iterator[dict[str, Any]]:
+        """Yield for each flow id the fields of a Flow that identify it."""
         origins = self._origins[ids]
         firsts = self.directions[np.maximum(origins, 0)]
         opcodes = np.full(self.count + 1, -1, np.int32)
@@ -292,11 +294,11 @@ class FlowTable:
         name, guid = self.tracker.topology.label(int(address) if carrier == n.IB_LOCAL else address)
         return Endpoint(address=address, qp=qp, name=name, guid=f"0x{guid:016x}" if guid else None)
 
-    def labeller(self) -> Callable[[Batch], Any]:
-        """Gives each frame's flow, or 0, when the same batches are passed to it again in order."""
+    def labeller(self) -> Callable[[Batch], NDArray[np.int64]]:
+        """Return a function that gives each frame's flow, or 0, when it gets the same batches in order."""
         again = Tracker()
 
-        def label(batch: Batch) -> Any:
+        def label(batch: Batch) -> NDArray[np.int64]:
             ids = self.of_direction[np.minimum(again.track(batch), len(self.of_direction) - 1)]
             in_stream = self.of_stream[np.minimum(batch.facts[:, slot.TCP_STREAM], len(self.of_stream) - 1)]
             in_stream[batch.facts[:, slot.TCP] == 0] = 0
@@ -313,8 +315,8 @@ def pcp_of(marking: int) -> int | None:
     return (marking >> 8) - 1 if marking >> 8 else None
 
 
-def addresses(directions: Any, end: str) -> Iterator[str]:
-    """`end` is `source` or `destination`."""
+def addresses(directions: RecordTable, end: str) -> Iterator[str]:
+    """Yield each direction's address as text. `end` is `source` or `destination`."""
     columns = (directions[name].tolist() for name in ("carrier", f"{end}_high", f"{end}_low"))
     for carrier, high, low in zip(*columns, strict=True):
         if carrier == n.ROCE_V2_IPV4:

@@ -40,7 +40,7 @@ class ConnectionManager:
         return len(self._connections)
 
     def events(self, batch: Batch) -> list[tuple[int, Callable[[], None]]]:
-        """What to do on reaching each row with a CM message, in order."""
+        """Return, in order, each row that has a CM message, with a function to call on reaching it."""
         events: list[tuple[int, Callable[[], None]]] = []
         if kinds.MAD not in batch.kinds:
             return events
@@ -70,7 +70,7 @@ class ConnectionManager:
             )
 
     def _paths(self, batch: Batch, row: int, local_id: int, ack_timeout: int, *ends: int | bytes) -> None:
-        """On InfiniBand the data may use other LIDs than the MADs did, or GIDs."""
+        """Note a REQ's ACK timeout and paths. On InfiniBand, data may use other addresses than the MADs."""
         connection = self._connections[(*addresses(batch, row), local_id)]
         connection.ack_timeout = ack_timeout
         if batch.facts[row, slot.LRH]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ibscope import limits
+from ibscope.analysis.arrays import Integers
 
 _VALUE_BITS = 38  # four and a half minutes
 _KEPT_BITS = 6
@@ -17,7 +18,7 @@ class Latencies:
         self._exact_count = 0
         self._keys = self._counts = np.empty(0, np.int64)
 
-    def add(self, owners: Any, nanoseconds: Any) -> None:
+    def add(self, owners: Integers, nanoseconds: Integers) -> None:
         keys = owners << _VALUE_BITS | np.minimum(nanoseconds, (1 << _VALUE_BITS) - 1)
         while len(keys):  # folded at exact counts, so that how they arrive changes nothing
             taken, keys = np.split(keys, [limits.EXACT_LATENCIES - self._exact_count])
@@ -35,14 +36,14 @@ class Latencies:
         self._counts = np.bincount(positions, np.concatenate([self._counts, counts])).astype(np.int64)
         self._exact, self._exact_count = [], 0
 
-    def samples(self) -> tuple[Any, Any, Any]:
-        """Owners, nanoseconds, and how many messages had each."""
+    def samples(self) -> tuple[Integers, Integers, Integers]:
+        """Return three columns: owners, nanoseconds, and how many messages had that latency."""
         keys = np.concatenate([self._keys, *self._exact])
         counts = np.concatenate([self._counts, np.ones(self._exact_count, np.int64)])
         return keys >> _VALUE_BITS, keys & (1 << _VALUE_BITS) - 1, counts
 
-    def percentiles(self, flow_of: Any) -> dict[int, list[int]]:
-        """The 50th, 90th, 99th and the largest, by nearest rank, of each flow that has any."""
+    def percentiles(self, flow_of: Integers) -> dict[int, list[int]]:
+        """Return each flow's 50th, 90th and 99th percentile by nearest rank, and its largest latency."""
         keys = np.concatenate([self._keys, *self._exact])
         keys = flow_of[keys >> _VALUE_BITS] << _VALUE_BITS | keys & (1 << _VALUE_BITS) - 1
         if len(self._keys):

@@ -5,11 +5,11 @@ when two entries follow each other, and the other host then WRITEs to the very a
 A snapshot may cut an entry anywhere after the first byte of its number, which is the lowest.
 """
 
-from typing import Any
-
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.tracking.directions import DirectionTable
+from ibscope.analysis.tracking.tables import keep_latest
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
@@ -23,12 +23,6 @@ MOST_BUFFERS = 4096  # that are named and not yet written to; and as many FIFOs
 _RC_WRITE_ONLY = 0x0A
 
 
-def _remember(known: dict[Any, Any], key: Any, value: Any) -> None:
-    known[key] = value
-    if len(known) > MOST_BUFFERS:
-        del known[next(iter(known))]
-
-
 class NcclConnections:
     def __init__(self, table: DirectionTable) -> None:
         self.found: set[int] = set()  # directions
@@ -37,7 +31,7 @@ class NcclConnections:
         self._expected: dict[tuple[int, nccl.Entry], tuple[int, int]] = {}  # a FIFO's next index and address
         self._buffers: dict[tuple[int, int, int], int] = {}  # who named it, by writer's route, key, address
 
-    def read(self, batch: Batch, serials: Any) -> None:
+    def read(self, batch: Batch, serials: Integers) -> None:
         directions = self._table.directions[: self._table.count]
         new, self._count = directions[self._count :], len(directions)
         if len(new):
@@ -62,12 +56,12 @@ class NcclConnections:
                 self.found |= {serial, namer}
             for layout, index, bits, *buffer in entries.get(row, ()):
                 if self._expected.get((serial, layout)) == (index, address):
-                    _remember(self._buffers, (back, *buffer), serial)
+                    keep_latest(self._buffers, (back, *buffer), serial, MOST_BUFFERS)
                 following = (index + 1) % (1 << bits), address + nccl.ENTRIES_PER_SLOT * layout.size
-                _remember(self._expected, (serial, layout), following)
+                keep_latest(self._expected, (serial, layout), following, MOST_BUFFERS)
 
     def _entries(self, batch: Batch) -> dict[int, list[tuple[nccl.Entry, int, int, int, int]]]:
-        """By row, each way in which it could be one: layout, index, its captured bits, key and address."""
+        """Return, by row, each reading as a FIFO entry: layout, index, captured bits, key and address."""
         facts, data, table = batch.facts, batch.data, batch.records.table
         lengths = np.ascontiguousarray(facts[:, slot.PAYLOAD_LENGTH])
         entries: dict[int, list[tuple[nccl.Entry, int, int, int, int]]] = {}

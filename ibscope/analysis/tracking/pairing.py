@@ -4,32 +4,39 @@ A responder with one candidate left takes it, which may leave another with one. 
 starting PSN, so this looks ahead of transport tracking, and whatever stays ambiguous stays unpaired.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ibscope import limits
+from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.directions import DirectionTable
 from ibscope.analysis.tracking.pairing_fit import fits
 from ibscope.analysis.tracking.tables import distinct
+from ibscope.decode.batch import Mask
+from ibscope.wire.psn import PSN_COUNT
 
 _PSN_BITS = 26  # room for three turns in a sort key
 
 
 class _Candidates(NamedTuple):
-    """Sorted by requester."""
+    """Possible pairs of directions with their grades of fit, sorted by requester."""
 
-    requesters: Any
-    responders: Any
-    grades: Any
+    requesters: Integers
+    responders: Integers
+    grades: Integers
 
-    def where(self, mask: Any) -> "_Candidates":
+    def where(self, mask: Mask) -> "_Candidates":
         return _Candidates(*(column[mask] for column in self))
 
 
 def pair_by_psn(table: DirectionTable, until_frame: int | None = None) -> None:
-    """With `until_frame`, only hosts with a responder from before it that has much more to go by now."""
+    """Pair the unpaired directions whose PSNs fit.
+
+    With `until_frame`, only those hosts are tried that have a responder from before that frame
+    whose responses have doubled since the last try.
+    """
     directions, sequences = table.directions[: table.count], table.sequences
     free = np.flatnonzero(directions["peer"] == 0).astype(np.int32)
     due = free[directions["responses"][free] != 0]
@@ -60,13 +67,13 @@ def pair_by_psn(table: DirectionTable, until_frame: int | None = None) -> None:
     _eliminate(near, directions)
 
 
-def _ranges(starts: Any, counts: Any) -> Any:
-    """All of arange(start, start + count), joined."""
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+def _ranges(starts: Integers, counts: Integers) -> Integers:
+    """Return arange(start, start + count) for each start and count, joined into one array."""
+    return np.asarray(np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum()))
 
 
-def _nearby(table: DirectionTable, free: Any) -> tuple[Any, Any]:
-    """Each requester with the responders whose first PSN it may have sent; none if they are too many."""
+def _nearby(table: DirectionTable, free: Integers) -> tuple[Integers, Integers]:
+    """Pair each requester with the responders whose first PSN it may have sent, unless too many do."""
     directions, sequences = table.directions, table.sequences
     requesters = free[directions["requests"][free] != 0]
     responders = free[directions["responses"][free] != 0]
@@ -74,19 +81,19 @@ def _nearby(table: DirectionTable, free: Any) -> tuple[Any, Any]:
     asked, answered = np.split(np.unique(routes, return_inverse=True)[1], [len(requesters)])
 
     keys = answered << _PSN_BITS | sequences["first"][directions["responses"][responders]]
-    keys = np.concatenate([keys - state.TURN, keys, keys + state.TURN])
+    keys = np.concatenate([keys - PSN_COUNT, keys, keys + PSN_COUNT])
     order = np.argsort(keys)
     rivals = np.bincount(answered, minlength=len(routes))[asked]
-    behind = np.clip(8 * state.TURN // np.maximum(rivals, 1), 1024, state.IN_FLIGHT)
+    behind = np.clip(8 * PSN_COUNT // np.maximum(rivals, 1), 1024, state.IN_FLIGHT)
     low = sequences["first"][directions["requests"][requesters]] - behind
-    high = np.minimum(sequences["reach"][directions["requests"][requesters]], low + state.TURN - 1)
+    high = np.minimum(sequences["reach"][directions["requests"][requesters]], low + PSN_COUNT - 1)
     starts = np.searchsorted(keys[order], asked << _PSN_BITS | low, "left")
     counts = np.searchsorted(keys[order], asked << _PSN_BITS | high, "right") - starts
     counts[np.bincount(asked, counts - 64, len(routes))[asked] > limits.PAIRING_CANDIDATES**2] = 0
     return np.repeat(requesters, counts), np.tile(responders, 3)[order][_ranges(starts, counts)]
 
 
-def _eliminate(candidates: _Candidates, directions: Any) -> None:
+def _eliminate(candidates: _Candidates, directions: RecordTable) -> None:
     requesters, responders, grades = candidates
     peers, size = directions["peer"], len(directions)
     options = np.bincount(responders, minlength=size)

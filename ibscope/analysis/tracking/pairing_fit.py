@@ -11,12 +11,12 @@ import numpy as np
 if not cython.compiled:
     from ibscope.analysis.tracking import constants as state
     from ibscope.analysis.tracking.records import Direction, Sequence, direction_at, sequence_at
-    from ibscope.native import Flag, Ints, WritableBytes, bytes_of, i64, ints_of, serial_distance
-    from ibscope.wire import numbers as n
+    from ibscope.native import Flag, Ints, WritableBytes, bytes_of, i64, ints_of
+    from ibscope.wire.psn import psn_distance
 
 
 def fits(table: Any, requesters: Any, responders: Any) -> Any:
-    """A grade from slots.py for each pair of directions."""
+    """Grade how well each responder's PSNs fit its requester's. The grades are in constants.py."""
     grades = np.zeros(len(requesters), np.uint8)
     result: WritableBytes = bytes_of(grades)
     directions: WritableBytes = bytes_of(table.directions)
@@ -47,7 +47,7 @@ def fits(table: Any, requesters: Any, responders: Any) -> Any:
 def _fit(requester: Direction, responder: Direction, sequences: WritableBytes, marks: Ints) -> i64:
     requests: Sequence = sequence_at(sequences, requester.requests)
     responses: Sequence = sequence_at(sequences, responder.responses)
-    shift: i64 = serial_distance(responses.first, requests.first, n.PSN_BITS)
+    shift: i64 = psn_distance(responses.first, requests.first)
     last_answered: i64 = responses.highest - responses.first + shift  # all count from the first request
     reach: i64 = requests.reach - requests.first
     if (

@@ -9,35 +9,37 @@ if not cython.compiled:
     from ibscope.decode import constants as slot
     from ibscope.native import Bytes, Flag, Ints, Longs, be16, be24, be32, be64, i64, le32
     from ibscope.wire import numbers as n
+    from ibscope.wire import offsets
 
 
 def inner_length(records: Longs, facts: Ints, row: i64) -> i64:
-    """One of `Batch.inner_lengths`."""
+    """Return a frame's length without the tunnel around it, as `Batch.inner_lengths` does."""
     wrapping: i64 = facts[row * slot.FACT_WIDTH + slot.ETHERNET] - records[row * record.WIDTH + record.START]
     return records[row * record.WIDTH + record.LENGTH] - max(wrapping, 0)
 
 
-def describe(step: Step, data: Bytes, facts: Ints, fact: i64, opcodes: Ints, captured: i64) -> Flag:
-    """`captured` is where the frame's captured bytes end."""
+def describe(step: Step, data: Bytes, facts: Ints, fact: i64, opcodes: Ints, captured: i64) -> None:
+    """Fill in the step from a packet's headers. `captured` is where the frame's captured bytes end."""
     bth: i64 = facts[fact + slot.BTH]
     payload: i64 = facts[fact + slot.PAYLOAD]
     entry: i64 = data[bth] * slot.OPCODE_WIDTH
-    step.opcode, step.p_key, step.psn = data[bth], be16(data, bth + 2), be24(data, bth + 9)
+    step.opcode, step.p_key = data[bth], be16(data, bth + offsets.BTH_P_KEY)
+    step.psn = be24(data, bth + offsets.BTH_PSN)
     step.payload = facts[fact + slot.PAYLOAD_LENGTH]
     step.flags |= (
         (state.HAS_HEADERS if payload else 0)
         | (state.MALFORMED if facts[fact + slot.PROBLEM] else 0)
-        | (state.BAD_VERSION if data[bth + 1] & 15 else 0)
-        | (state.FECN if data[bth + 4] & 0x80 else 0)
-        | (state.BECN if data[bth + 4] & 0x40 else 0)
+        | (state.BAD_VERSION if data[bth + offsets.BTH_PADCNT] & 15 else 0)
+        | (state.FECN if data[bth + offsets.BTH_FECN] & 0x80 else 0)
+        | (state.BECN if data[bth + offsets.BTH_FECN] & 0x40 else 0)
     )
     step.address = step.key = step.dma_length = step.content = 0
     if payload:
         target: i64 = bth + opcodes[entry + slot.OPCODE_TARGET]
         if target != bth:
-            step.address, step.key = be64(data, target), be32(data, target + 8)
+            step.address, step.key = be64(data, target), be32(data, target + offsets.RETH_R_KEY)
             is_atomic: Flag = opcodes[entry + slot.OPCODE_VERB] == n.VERB_ATOMIC
-            step.dma_length = 8 if is_atomic else be32(data, target + 12)
+            step.dma_length = 8 if is_atomic else be32(data, target + offsets.RETH_DMALEN)
         elif opcodes[entry + slot.OPCODE_ANSWER]:
             step.key = be32(data, bth + opcodes[entry + slot.OPCODE_ANSWER])
         elif opcodes[entry + slot.OPCODE_DATAGRAM]:
@@ -49,18 +51,18 @@ def describe(step: Step, data: Bytes, facts: Ints, fact: i64, opcodes: Ints, cap
     hop: i64 = 0
     step.marking = step.ip_id = 0
     if carrier == n.ROCE_V2_IPV4:
-        step.marking, step.ip_id, hop = data[route + 1], be16(data, route + 4), data[route + 8]
+        step.marking, hop = data[route + offsets.IPV4_TOS], data[route + offsets.IPV4_TTL]
+        step.ip_id = be16(data, route + offsets.IPV4_ID)
     elif carrier > n.IB_LOCAL:
-        step.marking, hop = be16(data, route) >> 4 & 0xFF, data[route + 7]
+        step.marking, hop = be16(data, route) >> 4 & 0xFF, data[route + offsets.IPV6_HLIM]
     step.port = be16(data, bth - 8) if carrier >= n.ROCE_V2_IPV4 else 0
     ethernet: i64 = facts[fact + slot.ETHERNET]
     if ethernet:
         hop ^= le32(data, ethernet + 8)
-        if be16(data, ethernet + 12) in (n.ETHERTYPE_VLAN, n.ETHERTYPE_SERVICE_VLAN):
+        if be16(data, ethernet + offsets.ETHERNET_TYPE) in (n.ETHERTYPE_VLAN, n.ETHERTYPE_SERVICE_VLAN):
             step.marking |= (data[ethernet + 14] >> 5) + 1 << 8
             hop ^= be16(data, ethernet + 14) << 8
     step.hop = hop
-    return True
 
 
 @cython.cfunc

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ibscope.analysis.arrays import RecordTable
 from ibscope.native import WritableBytes
 
 _TYPES: dict[str, Any] = {
@@ -28,12 +29,12 @@ class Record(ctypes.Structure):
         cls._fields_ = [(name, _TYPES[kind]) for name, kind in cls.__annotations__.items()]
 
 
-def new_table(record: type[Record], rows: int = 1) -> Any:
+def new_table(record: type[Record], rows: int = 1) -> RecordTable:
     return np.zeros(rows, np.dtype(record))
 
 
 def resized(table: Any, used: int, rows: int) -> Any:
-    """Rows cost no memory until they are written."""
+    """Return a table of `rows` rows with a copy of the `used` ones. Unwritten rows cost no memory."""
     grown = np.zeros((rows, *table.shape[1:]), table.dtype)
     grown[:used].view(np.uint8)[:] = table[:used].view(np.uint8)
     return grown
@@ -44,11 +45,18 @@ def with_rows(table: Any, used: int, rows: int) -> Any:
 
 
 def joined(tables: list[Any]) -> Any:
-    """As np.concatenate, which is slow for records."""
+    """Concatenate record tables, faster than np.concatenate does."""
     return np.concatenate([table.view(np.uint8) for table in tables]).view(tables[0].dtype)
 
 
 def distinct(values: Any) -> Any:
-    """As np.unique, whose hashing is many times slower than a sort, and which imports numpy.ma."""
+    """Return the sorted distinct values. np.unique is many times slower, and imports numpy.ma."""
     values = np.sort(values)
     return values[np.append(True, values[1:] != values[:-1])[: len(values)]]
+
+
+def keep_latest(known: dict[Any, Any], key: object, value: object, most: int) -> None:
+    """Store the value, and forget the oldest key if the dictionary then has more than `most`."""
+    known[key] = value
+    if len(known) > most:
+        del known[next(iter(known))]

@@ -124,7 +124,7 @@ class FlowView(View):
     async def open(
         self, flow: int, frame: int = 0, latencies: range | None = None, anew: bool = True
     ) -> None:
-        """With `latencies`, it goes to the first message that took so long."""
+        """Show a flow. With `latencies`, go to the first message that took so long."""
         jobs, self._is_busy, self.shell.flow = self.shell.jobs, True, flow
         index = self.session.index
         if anew:

@@ -43,7 +43,7 @@ _FAULTS = {
 
 
 def fault_line(kind: str) -> str:
-    """For the list from which a fault is chosen."""
+    """Return a fault's line in the list from which a fault is chosen."""
     return f"{kind:16} {_FAULTS[kind]}"
 
 
@@ -54,7 +54,7 @@ class Entry(NamedTuple):
 
 
 def values_of(draft: Draft, table: str, place: int) -> dict[str, Any]:
-    """To read or change."""
+    """Return the keys and values of one of the draft's tables, to read or change."""
     found: dict[str, Any] = (
         draft.rows(table)[place]
         if table in REPEATED
@@ -80,7 +80,7 @@ def value_text(value: Any) -> str:
 
 
 def changed(draft: Draft, entry: Entry, text: str) -> Draft:
-    """No text brings back the default."""
+    """Return the draft with one entry changed. An empty text brings back the default."""
     new = draft.copy()
     new.text, new.origins, new.name = None, {}, ""
     values = values_of(new, entry.table, entry.place)
@@ -117,7 +117,7 @@ class Form(Rows):
                         yield Entry(table, place, key)
 
     def _settled(self, table: str, place: int, key: str) -> Any:
-        """Some of a flow's defaults depend on its other keys."""
+        """Return a key's default, which for a flow can depend on its other keys."""
         return getattr(self._flows[place], key) if table == "flow" and place < len(self._flows) else None
 
     def row(self, position: int) -> Span:

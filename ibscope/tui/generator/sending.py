@@ -81,7 +81,7 @@ async def confirmed_order(shell: "Shell", what: str, can_loop: bool) -> Order:
 
 
 class Sending:
-    """It outlives the view that began it."""
+    """Traffic that is being sent in the background. It outlives the view that began it."""
 
     def __init__(self, order: Order, source: Source) -> None:
         self._order = order
@@ -109,7 +109,7 @@ class Sending:
         return f"Sending on {self._order.port}; x stops · {wording.totals(self._sent)}"
 
     def report(self) -> tuple[str, bool]:
-        """How it ended, and whether that was badly."""
+        """Return a message on how the sending ended, and whether that is a problem."""
         sent, error = self._sent, self._job.error or self._sent.error
         totals = [f"{self._order.port}: {'. '.join(wording.as_text(sent).splitlines())}"] * bool(
             sent.packets or not error

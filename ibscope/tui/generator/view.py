@@ -97,7 +97,7 @@ class GeneratorView(View):
 
     @task
     async def _take(self, draft: Draft, at: Entry | None = None) -> None:
-        """A draft may be wrong for a while, between two changes that belong together."""
+        """Adopt a draft, even a wrong one: it may be so between two changes that belong together."""
         self._draft = draft
         try:
             scenario = load_scenario(draft)

@@ -10,7 +10,7 @@ from ibscope.tui.widgets.canvas import Span
 
 
 class Latency(Plot):
-    """Both scales are logarithmic, since the few slow messages are the ones that matter."""
+    """A latency histogram. Both scales are logarithmic, since the few slow messages matter most."""
 
     def __init__(self) -> None:
         super().__init__("Latency")
@@ -31,7 +31,7 @@ class Latency(Plot):
         return block(math.log1p(self.data.counts[column]) / self._top, row, self.rows), "note"
 
     def row_label(self, row: int) -> str:
-        """A whole count, beside the row in which a bar of that count ends."""
+        """Return a whole count, beside the row in which a bar of that count ends."""
         for height in range(self.rows, 0, -4):
             count = round(math.expm1(self._top * height / self.rows))
             cells = [block(math.log1p(count) / self._top, each, self.rows) for each in (row, row + 1)]

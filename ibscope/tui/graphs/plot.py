@@ -13,7 +13,7 @@ BLOCKS = " ▁▂▃▄▅▆▇█"
 
 
 def block(share: float, row: int, rows: int) -> str:
-    """A bar's cell in a row, counted from the bottom. Anything above nothing shows."""
+    """Return a bar's character in a row, counted from the bottom. Any share above zero is visible."""
     eighths = max(round(8 * share * rows), share > 0)
     return BLOCKS[max(min(eighths - 8 * row, 8), 0)]
 
@@ -52,11 +52,11 @@ class Plot(Canvas, can_focus=True):
         raise NotImplementedError
 
     def readout(self) -> str:
-        """What is under the cursor."""
+        """Describe what is under the cursor."""
         raise NotImplementedError
 
     def frame(self) -> int:
-        """The packet under the cursor, or 0."""
+        """Return the packet under the cursor, or 0."""
         return 0
 
     def set_drawn(self, bins: int, note: str = "") -> None:

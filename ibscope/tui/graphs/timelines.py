@@ -15,7 +15,7 @@ class _OverTime(Plot):
     origin = 0
 
     def edge_label(self, column: float) -> str:
-        """With the digits that tell one column from the next."""
+        """Return a column's time, with the digits that tell it from the next column's."""
         end, step = self.window.stop - self.origin, (self.window.stop - self.window.start) / self.drawn
         return instant(self.window.edge(column, self.drawn) - self.origin, end, max(step, 1))
 
@@ -55,7 +55,7 @@ class Throughput(_OverTime):
 
 
 class Signals(_OverTime):
-    """A lane for each, with a scale of its own."""
+    """A timeline with a lane for each kind of signal, each to its own scale."""
 
     _INKS = {"CE": "warning", "CNP": "accent", "Pause": "note", "NAK": "error", "Repeat": "repeat"}
 
@@ -69,7 +69,7 @@ class Signals(_OverTime):
         self.set_drawn(len(timeline.frames))
 
     def _place(self, row: int) -> tuple[int, int, int]:
-        """A row's lane, its row there, and the lane's height."""
+        """Return a row's lane, its row there, and the lane's height."""
         lane = row * len(self._lanes) // self.rows
         bottom, top = (-(-each * self.rows // len(self._lanes)) for each in (lane, lane + 1))
         return lane, row - bottom, top - bottom
@@ -127,7 +127,7 @@ class Sequence(_OverTime):
         return self._LOOKS[int(self._grid[column, row]) if row < self._grid.shape[1] else 0]
 
     def row_label(self, row: int) -> str:
-        """The lowest PSN that is drawn in the row."""
+        """Return the lowest PSN that is drawn in the row."""
         start, stop = self._range
         return f"+{start - (start - stop) * row // self.rows:,}" if row % 4 == 0 else ""
 

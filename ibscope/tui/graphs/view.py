@@ -23,7 +23,7 @@ _MOST_FILTERED = 10_000
 
 
 def _scaled(window: Window, whole: Window, share: float, factor: float, least: int) -> Window | None:
-    """Around the point at `share`; None for all of it."""
+    """Return the window zoomed around the point at `share`, or None if it then covers everything."""
     span = window.stop - window.start
     new = max(int(span * factor), least)
     start = max(min(window.start + int(span * share) - new // 2, whole.stop - new), whole.start)

@@ -14,7 +14,7 @@ _FOLDED = "Frame eth vlan ip ipv6 udp tcp erf sll gre erspan vxlan lrh grh findi
 
 
 def _identity(node: Node) -> str:
-    """What stays the same from packet to packet."""
+    """Return a name for the node that stays the same from packet to packet."""
     return node.name or re.split(r" \d|:| \[", node.label)[0]
 
 
@@ -71,7 +71,7 @@ class FieldTree(Rows):
         self.action_move(next(at for at, line in enumerate(self._lines) if line[0] is node) - self.cursor)
 
     def select_byte(self, source: int, offset: int) -> None:
-        """The narrowest field that holds it."""
+        """Select the narrowest field that holds this byte."""
         holding = [
             (node, header)
             for header in self._headers

@@ -22,7 +22,7 @@ _MOST_OFFERED = 12
 
 
 def completions(text: str) -> list[str]:
-    """What could be added to the last word."""
+    """Return the texts that could complete the filter's last word."""
     if typed := _LAST_NAME.search(text[-200:]):
         start, words = typed[1], registry.names()
     elif (typed := _LAST_VALUE.search(text[-200:])) and (field := registry.find(typed[1])):
@@ -87,7 +87,7 @@ class FilterBox(Input):
         self.check()
 
     def check(self, insists: bool = False) -> None:
-        """With `insists`, the mistake is named even where the last word could still be completed."""
+        """Check the filter. With `insists`, name a mistake even if the last word could be completed."""
         mistake, text = "", self.value
         try:
             is_good = bool(compile_filter(text) if insists or len(text) <= _LONGEST_CHECKED else None)
@@ -121,7 +121,7 @@ def frames_filter(frames: Iterable[int]) -> str:
 
 
 def filter_for(node: Node) -> str | None:
-    """A filter for the packets that share this line of the tree."""
+    """Return a filter for the packets that share this line of the tree."""
     field = registry.find(node.name)
     if field is None:
         return None

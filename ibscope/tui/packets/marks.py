@@ -22,20 +22,23 @@ _NEEDLESS = re.compile(r"(?:^|(?<=· ))RC |(?<= QP=0x)0+(?=\w)| \[ACK\](?= MSN)"
 
 
 def brief(info: str) -> str:
-    """For where there is little room: what matters comes first."""
+    """Shorten a packet's summary for a narrow place, with what matters most first."""
     for name, short in _CLASSES.items():
         info = short + info.removeprefix(name) if info.startswith(name) else info
     return _NEEDLESS.sub("", _ANSWER.sub(lambda found: f"{found[2]}{found[1]} {found[3]}".rstrip(), info))
 
 
 def carried(line: Line) -> str:
-    """The words of what lies above the transport."""
+    """Return the part of a packet's summary that describes the layers above the transport."""
     words, has_both, _ = line.info.rpartition(" · ")
     return words if has_both else "" if line.protocol in _TRANSPORTS else brief(line.info)
 
 
 def shows_fault(outcome: Outcome | None, frame: int) -> bool:
-    """Whether it is evidence for an error or a warning. A note, such as of a short snapshot, is no fault."""
+    """Return whether it is evidence for an error or a warning.
+
+    A note, such as of a short snapshot, is no fault.
+    """
     return outcome is not None and any(each.severity != NOTE for each in outcome.evidence.get(frame, ()))
 
 

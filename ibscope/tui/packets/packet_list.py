@@ -46,7 +46,7 @@ class PacketList(Table):
         self.configure()
 
     def configure(self) -> None:
-        """Takes up the settings."""
+        """Apply the current settings to the list."""
         settings, rules, self._styles = self._settings, [], []
         self._names = [name for name in settings.columns if name in _COLUMNS or registry.find(name)] or [
             "info"
@@ -87,7 +87,7 @@ class PacketList(Table):
         self.catch_up()
 
     def _can_wait(self, frames: Selection) -> bool:
-        """Rows that are added out of sight only move the scroll bar, and drawing slows the search."""
+        """Return whether redrawing can wait. Rows added out of sight only move the scroll bar."""
         is_full = self.scroll_offset.y + self.size.height < self.virtual_size.height
         return is_full and not frames.is_done and time.monotonic() < self._redraw_due
 

@@ -139,7 +139,7 @@ class Panes(View):
         self.details.show(nodes, sources)
 
     def show_frame(self, frame: int | None, filter_text: str | None = None) -> None:
-        """Without a filter's text, the filter stays unless it hides the frame."""
+        """Select a frame. Without `filter_text`, the current filter stays unless it hides the frame."""
         frames = self.packets.frames
         if (
             filter_text is None

@@ -28,7 +28,7 @@ def _hidden(keys: str, action: str, id: str, words: str) -> Binding:
 
 
 def _as_filter(text: str) -> str:
-    """What is to be found: a filter, or else words of the summary or the bytes."""
+    """Return a search as a filter. Text that is no filter is sought in the summary or the bytes."""
     try:
         return text if compile_filter(text) else ""
     except FilterError:
@@ -97,7 +97,7 @@ class PacketsView(Panes):
             search.cancel()
 
     def _step(self, frames: Sequence[int], step: int, none: str) -> None:
-        """Among those that are listed, or if none is, among all."""
+        """Go to the next of these frames that is listed, or if none is listed, to the next of all."""
         listed = self.packets.frames
         frames = [each for each in frames if listed.count_to(each - 1) < listed.count_to(each)] or frames
         if not frames:

@@ -9,13 +9,13 @@ _SHORTEST_NAME = 10
 
 
 def _shared(names: Sequence[str]) -> int:
-    """The number of characters with which they all begin."""
+    """Return the number of characters with which they all begin."""
     columns = list(zip(*names, strict=False))
     return next((at for at, column in enumerate(columns) if len(set(column)) > 1), len(columns))
 
 
 def abbreviated(names: Sequence[str], most: int) -> list[str]:
-    """Each in at most so many characters, keeping the part in which they differ if that fits."""
+    """Shorten each name to `most` characters, keeping the part in which they differ if that fits."""
     if max(map(len, names)) <= most:
         return list(names)
     shared = _shared(names)
@@ -29,7 +29,7 @@ def abbreviated(names: Sequence[str], most: int) -> list[str]:
 
 
 def fitted(table: Table, names: Sequence[str], ends: Sequence[tuple[int, int]], width: int) -> list[str]:
-    """Its lines. `ends` has each row's two points. Names shrink first, and then the last columns go."""
+    """Return the table's lines within `width`. Point names shrink first; then the last columns go."""
 
     def lines(most: int, columns: int) -> list[str]:
         short = abbreviated(names, most)

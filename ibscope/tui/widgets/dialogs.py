@@ -50,7 +50,7 @@ class Paths(Suggester):
 
 
 class Ask(Dialog[tuple[T]]):
-    """`read` makes the answer from the text, or raises IbscopeError; the question then stays."""
+    """Asks for a text. `read` turns it into the answer, or raises IbscopeError to ask again."""
 
     BINDINGS = [Binding("tab", "complete", "Complete", priority=True)]
 
@@ -90,7 +90,7 @@ class Ask(Dialog[tuple[T]]):
 
 
 class Choose(Dialog[int]):
-    """Typing narrows the options. The answer is an index."""
+    """Asks for one of a list, which typing narrows. The answer is the option's index."""
 
     BINDINGS = [
         Binding("up", "move(-1)"),
@@ -143,7 +143,7 @@ class Choose(Dialog[int]):
 
 
 class Confirm(Dialog[str]):
-    """Only one of the named keys answers, so a stray Enter does nothing. Nor does one typed ahead."""
+    """Asks for one of the named keys. A stray Enter does not answer, nor does a key typed ahead."""
 
     def __init__(self, question: str, details: Sequence[str], keys: Mapping[str, str]) -> None:
         super().__init__()

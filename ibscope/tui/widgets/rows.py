@@ -14,7 +14,7 @@ from ibscope.tui.widgets.canvas import Canvas, Ink, Span
 
 
 class Rows(Canvas, can_focus=True):
-    """`moved` is called when the cursor is put somewhere, and `chosen` on a double click."""
+    """A list with a cursor. `moved` is called when the cursor moves, and `chosen` on a double click."""
 
     BINDINGS = [
         Binding("up,k", "move(-1)", "Up", show=False, id="up"),
@@ -122,7 +122,7 @@ class Column(NamedTuple):
 
 
 class Table(Rows):
-    """Columns only ever widen, so that they hold still while scrolling."""
+    """A table whose columns only ever widen, so that they hold still while it scrolls."""
 
     NARROW = 110
 

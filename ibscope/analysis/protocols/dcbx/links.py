@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.protocols.dcbx.settings import Settings
 from ibscope.analysis.tracking.flows import dscp_of, pcp_of
@@ -16,7 +17,7 @@ from ibscope.wire import numbers as n
 
 @dataclass(slots=True)
 class Port:
-    """With its latest settings, which it first advertised in frame `since`."""
+    """An LLDP port with its latest settings, which it first advertised in frame `since`."""
 
     mac: int
     chassis: bytes
@@ -47,7 +48,7 @@ class Link(NamedTuple):
         return _union(each.pfc or 0 for each in known)
 
     def priorities(self, applications: Iterable[lldp.Application]) -> int:
-        """A willing CEE end advertises what it was given, not what it uses."""
+        """Return the priorities that the ends give these applications, ignoring a willing CEE end's table."""
         ends = [port.settings for port in self.ports]
         tables = [
             each.applications for each in ends if each.dialect != "CEE" or not each.applications_willing
@@ -59,24 +60,24 @@ class Traffic(NamedTuple):
     """The directions that carry RoCE data over one link with one marking."""
 
     link: Link
-    serials: Any
+    serials: Integers
     is_sure: bool  # that they cross the link: they have the MAC of one of its ends
     pcp: int | None
     dscp: int | None  # RoCE v1 has none
 
     @property
     def mapped(self) -> int:
-        """What the application tables make of the DSCP."""
+        """The priorities to which the application tables map this traffic's DSCP."""
         return 0 if self.dscp is None else self.link.priorities([(lldp.BY_DSCP, self.dscp)])
 
     @property
     def shown(self) -> int:
-        """The priorities that the capture shows for it; 0 if it shows none."""
+        """The priorities that the capture shows for this traffic; 0 if it shows none."""
         return self.mapped | (0 if self.pcp is None else 1 << self.pcp)
 
     @property
     def possible(self) -> int:
-        """A port may also trust the DSCP without advertising a table, usually by its top three bits."""
+        """The priorities that it may have, if a port trusts the DSCP's top three bits without a table."""
         return self.shown | (0 if self.mapped or self.dscp is None else 1 << (self.dscp >> 3))
 
     @property
@@ -97,7 +98,7 @@ def _union(bitmaps: Iterable[int]) -> int:
 
 
 def links_of(ports: Iterable[Port]) -> list[Link]:
-    """LLDP crosses no bridge, so the only two ports heard on an interface face each other."""
+    """Group ports into links. LLDP crosses no bridge, so an interface's only two ports face each other."""
     heard: dict[int, list[Port]] = {}
     for port in ports:
         heard.setdefault(port.interface, []).append(port)
@@ -108,7 +109,7 @@ def links_of(ports: Iterable[Port]) -> list[Link]:
     return links
 
 
-def _has_one_host(macs: Any) -> bool:
+def _has_one_host(macs: Integers) -> bool:
     return any((macs == mac).any(axis=0).all() for mac in macs[:, 0])
 
 

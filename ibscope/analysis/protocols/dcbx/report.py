@@ -1,4 +1,4 @@
-"""The topic `dcbx`."""
+"""Builds the `dcbx` topic of `ibscope report`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ _ANSWERS = {True: "yes", False: "no", None: "unknown"}
 
 
 def _classes(shares: Shares | None) -> list[dict[str, Any]] | None:
-    """A class above 7 has no share: it is CEE's strict group, or reserved."""
+    """Describe each ETS class. One above 7 has no share: it is CEE's strict group, or reserved."""
     return shares and [
         {
             "class": each,

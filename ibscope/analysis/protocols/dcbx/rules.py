@@ -1,7 +1,6 @@
-"""dcbx-mismatch: between a link's ends, and between what they advertise and what passes."""
+"""The rules for dcbx-mismatch: a link's ends disagree with each other, or with the traffic."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from ibscope import limits
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
@@ -82,9 +81,8 @@ def stray_pauses(link: Link) -> Iterator[Finding]:
             continue
         if stray := {priority: each for priority, each in port.pauses.items() if not enabled >> priority & 1}:
             tally = combined(stray.values())
-            is_confirmed = port.last_frame > min(
-                tally.frames
-            )  # or new settings may be about to be advertised
+            # Until it advertises again, new settings may be on their way.
+            is_confirmed = port.last_frame > min(tally.frames)
             yield finding(
                 CODE,
                 WARNING,
@@ -100,7 +98,7 @@ def stray_pauses(link: Link) -> Iterator[Finding]:
 
 
 def _unclaimed(link: Link, lossless: int) -> int:
-    """The lossless priorities that are not there for another protocol, such as FCoE."""
+    """Return the lossless priorities that are not there for another protocol, such as FCoE."""
     ours = (*lldp.ROCE_V1, *lldp.ROCE_V2, lldp.DEFAULT_APPLICATION)
     named = (key for port in link.ports for key in port.settings.applications)
     return lossless & ~link.priorities([key for key in named if key[0] != lldp.BY_DSCP and key not in ours])
@@ -123,7 +121,7 @@ def misplaced(case: RuleContext, traffic: Traffic) -> Iterator[Finding]:
     else:
         return
     first, others = int(serials[0]), len(serials) - 1
-    frames: Any = case.directions["first_frame"][serials[: limits.EVIDENCE_FRAMES]]
+    frames = case.directions["first_frame"][serials[: limits.EVIDENCE_FRAMES]]
     yield finding(
         CODE,
         severity,
@@ -138,7 +136,7 @@ def misplaced(case: RuleContext, traffic: Traffic) -> Iterator[Finding]:
 
 
 def in_context(findings: list[Finding], flows: set[int | None]) -> list[Finding]:
-    """qos-mismatch guesses from pause frames what the advertisements have said of these flows."""
+    """Mark a guessed qos-mismatch on these flows as a consequence of the DCBX mismatch."""
     return [
         (
             as_consequence(each, CODE)

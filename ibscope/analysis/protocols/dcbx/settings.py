@@ -24,7 +24,7 @@ class Shares(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """None is for what the port does not advertise. Sets of priorities are bitmaps."""
+    """A port's DCBX settings. What it does not advertise is None. Sets of priorities are bitmaps."""
 
     dialect: str
     pfc: int | None = None
@@ -112,7 +112,7 @@ def _name(values: Mapping[str, bytes], mac: int) -> str:
 
 
 def advertisements(batch: Batch) -> Iterator[Advertisement]:
-    """Only whole frames count, since one that is cut may have lost the entry that matters."""
+    """Yield the batch's DCBX advertisements. A cut frame is skipped, since it may lack an entry."""
     facts = batch.facts
     rows = np.flatnonzero(
         (facts[:, slot.TOP] == kinds.LLDP)

@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.protocols.ipoib.subnet import MOST_ENTRIES, Group, Join, Key, PathQuery, Subnet
+from ibscope.analysis.tracking.tables import keep_latest
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds, packing, text
-from ibscope.decode.batch import Batch
+from ibscope.decode.batch import Batch, Mask
 from ibscope.decode.headers import addresses
 from ibscope.decode.layouts import KINDS
-from ibscope.wire import groups, mad, names
+from ibscope.native import be16
+from ibscope.wire import groups, mad, names, offsets
 
 ASKS, ANSWERS, REQUESTS, ACCEPTS, REJECTS, CONFIRMS, CLOSES = (
     "asks",
@@ -47,7 +50,7 @@ class _Frame(NamedTuple):
         return packing.unpack(kind, self.headers[kind])
 
 
-def _frames(batch: Batch, rows: Any) -> Iterator[_Frame]:
+def _frames(batch: Batch, rows: Integers) -> Iterator[_Frame]:
     few = batch.take(rows)
     for at, (number, time) in enumerate(zip(few.numbers.tolist(), few.times.tolist(), strict=True)):
         headers = {
@@ -58,9 +61,9 @@ def _frames(batch: Batch, rows: Any) -> Iterator[_Frame]:
         lrh, bth = headers.get(kinds.LRH), headers.get(kinds.BTH)
         if lrh or not bth:  # RoCE has no IPoIB
             source, destination = (
-                (int.from_bytes(lrh[6:8]), int.from_bytes(lrh[2:4])) if lrh else (None, None)
+                (be16(lrh, offsets.LRH_SLID), be16(lrh, offsets.LRH_DLID)) if lrh else (None, None)
             )
-            partition = int.from_bytes(bth[2:4]) & 0x7FFF if bth else 0
+            partition = be16(bth, offsets.BTH_P_KEY) & 0x7FFF if bth else 0
             yield _Frame(number, time, source, destination, partition, addresses(few, at), headers)
 
 
@@ -68,25 +71,18 @@ def _mtu(code: int) -> int | None:
     return 128 << code if code in names.MTUS else None
 
 
-def _remember(table: dict[Any, Any], key: Any, value: Any) -> None:
-    table[key] = value
-    if len(table) > MOST_ENTRIES:
-        del table[next(iter(table))]
-
-
 class Control:
     def __init__(self, subnet: Subnet) -> None:
         self._subnet = subnet
         self._questions: dict[tuple[int | None, int], Join | PathQuery] = {}  # by LID and transaction
-        self._connections: dict[
-            tuple[int | None, int], tuple[Key, Key]
-        ] = {}  # by LID and CM ID: own end first
+        # A LID and a CM ID give the connection's two ends, that LID's first.
+        self._connections: dict[tuple[int | None, int], tuple[Key, Key]] = {}
 
     @property
     def kinds(self) -> frozenset[int]:
         return OPENERS | SEQUELS if self._connections else OPENERS
 
-    def observe(self, batch: Batch, is_sound: Any) -> None:
+    def observe(self, batch: Batch, is_sound: Mask) -> None:
         handlers: dict[int, Callable[[_Frame], None]] = {
             _MEMBER: self._membership,
             _PATH: self._path,
@@ -129,7 +125,10 @@ class Control:
         message, option = frame.headers.get(kinds.ICMPV6, b""), frame.read(kinds.ND_OPTION_IPOIB)
         if not message or message[0] == _REDIRECT:  # which names a third host
             return
-        target, (source, destination) = text.ipv6(message[8:24]), map(text.ipv6, frame.addresses)
+        target, (source, destination) = (
+            text.ipv6(message[offsets.ICMPV6_TGT :][:16]),
+            map(text.ipv6, frame.addresses),
+        )
         self._note_group(frame)
         own = target if message[0] == _ADVERTISEMENT else source
         sender = self._announced(frame, option["link_flags"], option["link_qpn"], option["link_gid"], own)
@@ -152,7 +151,7 @@ class Control:
             other, own = ends
         else:  # --decode-as can find it in MPA's start-up
             return
-        _remember(self._connections, (frame.source_lid, message["local_id"]), (own, other))
+        keep_latest(self._connections, (frame.source_lid, message["local_id"]), (own, other), MOST_ENTRIES)
         private, interface = frame.read(_PRIVATE), self._subnet.interface(own, frame.source_lid)
         size = private["receive_size"]
         interface.has_resized |= interface.receive_size not in (None, size)
@@ -170,7 +169,7 @@ class Control:
             self._subnet.step(ends[1], ends[0], step, frame.number, detail)
 
     def _asked(self, frame: _Frame, header: dict[str, Any], question: Join | PathQuery) -> None:
-        _remember(self._questions, (frame.source_lid, header["transactionid"]), question)
+        keep_latest(self._questions, (frame.source_lid, header["transactionid"]), question, MOST_ENTRIES)
         question.requests.add([frame.number])
 
     def _membership(self, frame: _Frame) -> None:

@@ -1,25 +1,23 @@
 """Counts the IP that IPoIB carries, by LIDs and mode. Only a capture of the InfiniBand link shows those."""
 
-from typing import Any
-
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.protocols.ipoib.subnet import Group, Packets, Subnet
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds, registry, text
-from ibscope.decode.batch import Batch
+from ibscope.decode.batch import Batch, Mask
 from ibscope.decode.headers import addresses
-from ibscope.wire import groups
+from ibscope.wire import groups, mad, offsets
 from ibscope.wire import numbers as n
 
-_FIRST_MULTICAST_LID = 0xC000
 _DISCOVERY = range(133, 138)  # ICMPv6 types; like ARP, they say nothing of the mode
-_SGID_AT, _DGID_AT = n.LRH_SIZE + 8, n.LRH_SIZE + 24
+_SGID_AT, _DGID_AT = n.LRH_SIZE + offsets.GRH_SGID, n.LRH_SIZE + offsets.GRH_DGID
 _OPENING = 12  # bytes, up to the IP length
 
 
-def count_packets(subnet: Subnet, batch: Batch, is_sound: Any) -> None:
-    def numbers(starts: Any, offset: int, bits: int) -> Any:
+def count_packets(subnet: Subnet, batch: Batch, is_sound: Mask) -> None:
+    def numbers(starts: Integers, offset: int, bits: int) -> Integers:
         return gather.numbers(batch.data, starts, offset, bits).astype(np.int64)
 
     counts = is_sound & (batch.facts[:, slot.LRH] > 0) & (batch.facts[:, slot.BTH] > 0)
@@ -34,9 +32,12 @@ def count_packets(subnet: Subnet, batch: Batch, is_sound: Any) -> None:
     is_v4 = ethertypes[kept] == n.ETHERTYPE_IPV4
     sizes = np.where(is_v4, numbers(starts, 48, 16), numbers(starts, 64, 16) + 40) + groups.ENCAPSULATION_SIZE
     lrh, bth = batch.facts[rows, slot.LRH], batch.facts[rows, slot.BTH]
-    sources, destinations, partitions = numbers(lrh, 48, 16), numbers(lrh, 16, 16), numbers(bth, 17, 15)
+    sources, destinations = numbers(lrh + offsets.LRH_SLID, 0, 16), numbers(lrh + offsets.LRH_DLID, 0, 16)
+    partitions = numbers(bth + offsets.BTH_P_KEY, 1, 15)
     is_connected = numbers(bth, 0, 3) != n.UD_SEND_ONLY >> 5
-    is_multicast = (destinations >= _FIRST_MULTICAST_LID) & (batch.facts[rows, slot.CARRIER] == n.IB_GLOBAL)
+    is_multicast = (destinations >= mad.FIRST_MULTICAST_LID) & (
+        batch.facts[rows, slot.CARRIER] == n.IB_GLOBAL
+    )
     keys = sources << 32 | destinations << 16 | partitions << 1 | is_connected
     group_ends = np.zeros(len(rows), np.int64)  # groups can share a LID
     group_ends[is_multicast] = numbers(lrh[is_multicast] + _DGID_AT + 8, 0, 64)

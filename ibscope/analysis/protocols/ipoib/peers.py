@@ -11,7 +11,10 @@ CONNECTED, DATAGRAM, MIXED = "connected", "datagram", "mixed"
 
 @dataclass(slots=True)
 class Peers:
-    """`b` is just an IP address if its owner was never heard. Each entry opens with its sender."""
+    """Two interfaces that talk. `b` is only an IP address if its owner was never heard.
+
+    Each entry of the lists starts with its sender.
+    """
 
     a: Interface
     b: Interface | str
@@ -37,7 +40,7 @@ class Peers:
 
     @property
     def mode(self) -> str | None:
-        """By what they sent; failing that, by the only mode left to them."""
+        """The IPoIB mode that the two used, or else the only mode that is open to them."""
         used = {is_connected for _, is_connected, _ in self.packets}
         if used:
             return MIXED if len(used) == 2 else CONNECTED if True in used else DATAGRAM
@@ -60,7 +63,7 @@ class Peers:
         return next(rejections, None)
 
     def mtu(self, subnet: Subnet) -> int | None:
-        """The largest message that can pass. An interface may be set lower."""
+        """Return the largest message that can pass. An interface may be set lower."""
         if self.mode == CONNECTED:
             sizes = [each.receive_size for each in self.ends if each.receive_size]
             return min(sizes) if len(sizes) == 2 else None
@@ -92,7 +95,7 @@ class _Directory:
         return self.named(interface, address)
 
     def named(self, interface: Interface, address: str) -> Interface:
-        """A packet's address may be that of a host behind it, so it serves only where there is no other."""
+        """Give the interface a packet's address if it has none; that may be of a host behind it."""
         if address and not interface.addresses:
             interface.add_address(address)
             self._by_address.setdefault((address, interface.key[1]), interface)
@@ -100,7 +103,7 @@ class _Directory:
 
 
 def peers_of(subnet: Subnet) -> list[Peers]:
-    """It also completes the subnet's interfaces from the packets that they sent."""
+    """Return the pairs of interfaces, and complete the interfaces from the packets that they sent."""
     directory = _Directory(subnet)
     found: dict[frozenset[Key | str], Peers] = {}
 

@@ -1,4 +1,4 @@
-"""The topic `ipoib`. Its MTUs are IP's."""
+"""Builds the `ipoib` topic of `ibscope report`. Its MTUs are IP's, without IPoIB's header."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

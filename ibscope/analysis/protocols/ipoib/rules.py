@@ -1,4 +1,4 @@
-"""ipoib-join-failed and ipoib-mtu-mismatch."""
+"""The rules for the findings ipoib-join-failed and ipoib-mtu-mismatch."""
 
 from collections.abc import Iterator
 
@@ -159,7 +159,7 @@ def peer_mtus(subnet: Subnet, peers: Peers) -> Iterator[Finding]:
 
 
 def in_context(findings: list[Finding], subnet: Subnet) -> list[Finding]:
-    """What the rules for MADs say of a failed join is the same trouble."""
+    """Mark the MAD findings about a failed join as consequences of that failure."""
     failed = [join for join in subnet.joins.values() if join.last_failure]
     frames = {frame for join in failed for frame in (*join.requests.frames, *join.refusals.frames)}
     return [

@@ -23,7 +23,7 @@ _KINDS = {control.ASKS: "resolve", control.ANSWERS: "resolve"}
 
 
 class Step(NamedTuple):
-    """Repeats are counted, and their first frames kept."""
+    """One step of a pair's story. Its repeats are counted, and their first frames are kept."""
 
     frames: list[int]
     kind: str  # join, resolve, path, connect or data

@@ -113,7 +113,7 @@ class Subnet:
         self.is_full = False
 
     def entry(self, table: dict[_K, _V], key: _K, make: Callable[[], _V]) -> _V:
-        """Past the limit, one that is not kept."""
+        """Return the table's entry for a key, adding it if it is new. A full table does not keep it."""
         if key in table:
             return table[key]
         self.is_full |= len(table) >= MOST_ENTRIES
@@ -128,6 +128,6 @@ class Subnet:
         self.entry(self.steps, (sender, other, kind, detail), Tally).add([frame])
 
     def broadcast(self, partition: int) -> Group | None:
-        """It sets the partition's datagram MTU. None unless that is known, and has stayed the same."""
+        """Return the partition's broadcast group if its MTU is known and never changed, or else None."""
         group = self.groups.get(groups.mgid_of(groups.BROADCAST, partition))
         return group if group and group.mtu and not group.has_resized else None

@@ -1,11 +1,11 @@
 """Keeps each port's latest DCBX settings, and the pauses that it has sent under them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from ibscope import limits
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.findings import WARNING, Finding
 from ibscope.analysis.diagnosis.observers import Observer
@@ -37,7 +37,7 @@ class Dcbx(Observer):
     def wants(self, batch: Batch) -> bool:
         return bool(self._ports) or kinds.LLDP in batch.kinds
 
-    def observe(self, batch: Batch, serials: Any, damage: Any) -> None:
+    def observe(self, batch: Batch, serials: Integers, damage: Integers) -> None:
         self._interfaces = max(self._interfaces, len(batch.records.interfaces))
         if kinds.LLDP in batch.kinds:
             self._hear(batch)

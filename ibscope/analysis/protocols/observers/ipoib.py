@@ -1,8 +1,8 @@
-"""Gathers IPoIB's story."""
+"""Follows IPoIB's set-up and traffic, for its findings and its report."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.diagnosis.observers import Observer
@@ -28,7 +28,7 @@ class Ipoib(Observer):
     def wants(self, batch: Batch) -> bool:
         return kinds.IPOIB in batch.kinds or not self._control.kinds.isdisjoint(batch.kinds)
 
-    def observe(self, batch: Batch, serials: Any, damage: Any) -> None:
+    def observe(self, batch: Batch, serials: Integers, damage: Integers) -> None:
         is_sound = (damage == 0) & (batch.facts[:, slot.PROBLEM] == 0)
         if not self._control.kinds.isdisjoint(batch.kinds):
             self._control.observe(batch, is_sound)

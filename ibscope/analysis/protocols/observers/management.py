@@ -1,8 +1,8 @@
 """Feeds management datagrams to the matching of requests, and to the port counters."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.diagnosis.observers import Observer
@@ -24,7 +24,7 @@ class Management(Observer):
         self._exchanges = Exchanges(is_itemised)
         self._counters = Counters()
 
-    def observe(self, batch: Batch, serials: Any, damage: Any) -> None:
+    def observe(self, batch: Batch, serials: Integers, damage: Integers) -> None:
         if batch.has_upper_layers and (found := datagrams(batch, damage)):
             directions = serials.tolist()
             self._exchanges.observe(found, directions)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.diagnosis.observers import Observer
@@ -44,11 +45,11 @@ class StorageCommands(Observer):
         if len(said):
             self._waiting.append(said)
 
-    def _add_iwarp(self, closed: Any) -> None:
+    def _add_iwarp(self, closed: Integers) -> None:
         closed[:, 0] *= -1
         self._totals.add(closed)
 
-    def follow(self, steps: Any, peers: Any) -> None:
+    def follow(self, steps: RecordTable, peers: Integers) -> None:
         if len(steps) and self._waiting:
             said = np.concatenate(self._waiting)
             due, later = np.split(said, [np.searchsorted(said[:, event.FRAME], steps["frame"][-1], "right")])

@@ -1,6 +1,6 @@
 """The columns of the tables that the timeline takes and gives. The build turns them into C constants."""
 
-# What a frame's upper layer said
+# These are the columns of an event: a command, buffer or completion in a frame.
 FRAME = 0
 KIND = 1
 TAG = 2
@@ -9,7 +9,7 @@ ADDRESS = 4
 LENGTH = 5
 WIDTH = 6
 
-# KIND
+# These are the values of the KIND column.
 COMMAND = 0
 BUFFER = 1
 COMPLETION = 2

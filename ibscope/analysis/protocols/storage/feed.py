@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.protocols.storage import constants as event
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking import records
@@ -15,17 +16,18 @@ from ibscope.decode.dispatch.catalog import protocols
 from ibscope.decode.headers import read_columns
 from ibscope.decode.protocols.common.storage import Storage
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_COUNT
 
 # RC's opcodes, which stand for iWARP's messages
 _SEND_MIDDLE, _SEND, _WRITE_FIRST, _WRITE_MIDDLE, _READ, _READ_RESPONSE = 0x01, 0x04, 0x06, 0x07, 0x0C, 0x0E
 
 
-def _signed(values: Any) -> Any:
+def _signed(values: Any) -> Integers:
     return np.asarray(values, np.uint64).view(np.int64)
 
 
-def said_in(batch: Batch) -> Any:
-    """The storage protocols' events, with rows for frames. Each buffer follows its command."""
+def said_in(batch: Batch) -> Integers:
+    """Return a batch's storage events, with row numbers as frames. Each buffer follows its command."""
     parts = [np.empty((0, event.WIDTH), np.int64)]
     for number in np.flatnonzero(np.bincount(batch.upper_protocols)).tolist():
         if isinstance(protocol := protocols()[number], Storage):
@@ -48,7 +50,7 @@ def said_in(batch: Batch) -> Any:
 
 
 class IwarpSteps:
-    """Steps as RC would have them. Stream n's two directions are 2n + 2 and 2n + 3."""
+    """Turns iWARP messages into RC's steps. Stream n's two directions are 2n + 2 and 2n + 3."""
 
     def __init__(self) -> None:
         self.streams: set[int] = set()  # those with storage
@@ -56,10 +58,10 @@ class IwarpSteps:
         self._is_writing: set[int] = set()
         self._reads: dict[int, list[int]] = {}  # by who asks: how many it has, and how many were answered
 
-    def peers(self) -> Any:
+    def peers(self) -> Integers:
         return np.arange(2 * max(self.streams) + 4, dtype=np.int32) ^ 1
 
-    def steps(self, batch: Batch) -> Any:
+    def steps(self, batch: Batch) -> RecordTable:
         facts = batch.facts
         among = np.isin(facts[:, slot.TCP_STREAM], list(self.streams)) & (facts[:, slot.TCP] != 0)
         self.cut_streams.update(np.unique(facts[among & (facts[:, slot.CUT] != 0), slot.TCP_STREAM]).tolist())
@@ -106,14 +108,14 @@ class IwarpSteps:
         if kind == kinds.READ_REQUEST:
             counts = self._reads.setdefault(direction, [0, 0])
             counts[0] += 1
-            return _READ, counts[0] % state.TURN, *values
+            return _READ, counts[0] % PSN_COUNT, *values
         opcode, is_last, key, address = values
         if opcode == n.RDMAP_READ_RESPONSE:
             counts = self._reads.setdefault(direction ^ 1, [0, 0])
             if counts[1] == counts[0]:
                 return None
             counts[1] += is_last
-            return _READ_RESPONSE, (counts[1] + (not is_last)) % state.TURN, 0, 0
+            return _READ_RESPONSE, (counts[1] + (not is_last)) % PSN_COUNT, 0, 0
         goes_on = direction in self._is_writing
         (self._is_writing.discard if is_last else self._is_writing.add)(direction)
         return _WRITE_MIDDLE if goes_on else _WRITE_FIRST, 0, key, address

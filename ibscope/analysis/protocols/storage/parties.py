@@ -1,4 +1,4 @@
-"""Who an owner of commands is."""
+"""Finds the flow, initiator and target behind the direction that sent some storage commands."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class Parties(NamedTuple):
 
 
 def stream_of(owner: int) -> tuple[int, int]:
-    """An iWARP owner's TCP stream, and which end of it."""
+    """Return the TCP stream of an iWARP owner, and which end of the stream the owner is."""
     return divmod(-owner - 2, 2)
 
 

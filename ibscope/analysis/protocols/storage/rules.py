@@ -1,4 +1,4 @@
-"""storage-error and storage-slow."""
+"""The rules for the findings storage-error and storage-slow."""
 
 import math
 from collections.abc import Iterator
@@ -157,7 +157,7 @@ def _span(each: Finding) -> tuple[float, float]:
 
 
 def _may_be_misjoined(slow: Finding, holes: list[Finding]) -> bool:
-    """If the capture misses a completion and the next command with its tag, two commands look like one."""
+    """Return whether capture drops may have made two commands with one tag look like one slow one."""
     start, end = _span(slow)
     near = (each for each in holes if _span(each)[0] <= end and _span(each)[1] >= start)
     return sum(each.count for each in near) >= slow.count
@@ -175,7 +175,7 @@ def _unproven(slow: Finding) -> Finding:
 
 
 def in_context(findings: list[Finding]) -> list[Finding]:
-    """What the fabric or the capture did is not laid at the target's door."""
+    """Rewrite or drop the storage-slow findings that a fault of the fabric or the capture explains."""
     causes: dict[int | None, str] = {}
     blind: set[int | None] = set()
     unsplit: dict[int | None, Finding] = {}  # the longest stall that no command's own packets show

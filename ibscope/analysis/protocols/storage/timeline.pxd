@@ -5,3 +5,4 @@ cimport ibscope.analysis.protocols.storage.constants as event
 cimport ibscope.decode.constants as slot
 cimport ibscope.limits as limits
 cimport ibscope.wire.numbers as n
+from ibscope.wire.psn cimport psn_distance

@@ -30,10 +30,10 @@ if not cython.compiled:
         i64,
         ints_of,
         longs_of,
-        serial_distance,
         u64,
     )
     from ibscope.wire import numbers as n
+    from ibscope.wire.psn import psn_distance
 
 # The columns of a closed command. `end` is the frame of its completion, or 0 if it has none.
 COLUMNS = ("owner", "operation", "size", "status", "time", "total", "fabric", "start", "first", "last", "end")
@@ -42,7 +42,7 @@ COLUMNS = ("owner", "operation", "size", "status", "time", "total", "fabric", "s
 @cython.final
 @cython.cclass
 class Command:
-    """`first` and `last` are the frames of its transfers."""
+    """A storage command. `first` and `last` are the frames of its first and last transfer."""
 
     tag: i64
     operation: i64
@@ -75,7 +75,7 @@ class Buffer:
 @cython.final
 @cython.cclass
 class Connection:
-    """From an initiator to a target."""
+    """The open commands and the timing of one connection from an initiator to a target."""
 
     owner: i64
     commands: dict[int, Command]  # by tag. Finished ones stay a while, in case their completion is repeated
@@ -116,7 +116,7 @@ class Timeline:
         self.count = 0
 
     def follow(self, steps: Any, peers: Any, said: Any) -> Any:
-        """`said` is in the order of frames, as `steps` is. Returns the commands that were closed."""
+        """Follow the steps and the storage events `said`, both in frame order. Return closed commands."""
         self.connections += [None] * (len(peers) - len(self.connections))
         table: WritableBytes = bytes_of(steps.view(np.uint8))
         events: Longs = longs_of(said)
@@ -180,7 +180,7 @@ class Timeline:
         if step.flags & state.IS_REPEAT:
             connection.sent_psn = -1
             # Its first sending may have been lost before the capture point.
-            if known is not None and serial_distance(step.psn, known.own_psn, n.PSN_BITS) <= 0:
+            if known is not None and psn_distance(step.psn, known.own_psn) <= 0:
                 if known.own_psn == step.psn and not (known.first or known.end):
                     _on_fabric(known, step.time)
                     connection.sending = known
@@ -205,19 +205,17 @@ class Timeline:
         return command
 
     @cython.cfunc
-    def _completion(self, connection: Connection, step: Step, events: Longs, at: i64) -> Flag:
+    def _completion(self, connection: Connection, step: Step, events: Longs, at: i64) -> None:
         command: Command | None = connection.commands.get(events[at + event.TAG])
         connection.has_completed = True
         if command is None:
-            return False
+            return
         if command.end:
-            return (
-                command.psn == step.psn
-                and step.flags & state.IS_REPEAT != 0
-                and _on_fabric(command, step.time)
-            )
+            if command.psn == step.psn and step.flags & state.IS_REPEAT:
+                _on_fabric(command, step.time)
+            return
         if step.flags & state.IS_REPEAT and step.psn == command.former_psn:
-            return False  # it completes the last command with this tag
+            return  # it completes the last command with this tag
         _from_idle(connection, command, step)
         command.end, command.status, command.psn = step.frame, events[at + event.VALUE], step.psn
         _withdraw(connection, command)
@@ -226,10 +224,9 @@ class Timeline:
             oldest: Command = connection.finished.popleft()
             if not oldest.is_forgotten:
                 self._close(connection, oldest)
-        return True
 
     @cython.cfunc
-    def _close(self, connection: Connection, command: Command) -> Flag:
+    def _close(self, connection: Connection, command: Command) -> None:
         _forget(connection, command)
         at: i64 = self.count * event.CLOSED_WIDTH
         if 8 * at == len(self.closed):
@@ -240,11 +237,10 @@ class Timeline:
         row[at + 6], row[at + 7], row[at + 8] = command.fabric, command.start, command.first
         row[at + 9], row[at + 10] = command.last, command.end
         self.count += 1
-        return True
 
 
 @cython.cfunc
-def _offer(connection: Connection, command: Command, events: Longs, at: i64) -> Flag:
+def _offer(connection: Connection, command: Command, events: Longs, at: i64) -> None:
     buffer: Buffer = Buffer()
     buffer.command, buffer.key, buffer.length = command, events[at + event.VALUE], events[at + event.LENGTH]
     buffer.address = events[at + event.ADDRESS] & 0x7FFFFFFFFFFFFFFF
@@ -252,13 +248,12 @@ def _offer(connection: Connection, command: Command, events: Longs, at: i64) -> 
         command.buffers = []
     command.buffers.append(buffer)
     connection.buffers.setdefault(buffer.key, []).append(buffer)
-    return True
 
 
 @cython.cfunc
-def _withdraw(connection: Connection, command: Command) -> Flag:
+def _withdraw(connection: Connection, command: Command) -> None:
     if command.buffers is None:
-        return False
+        return
     buffer: Buffer
     for buffer in command.buffers:
         others: list[Buffer] = connection.buffers.pop(buffer.key)
@@ -266,19 +261,18 @@ def _withdraw(connection: Connection, command: Command) -> Flag:
             others.remove(buffer)
             connection.buffers[buffer.key] = others
     command.buffers = None
-    return True
 
 
 @cython.cfunc
-def _forget(connection: Connection, command: Command) -> Flag:
+def _forget(connection: Connection, command: Command) -> None:
     del connection.commands[command.tag]
     command.is_forgotten = True
-    return _withdraw(connection, command)
+    _withdraw(connection, command)
 
 
 @cython.cfunc
 def _owner(connection: Connection, step: Step) -> Command | None:
-    """The command whose buffer a RETH names."""
+    """Return the command whose buffer the step's RETH names, or None."""
     offered: list[Buffer] | None = connection.buffers.get(step.key)
     if offered is not None and step.flags & state.HAS_HEADERS:
         address: u64 = step.address & 0x7FFFFFFFFFFFFFFF
@@ -290,35 +284,34 @@ def _owner(connection: Connection, step: Step) -> Command | None:
 
 
 @cython.cfunc
-def _on_fabric(command: Command, time: i64) -> Flag:
+def _on_fabric(command: Command, time: i64) -> None:
     if time > command.latest:
         command.fabric += time - command.latest
         command.latest = time
-    return True
 
 
 @cython.cfunc
-def _from_idle(connection: Connection, command: Command, step: Step) -> Flag:
-    """The target has taken the command's next step."""
+def _from_idle(connection: Connection, command: Command, step: Step) -> None:
+    """Split the pause before the target's next packet for a command between fabric and target."""
     if step.flags & state.IS_REPEAT:
-        return _on_fabric(command, step.time)
+        _on_fabric(command, step.time)
+        return
     pause: i64 = max(step.time - command.latest, 0)
     queued: i64 = step.time - connection.busy_since
     command.fabric += min(pause, max(queued, 0) + connection.round_trip * command.is_inbound)
     command.latest += pause
     command.is_inbound = False
-    return True
 
 
 @cython.cfunc
-def _from_target(connection: Connection, step: Step, verb: i64, begins: Flag) -> Flag:
+def _from_target(connection: Connection, step: Step, verb: i64, begins: Flag) -> None:
     if verb == n.VERB_ACKNOWLEDGE:
         if step.psn == connection.sent_psn and step.key >> 29 == 0:
             waited: i64 = max(step.time - connection.sent_time, 1)
             connection.round_trip = min(connection.round_trip, waited) if connection.round_trip else waited
-        return True
+        return
     if verb > n.VERB_READ:
-        return False
+        return
     gap: i64 = step.time - connection.last_time
     if not step.flags & state.IS_REPEAT:  # the silence before a repeat is no rest
         if not begins:
@@ -328,36 +321,38 @@ def _from_target(connection: Connection, step: Step, verb: i64, begins: Flag) ->
     connection.last_time = step.time
     if verb == n.VERB_SEND:
         connection.has_sent = True
-        return True
+        return
     command: Command | None = _owner(connection, step) if begins else connection.writing
     if verb == n.VERB_WRITE:
         connection.writing = command
     elif not step.flags & state.IS_REPEAT:
         connection.reads.append((step.psn, command))
     if command is None or command.end:
-        return False
+        return
     command.first, command.last = command.first or step.frame, step.frame
-    return _from_idle(connection, command, step) if begins else _on_fabric(command, step.time)
+    if begins:
+        _from_idle(connection, command, step)
+    else:
+        _on_fabric(command, step.time)
 
 
 @cython.cfunc
-def _to_target(connection: Connection, step: Step, begins: Flag) -> Flag:
-    """Data that travels in the command is on the fabric until its last packet."""
+def _to_target(connection: Connection, step: Step, begins: Flag) -> None:
+    """Charge to the fabric the time that data inside a command's SEND takes, up to its last packet."""
     command: Command | None = connection.sending
     if begins:
         connection.sending = None
     elif command is not None and not (command.first or command.end):
         _on_fabric(command, step.time)
-    return True
 
 
 @cython.cfunc
-def _read_response(connection: Connection, step: Step) -> Flag:
+def _read_response(connection: Connection, step: Step) -> None:
     reads = connection.reads
-    while len(reads) > 1 and serial_distance(step.psn, reads[1][0], n.PSN_BITS) >= 0:
+    while len(reads) > 1 and psn_distance(step.psn, reads[1][0]) >= 0:
         reads.popleft()
     command: Command | None = reads[0][1] if reads else None
     if command is None or command.end:
-        return False
+        return
     command.last, command.is_inbound = step.frame, True
-    return _on_fabric(command, step.time)
+    _on_fabric(command, step.time)

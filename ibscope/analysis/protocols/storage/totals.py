@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.protocols.storage import constants as event
 from ibscope.analysis.protocols.storage.timeline import COLUMNS
 from ibscope.analysis.tracking.latencies import Latencies
@@ -29,12 +30,15 @@ def frames_of(command: Any) -> list[int]:
     return sorted({command.start, command.first, command.last, command.end} - {0})
 
 
-def _each(rows: Any) -> Iterator[Any]:
+def _each(rows: Integers) -> Iterator[Any]:
     return map(Closed._make, rows[np.argsort(rows[:, COLUMNS.index("start")])].tolist())
 
 
 class Totals:
-    """An owner is a direction, below 0 on iWARP. A series is an owner's commands of one operation."""
+    """Sums of closed commands. An owner is a direction, below 0 on iWARP.
+
+    A series is one owner's commands of one operation.
+    """
 
     def __init__(self, is_itemised: bool) -> None:
         self.series: dict[tuple[int, int], int] = {}
@@ -42,7 +46,7 @@ class Totals:
         self.latencies = Latencies(), Latencies(), Latencies()  # in all, on the fabric, at the target
         self.tallies = Tallies()
         self._is_itemised = is_itemised
-        self._listed = [np.empty((0, len(COLUMNS)), np.int64)]
+        self._listed: list[Integers] = [np.empty((0, len(COLUMNS)), np.int64)]
 
     @property
     def listed(self) -> list[Any]:
@@ -50,7 +54,7 @@ class Totals:
         commands = list(_each(np.concatenate(self._listed)))
         return commands if self._is_itemised else sorted(commands, key=lambda each: -each.total)
 
-    def add(self, rows: Any) -> None:
+    def add(self, rows: Integers) -> None:
         if not len(rows):
             return
         if self._is_itemised:
@@ -86,11 +90,11 @@ class Totals:
             self._keep_slowest(rows[~waits])
 
     def _note(self, kind: str, command: Any, detail: object) -> None:
-        """A tally's `stalled` is its commands' whole time, and its `bytes` the fabric's share of that."""
+        """Tally a command. `stalled` gets its whole time, and `bytes` the fabric's share of that time."""
         tally = self.tallies.tally(kind, command.owner, detail, command)
         tally.add((command.start, command.end), 1, command.total, command.fabric)
 
-    def _keep_slowest(self, rows: Any) -> None:
+    def _keep_slowest(self, rows: Integers) -> None:
         rows = np.concatenate([*self._listed, rows])
         totals = Closed(*rows.T).total
         if len(rows) > _SLOWEST:

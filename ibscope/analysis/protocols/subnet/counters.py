@@ -39,7 +39,7 @@ class Port:
 
     @property
     def rises(self) -> Counter[str]:
-        """Both attributes may count the same errors."""
+        """How much each counter rose; the larger figure where both attributes count it."""
         most: Counter[str] = Counter()
         for each in self.series:
             most |= each.rises

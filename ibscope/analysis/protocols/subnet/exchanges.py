@@ -53,7 +53,7 @@ class Exchange:
 
     @property
     def pair(self) -> tuple[object, ...]:
-        """Who asks whom, in which class."""
+        """A key for who asks whom, and in which management class."""
         asked = self.request
         if asked.group == mad.DIRECTED:
             return asked.group, asked.transaction >> 32, asked.route
@@ -114,7 +114,7 @@ class Exchanges:
         return [*self._given_up, *self._open.values()]
 
     def _follow_transfer(self, datagram: Datagram, rmpp: dict[str, int], serials: list[int]) -> bool:
-        """Whether it counts as the request or the answer. ACKs have the method of the other of the two."""
+        """Note a failed RMPP transfer. Return whether this segment counts as the request or the answer."""
         if rmpp["rmpp_type"] in (mad.RMPP_STOP, mad.RMPP_ABORT):
             request = _as_request(datagram) if datagram.is_response else datagram
             exchange = Exchange(request, serials[datagram.row], datagram.time, [], answer=datagram)
@@ -188,13 +188,13 @@ def _question(request: Datagram) -> tuple[object, ...]:
 
 
 def _as_request(answer: Datagram) -> Datagram:
-    """For one that was not captured. GetResp answers Get and Set alike, so it stays the method."""
+    """Infer an uncaptured request from its answer. GetResp stays, as it answers Get and Set alike."""
     method = answer.method if answer.method == mad.GET | mad.RESPONSE else answer.method & ~mad.RESPONSE
     return answer._replace(source=answer.destination, destination=answer.source, method=method)
 
 
 def _is_no_failure(kind: Kind, status: int) -> bool:
-    """The ways in which a healthy node says "not here", "not now" or "none"."""
+    """Return whether the status is a healthy node's way to say "not here", "not now" or "none"."""
     fault, own = status & mad.BAD_VALUE, status & 0xFF00
     if own:
         is_empty = own in (mad.NO_RECORDS, mad.TOO_MANY_RECORDS, mad.PRIORITY_SUGGESTED)
@@ -203,8 +203,9 @@ def _is_no_failure(kind: Kind, status: int) -> bool:
 
 
 def _is_routine(exchange: Exchange, status: int) -> bool:
-    """Hosts try groups that may not exist before they send to them, and leave groups that are gone.
+    """Return whether this failure is usual on a healthy subnet.
 
+    Hosts try groups that may not exist before they send to them, and leave groups that are gone.
     A manager activates both ends of a link, and the second may have gone active by itself.
     """
     group, method, attribute = exchange.kind

@@ -1,4 +1,4 @@
-"""mad-error, mad-unanswered and port-errors."""
+"""The rules for the findings mad-error, mad-unanswered and port-errors."""
 
 from collections.abc import Iterator
 
@@ -91,7 +91,7 @@ def errors(case: RuleContext, exchanges: Exchanges, topology: Topology) -> Itera
 
 
 def silences(case: RuleContext, exchanges: Exchanges, topology: Topology) -> Iterator[Finding]:
-    """A missing answer proves little: it may have gone another way, or the sniffer may have dropped it."""
+    """Yield mad-unanswered for retries or lasting silence. One missing answer proves too little."""
     by_pair: dict[tuple[object, ...], list[Exchange]] = {}
     for each in exchanges.unanswered():
         if each.request.method != mad.TRAP and not _is_probe(each, exchanges, topology):
@@ -118,7 +118,7 @@ def silences(case: RuleContext, exchanges: Exchanges, topology: Topology) -> Ite
 
 
 def _was_given_up(exchange: Exchange, end_time: int, sees_answers: bool) -> bool:
-    """Each retry shows that the try before it failed. The last needs time to, and its answer a way here."""
+    """Return whether a request was retried in vain, and its last try has had time to be answered."""
     if exchange.tries < (2 if sees_answers else _FEWEST_IN_A_ROW):
         return False
     timeout = (exchange.last_time - exchange.request.time) // (exchange.tries - 1)
@@ -126,14 +126,14 @@ def _was_given_up(exchange: Exchange, end_time: int, sees_answers: bool) -> bool
 
 
 def _is_lasting(silent: list[Exchange]) -> bool:
-    """Longer than a burst that overran the sniffer."""
+    """Return whether the silence lasts longer than a burst that overran the sniffer would."""
     return (
         len(silent) >= _FEWEST_IN_A_ROW and silent[-1].request.time - silent[0].request.time >= _PATIENCE_NS
     )
 
 
 def _is_probe(exchange: Exchange, exchanges: Exchanges, topology: Topology) -> bool:
-    """Whether it only asks if something is there, which nothing says that it should be."""
+    """Return whether the request only looks for something that need not be there."""
     request = exchange.request
     if request.method != mad.GET or request.group == mad.SA or exchange.pair in exchanges.last_answers:
         return False

@@ -4,3 +4,4 @@ cimport ibscope.capture.constants as record
 cimport ibscope.decode.kinds as kind
 cimport ibscope.decode.constants as slot
 cimport ibscope.wire.numbers as n
+cimport ibscope.wire.offsets as offsets

@@ -40,6 +40,7 @@ if not cython.compiled:
         u64,
     )
     from ibscope.wire import numbers as n
+    from ibscope.wire import offsets
 
 _ALL_BITS = cython.declare(u64, 0xFFFFFFFFFFFFFFFF)
 _TAGGED = cython.declare(i64, -1)  # in place of a queue
@@ -121,10 +122,9 @@ class Side:
         )
 
     @cython.cfunc
-    def lose_track(self) -> Flag:
+    def lose_track(self) -> None:
         self.is_unbroken = self.writing.is_open = self.responding.is_open = False
         self.untagged.clear()
-        return True
 
 
 @cython.final
@@ -182,13 +182,14 @@ class IwarpTracker:
             number: i64 = facts[fact + slot.TCP_SEQUENCE]
             packet.frame, packet.time = numbers[row], records[row * record.WIDTH + record.TIME]
             packet.counted = is_counted[row] != 0
+            ip: i64 = facts[fact + slot.SOURCE] - offsets.IPV4_SRC
             in_order: Flag = note_segment(
                 side.segments,
                 packet.peer.segments,
                 facts[fact + slot.TCP_ACKNOWLEDGED],
                 number,
                 length,
-                be16(data, facts[fact + slot.SOURCE] - 8) if facts[fact + slot.ADDRESS] == slot.IPV4 else 0,
+                be16(data, ip + offsets.IPV4_ID) if facts[fact + slot.ADDRESS] == slot.IPV4 else 0,
                 packet.time,
                 packet.frame,
                 packet.counted,
@@ -223,7 +224,7 @@ class IwarpTracker:
             self._answered.clear()
 
     @cython.cfunc
-    def _find_sides(self, packet: _Packet, stream: i64, note: i64) -> Flag:
+    def _find_sides(self, packet: _Packet, stream: i64, note: i64) -> None:
         sides: tuple[Side, Side] | None = self.sides.get(stream)
         if sides is None:
             sides = self.sides[stream] = (
@@ -234,24 +235,24 @@ class IwarpTracker:
             packet.peer, packet.side = sides
         else:
             packet.side, packet.peer = sides
-        return True
 
     @cython.cfunc
-    def _header(self, packet: _Packet, data: Bytes, spans: Ints, index: i64, rare: dict[int, Any]) -> Flag:
+    def _header(self, packet: _Packet, data: Bytes, spans: Ints, index: i64, rare: dict[int, Any]) -> None:
         header: i64 = spans[index * slot.SPAN_WIDTH + slot.KIND]
         at: i64 = spans[index * slot.SPAN_WIDTH + slot.START]
         room: i64 = spans[index * slot.SPAN_WIDTH + slot.LIMIT] - at
         if header == kind.DDP_TAGGED:
-            return room >= n.DDP_TAGGED_SIZE and self._tagged(packet, data, at)
-        if header == kind.DDP_UNTAGGED:
-            return room >= n.DDP_UNTAGGED_SIZE and self._untagged(packet, data, at)
-        if rare and header != kind.FPDU and kind.MPA_REQUEST <= header <= kind.TERMINATE and index in rare:
+            if room >= n.DDP_TAGGED_SIZE:
+                self._tagged(packet, data, at)
+        elif header == kind.DDP_UNTAGGED:
+            if room >= n.DDP_UNTAGGED_SIZE:
+                self._untagged(packet, data, at)
+        elif rare and header != kind.FPDU and kind.MPA_REQUEST <= header <= kind.TERMINATE and index in rare:
             handle, values = rare[index]
             handle(packet, *values)
-        return True
 
     def _rare_headers(self, batch: Batch) -> dict[int, tuple[Callable[..., None], Any]]:
-        """By span: a handler, and its arguments."""
+        """Return a handler and its arguments for the span of each start-up, Read Request or Terminate."""
         startup = "markers use_crc reject revision"
         handlers: tuple[tuple[int, str, Callable[..., None]], ...] = (
             (kinds.MPA_REQUEST, startup, self._request),
@@ -304,13 +305,13 @@ class IwarpTracker:
         return False
 
     @cython.cfunc
-    def _tagged(self, packet: _Packet, data: Bytes, at: i64) -> Flag:
+    def _tagged(self, packet: _Packet, data: Bytes, at: i64) -> None:
         opcode: i64 = data[at + 1] & 15
         size: i64 = be16(data, at - 2) - n.DDP_TAGGED_SIZE
         stag: i64 = be32(data, at + 2)
         offset: u64 = be64(data, at + 6)
         if not self._segment(packet, opcode, size, stag, _TAGGED):
-            return False
+            return
         reached: _Reached = packet.side.writing if opcode == n.RDMAP_WRITE else packet.side.responding
         if reached.is_open and (reached.stag != stag or reached.offset != offset):
             words = (
@@ -322,7 +323,6 @@ class IwarpTracker:
         reached.offset = offset + size & _ALL_BITS
         if opcode == n.RDMAP_READ_RESPONSE and not reached.is_open:
             self._read_answered(packet, stag, reached.offset)
-        return True
 
     def _read_answered(self, packet: _Packet, stag: int, end: int) -> None:
         reads = packet.peer.reads
@@ -347,7 +347,7 @@ class IwarpTracker:
                 self._answered.append((packet.side.segments.stream, max(packet.time - read.time, 0)))
 
     @cython.cfunc
-    def _untagged(self, packet: _Packet, data: Bytes, at: i64) -> Flag:
+    def _untagged(self, packet: _Packet, data: Bytes, at: i64) -> None:
         side: Side = packet.side
         size: i64 = be16(data, at - 2) - n.DDP_UNTAGGED_SIZE
         queue: i64 = be32(data, at + 6)
@@ -369,7 +369,6 @@ class IwarpTracker:
                 side.untagged[queue] = msn + 1 & _ALL_BITS >> 32, 0
             else:
                 side.untagged[queue] = msn, offset + size
-        return True
 
     def _read(self, packet: _Packet, stag: int, offset: int, size: int) -> None:
         packet.side.reads.append(_Read(stag, offset + size & _ALL_BITS, packet.frame, packet.time))
@@ -384,7 +383,10 @@ class IwarpTracker:
 
 @cython.cfunc
 def _framed_from(spans: Ints, index: i64, count: i64, row: i64) -> i64:
-    """The span of the first PDU in this row or a later one. PDUs are in order, after the scanner's spans."""
+    """Return the span of the first PDU in this row or a later one.
+
+    PDUs are in order, after the scanner's spans.
+    """
     while index < count and not (
         kind.MPA_REQUEST <= spans[index * slot.SPAN_WIDTH + slot.KIND] <= kind.FPDU
         and spans[index * slot.SPAN_WIDTH + slot.ROW] >= row

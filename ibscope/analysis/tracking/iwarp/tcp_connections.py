@@ -31,6 +31,7 @@ if not cython.compiled:
         serial_distance,
     )
     from ibscope.wire import numbers as n
+    from ibscope.wire import offsets
 
 # The columns of the totals. Messages take one for each verb from SEND to atomic.
 _PACKETS = cython.declare(i64, 0)
@@ -124,37 +125,40 @@ class StreamTable:
         return Stream(frame, source, destination, int.from_bytes(ports[:2]), int.from_bytes(ports[2:]))
 
     def iwarp(self) -> NDArray[np.intp]:
-        """The numbers of the streams that carry it."""
+        """Return the numbers of the streams that carry iWARP."""
         return np.flatnonzero(self._totals[:, _IS_IWARP])
 
     def totals(self, streams: NDArray[np.intp]) -> NDArray[np.int64]:
-        """A row for each: packets, bytes, payload bytes, and SEND, WRITE, READ and atomic messages."""
+        """Return each stream's packets, bytes, payload bytes, and SEND, WRITE, READ and atomic messages."""
         return np.maximum(self._totals[streams, :_IS_IWARP], 0)
 
     def hidden(self, streams: NDArray[np.intp]) -> NDArray[np.int64]:
-        """For each, the bytes of FPDUs whose headers a snapshot cut off. They all count as payload."""
+        """Return each stream's bytes in FPDUs whose headers a snapshot cut off. They count as payload."""
         return np.asarray(self._totals[streams, _HIDDEN].clip(0))
 
     def sendings(self, number: int) -> tuple[Sending, Sending]:
-        """Those of the stream's source and of its destination."""
+        """Return what the stream's source sent, and what its destination sent."""
         lower, higher = map(Sending._make, self._totals[number, _SIDES:].reshape(2, -1).tolist())
         stream = self.stream(number)
         is_higher = (stream.source_port, stream.source) > (stream.destination_port, stream.destination)
         return (higher, lower) if is_higher else (lower, higher)
 
     def times(self, streams: NDArray[np.intp]) -> NDArray[np.int64]:
-        """A row for each: when its first and last counted packets came."""
+        """Return the times of each stream's first and last counted packets."""
         return self._totals[streams, _FIRST : _LAST + 1]
 
 
 @cython.cfunc
 def _side(data: Bytes, facts: Ints, fact: i64) -> i64:
-    """Where the totals of a segment's sender start. The end with the lower port, or address, is first."""
+    """Return where the totals of a segment's sender start.
+
+    The end with the lower port, or address, is first.
+    """
     tcp: i64 = facts[fact + slot.TCP]
     source: i64 = facts[fact + slot.SOURCE]
     size: i64 = facts[fact + slot.ADDRESS]
     lead: i64 = be16(data, tcp)
-    lead -= be16(data, tcp + 2)
+    lead -= be16(data, tcp + offsets.TCP_DPORT)
     at: i64 = source
     while not lead and at < source + size:
         lead = data[at]
@@ -166,9 +170,9 @@ def _side(data: Bytes, facts: Ints, fact: i64) -> i64:
 @cython.cfunc
 def _follow(totals: Longs, side: i64, data: Bytes, tcp: i64, length: i64) -> None:
     totals[side + _SENT_PACKETS] += 1
-    if data[tcp + 13] & n.TCP_ACK:
-        place: i64 = be32(data, tcp + 4)
-        place += be32(data, tcp + 8)
+    if data[tcp + offsets.TCP_DATAOFS + 1] & n.TCP_ACK:
+        place: i64 = be32(data, tcp + offsets.TCP_SEQ)
+        place += be32(data, tcp + offsets.TCP_ACK)
         if not totals[side + _PROGRESS]:
             totals[side + _START] = place
         reached: i64 = totals[side + _START] + totals[side + _PROGRESS]

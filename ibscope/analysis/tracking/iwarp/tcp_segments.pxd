@@ -1,4 +1,5 @@
 from ibscope.native cimport *
+from ibscope.wire.psn cimport unwrap_sequence
 
 cdef Flag note_segment(
     object sender, object receiver, i64 acknowledged, i64 number, i64 length, i64 ip_id, i64 time, i64 frame,

@@ -11,7 +11,8 @@ from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tallies import Tallies, Tally
 
 if not cython.compiled:
-    from ibscope.native import Flag, Longs, i64, longs_of, serial_distance
+    from ibscope.native import Flag, Longs, i64, longs_of
+    from ibscope.wire.psn import unwrap_sequence
 
 _TURN = cython.declare(i64, 0x100000000)
 _RECENT = cython.declare(i64, 32)
@@ -32,13 +33,13 @@ class _Hole:
     ip_ids: tuple[int, int]  # of the segments on either side
 
     def was_sent_within(self, ip_id: int) -> bool:
-        """A retransmission gets a newer IP ID, and a segment that was overtaken has kept its own."""
+        """Return whether an IP ID lies between those around the hole, as an overtaken segment's does."""
         before, after = self.ip_ids
         return 0 < (ip_id - before) & 0xFFFF < (after - before) & 0xFFFF < _IP_ID_SPAN
 
 
 def _fill(holes: list[_Hole], start: int, stop: int) -> tuple[_Hole, int] | None:
-    """Takes these bytes out of the first hole that has any. Gives that hole, and how many are left of it."""
+    """Remove these bytes from the first hole that has any. Return it, and how many pieces remain."""
     for at, hole in enumerate(holes):
         if hole.start < stop and start < hole.stop:
             parts = [part for part in ((hole.start, start), (stop, hole.stop)) if part[0] < part[1]]
@@ -78,7 +79,7 @@ class Retried:
 @cython.cclass
 @dataclass(eq=False, repr=False)
 class Segments:
-    """Its tallies have the kinds of slots.py, and the stream for their owner."""
+    """Follows one direction's TCP segments, and tallies what goes wrong under the stream's number."""
 
     stream: i64
     tallies: Tallies
@@ -110,22 +111,17 @@ class Segments:
     largest_passed: i64 = 0
 
     @cython.cfunc
-    def _unwrap(self, number: i64) -> i64:
-        return self.next + serial_distance(number, self.next, 32)
-
-    @cython.cfunc
     def sent(self, number: i64, length: i64, ip_id: i64, time: i64, frame: i64, counted: Flag) -> Flag:
-        """Says whether the segment simply continues the stream."""
+        """Account for a segment with data. Return whether it simply continues the stream."""
         if self.next < 0:
             self.first = self.next = number + _TURN
-        start: i64 = self._unwrap(number)
+        start: i64 = unwrap_sequence(number, self.next)
         in_order: Flag = start == self.next
+        is_keep_alive: Flag = length == 1 and start + 1 == self.next
         if start > self.next:
             self.holes.append(_Hole(self.next, start, frame, time, (self.ip_id, ip_id)))
             del self.holes[: -limits.TCP_HOLES]
-        elif (
-            not in_order and not (length == 1 and start + 1 == self.next) and start >= self.first
-        ):  # no keep-alive
+        elif not in_order and not is_keep_alive and start >= self.first:
             self._went_back(start, length, ip_id, time, frame, counted)
         if self.retried is not None and start >= self.next and self.retried.tally.count >= _FEWEST_RETRIES:
             self.retried = None  # it goes on, so it was answered where the capture does not see
@@ -151,7 +147,7 @@ class Segments:
         return None
 
     def _is_copy(self, earlier: _Sent, ip_id: i64, time: i64) -> bool:
-        """A mirror keeps the IP ID. Where the sender counts that up, it decides."""
+        """Return whether a segment is a mirror's copy: it comes at once, and keeps the earlier IP ID."""
         if abs(time - earlier.time) > state.MIRROR_NS or ip_id != earlier.ip_id:
             return False
         ip_ids = set(self.recent[3 : 4 * min(self.count, _RECENT) : 4])
@@ -159,14 +155,14 @@ class Segments:
 
     @cython.cfunc
     def checked(self, number: i64, length: i64, frame: i64, failures: i64) -> None:
-        """FPDUs ended in this segment, and so many of them failed their CRC."""
-        start: i64 = self._unwrap(number)
+        """Note that FPDUs ended in this segment, and that `failures` of them had a bad CRC."""
+        start: i64 = unwrap_sequence(number, self.next)
         if failures and len(self.suspects) < limits.TCP_HOLES:
             self.suspects.append(_Suspect(min(self.checked_from, start), start + length, frame, failures))
         self.checked_from = start
 
     def _was_refused(self, start: i64, length: i64) -> bool:
-        """Damaged bytes that come again were dropped by TCP, and never reached MPA."""
+        """Return whether damaged bytes come again, which means that TCP dropped them before MPA."""
         refused = [each for each in self.suspects if each.start < start + length and start < each.stop]
         for each in refused:
             self.suspects.remove(each)
@@ -174,14 +170,14 @@ class Segments:
         return bool(refused)
 
     def unanswered(self) -> tuple[Tally, int, bool] | None:
-        """The retries of a segment that is stuck, its size, and whether one as large ever passed."""
+        """Return the retries of a segment that is stuck, its size, and whether one as large ever passed."""
         retried = self.retried
         if retried is None or not self.has_peer or retried.tally.count < _FEWEST_RETRIES:
             return None
         return retried.tally, retried.length, retried.length <= self.largest_passed
 
     def never_arriving(self) -> tuple[Tally, int] | None:
-        """The retries and the size of a segment that is stuck, though its receiver is alive."""
+        """Return the retries and the size of a segment that is stuck, though its receiver is alive."""
         stuck = self.stuck
         if stuck is None or not self.is_missed or stuck.tally.count < _FEWEST_RETRIES:
             return None
@@ -197,14 +193,14 @@ class Segments:
         return gaps, min(hole.stop - hole.start for hole in holes), holes[-1].time
 
     def open_gaps(self) -> int:
-        """How many gaps await a retransmission that has not begun."""
+        """Return how many gaps await a retransmission that has not begun."""
         return len([hole for hole in self.holes if hole.start != self.resent_to])
 
     def largest_seen(self) -> int:
         return self.largest
 
     def passed(self) -> int:
-        """The size of the largest segment that was acknowledged."""
+        """Return the size of the largest segment that was acknowledged."""
         return self.largest_passed
 
     def _went_back(self, start: i64, length: i64, ip_id: i64, time: i64, frame: i64, counted: Flag) -> None:
@@ -253,7 +249,7 @@ class Segments:
             del self.overtaken[next(iter(self.overtaken))]
 
     def _was_overtaken(self, start: i64, length: i64, frames: tuple[int, int]) -> bool:
-        """For a fast retransmission of what has arrived. Each ACK that follows may draw one more."""
+        """Return whether a fast retransmission was caused by reordering, and if so tally it as that."""
         is_new = start in self.overtaken
         if not is_new and start >= self.needless_to:
             return False
@@ -292,7 +288,7 @@ class Segments:
         self.has_peer = True
         if self.next < 0:
             return
-        value: i64 = self._unwrap(number)
+        value: i64 = unwrap_sequence(number, self.next)
         self.retried = None
         if value > self.acked:
             if self.duplicate_acks >= _DUPLICATE_ACKS:  # it has arrived, and no retransmission passed here
@@ -328,7 +324,7 @@ def note_segment(
     frame: i64,
     counted: Flag,
 ) -> Flag:
-    """Says whether it has data that simply continues the sender's stream."""
+    """Account for a segment's ACK and data. Return whether its data continues the sender's stream."""
     sending: Segments = sender
     receiving: Segments = receiver
     receiving.acknowledged(acknowledged, length == 0)

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ibscope.analysis.arrays import Integers
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds, packing, text
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import addresses, read_headers
 from ibscope.decode.layouts import HEADERS, KINDS, SIZES
-from ibscope.wire import mad
+from ibscope.native import be16
+from ibscope.wire import mad, offsets
 
 _FIELDS = "baseversion mgmtclass method status transactionid attributeid attributemodifier"
 _ROUTE = KINDS["SMP_ROUTE"]
@@ -42,8 +44,8 @@ class Datagram(NamedTuple):
         return ((kind, packing.unpack(KINDS[kind], data)) for kind, data in self.headers if kind in wanted)
 
 
-def datagrams(batch: Batch, damage: Any = None) -> list[Datagram]:
-    """Those of the classes that are decoded, without the malformed and any that `damage` flags."""
+def datagrams(batch: Batch, damage: Integers | None = None) -> list[Datagram]:
+    """Return the batch's MADs of decoded classes, without the malformed and those that `damage` flags."""
     every: list[Datagram] = batch.cached(Datagram, lambda batch: list(_read(batch)))
     return every if damage is None or not damage.any() else [each for each in every if not damage[each.row]]
 
@@ -59,7 +61,7 @@ def _read(batch: Batch) -> Iterator[Datagram]:
         lids, route, headers = None, None, []
         for kind, _, start, stop, *_ in batch.spans_of(row):
             if kind == kinds.LRH:
-                lids = tuple(int.from_bytes(batch.data[start + at : start + at + 2]) for at in (6, 2))
+                lids = be16(batch.data, start + offsets.LRH_SLID), be16(batch.data, start + offsets.LRH_DLID)
             elif kind == _ROUTE:
                 route = b"\0" + batch.data[start + 1 : stop]
             elif kind >= kinds.COUNT and stop - start == SIZES[kind]:

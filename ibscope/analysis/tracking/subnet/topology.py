@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ipaddress import IPv6Address
 from typing import Any, NamedTuple, TypeVar
 
+from ibscope.analysis.arrays import Integers
 from ibscope.analysis.tracking.subnet.datagrams import Address, Datagram, datagrams
 from ibscope.decode.batch import Batch
 from ibscope.decode.field import text_of
@@ -23,7 +24,7 @@ class End(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """Of a PortInfo."""
+    """What one PortInfo answer said of a port."""
 
     frame: int
     state: int
@@ -75,7 +76,7 @@ class Topology:
         self._names: dict[int, str] = {}  # by LID
         self._routes: dict[tuple[int, bytes], End] = {}  # where each ends
 
-    def observe(self, batch: Batch, damage: Any = None) -> None:
+    def observe(self, batch: Batch, damage: Integers | None = None) -> None:
         for each in datagrams(batch, damage):
             if each.method & mad.RESPONSE and not each.status:
                 if each.group == mad.SA:
@@ -115,7 +116,7 @@ class Topology:
     def _learn(
         self, kind: str, fields: dict[str, Any], frame: int, lid: int, end: End | None, port: int
     ) -> End | None:
-        """`lid` and `end` say who answered, as far as known. Returns where the request went in."""
+        """Record an attribute from the port at `lid` or `end`. Return where the request entered the node."""
         if kind == "SMP_NODE_INFO":
             return self._read_node(fields, frame, lid)
         if kind == "SMP_SM_INFO" and fields["guid"]:
@@ -157,7 +158,7 @@ class Topology:
                 self._assign(lid, node.port_guids[port])
 
     def _assign(self, lid: int, guid: int, is_sure: bool = True) -> None:
-        """A path may name a port by an alias GUID, which must not displace its own."""
+        """Record a LID's port GUID. An unsure one may be an alias, and never displaces a known one."""
         if not (guid and 0 < lid < mad.FIRST_MULTICAST_LID) or (lid in self._guids and not is_sure):
             return
         if self._guids.get(lid, guid) != guid and self._guids[lid] in self._owners:
@@ -175,18 +176,18 @@ class Topology:
         return self._owners.get(self._guids.get(lid, 0))
 
     def reached_by(self, datagram: Datagram) -> End | None:
-        """Where its directed route ends."""
+        """Return the port at which a datagram's directed route ends, if it is known."""
         route = _route_of(datagram)
         return route and self._routes.get(route)
 
     def last_exit(self, datagram: Datagram) -> End | None:
-        """The port by which its directed route leaves the last node but one."""
+        """Return the port by which a datagram's directed route leaves the last node but one."""
         route = _route_of(datagram)
         before = route and self._routes.get((route[0], route[1][:-1]))
         return End(before.node, route[1][-1]) if route and before else None
 
     def links(self) -> Iterator[tuple[End, End, int]]:
-        """Each once, with a frame that shows it. A cable that was moved is where it was last seen."""
+        """Yield each link once, with a frame that shows it. A moved cable is where it was last seen."""
         links: dict[End, tuple[End, int]] = {}
         for (lid, port), (far_lid, far_port, frame) in self._link_records.items():
             if (near := self._end_at(lid)) and (far := self._end_at(far_lid)):
@@ -202,7 +203,7 @@ class Topology:
         return self.nodes[end.node].name if end else None
 
     def label(self, address: Address) -> Label:
-        """Of a LID, or of a GID as text."""
+        """Return the name and port GUID behind a LID, or behind a GID given as text."""
         if isinstance(address, str):
             guid = int(IPv6Address(address)) & (1 << 64) - 1 if ":" in address else 0
             return Label(self.name_of(guid), guid) if guid in self._owners else Label()
@@ -220,7 +221,7 @@ class Topology:
 
 
 def _route_of(datagram: Datagram) -> tuple[int, bytes] | None:
-    """A route leads on from whoever asks, and only the top half of the transaction ID tells who that is."""
+    """Return a directed route with its asker, whom only the transaction ID's top half identifies."""
     header = datagram.first("SMP_DIRECTED")
     if not (header and datagram.route and header["drslid"] == header["drdlid"] == mad.PERMISSIVE_LID):
         return None
