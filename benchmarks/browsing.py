@@ -1,6 +1,6 @@
 """Measures the TUI through a terminal, as its user meets it: python benchmarks/browsing.py [--scale 0.1]
 
-docs/performance.md explains the method and holds the results.
+docs/reference/performance.md explains the method and holds the results.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Measures `capture` against tcpdump on a veth pair of its own: sudo python benchmarks/capturing.py
 
-tcpreplay sends the same load to each in turn. docs/ports.md holds the results.
+tcpreplay sends the same load to each in turn. docs/reference/performance.md holds the results.
 """
 
 import argparse

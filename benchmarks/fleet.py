@@ -1,6 +1,6 @@
 """Measures how `fleet` scales with workers and with files: python benchmarks/fleet.py
 
-docs/fleet.md explains the extrapolation, and docs/performance.md holds the results.
+docs/reference/performance.md holds the results.
 """
 
 import ipaddress

@@ -1,6 +1,6 @@
 """Shows that cost grows no faster than hostile input: python benchmarks/hostile.py [--scale 0.1] [SHAPE...]
 
-docs/limits.md holds the results.
+docs/reference/performance.md holds the results.
 """
 
 import argparse

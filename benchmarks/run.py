@@ -1,6 +1,6 @@
 """Measures ibscope against tshark, whole process: python benchmarks/run.py [--scale 0.1] [SUITE...]
 
-docs/performance.md explains the method and holds the results.
+docs/reference/performance.md explains the method and holds the results.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Read and generate InfiniBand, IPoIB, RoCE and iWARP captures.
 
-The names in `__all__`, and those of `ibscope.layers`, are the public API; see docs/python.md.
+The names in `__all__`, and those of `ibscope.layers`, are the public API; see docs/reference/python.md.
 """
 
 from importlib import import_module

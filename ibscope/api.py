@@ -1,4 +1,4 @@
-"""The public Python API; see docs/python.md."""
+"""The public Python API; see docs/reference/python.md."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -261,7 +261,7 @@ def join(
     link_speed: int | str | None = None,
     log: str | os.PathLike[str] | None = None,
 ) -> JoinedDiagnosis:
-    """Diagnose captures of the same traffic from several points, or rotated files; see docs/joining.md."""
+    """Diagnose captures from several points of a path, or rotated files. See docs/reference/joining.md."""
     from ibscope.analysis.joining.join import Join
     from ibscope.analysis.session.jobs import finished
 

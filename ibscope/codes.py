@@ -1,4 +1,4 @@
-"""The code of every finding, with its title. docs/findings.md explains each."""
+"""The code of every finding, with its title. docs/reference/findings.md explains each."""
 
 TITLES = {
     "capture-drop": "The capture missed packets",

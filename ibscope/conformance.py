@@ -1,4 +1,4 @@
-"""The public API for testing a device, and for writing cases; see docs/conformance.md."""
+"""The public API for testing a device, and for writing cases; see docs/reference/conformance.md."""
 
 from ibscope.traffic.conformance.catalog import Case, case, cases
 from ibscope.traffic.conformance.needs import Need

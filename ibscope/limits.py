@@ -1,4 +1,4 @@
-"""What bounds ibscope's time and memory on hostile input. docs/limits.md says what happens past each."""
+"""What bounds ibscope's time and memory on hostile input. See docs/reference/limits.md."""
 
 PACKET_BYTES = 1 << 20
 BLOCK_BYTES = 16 << 20

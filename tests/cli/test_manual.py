@@ -103,7 +103,7 @@ def test_a_session_prints_what_the_page_shows(home, page):
 
 def test_the_python_examples(home):
     os.symlink(ROOT / "pcaps", "pcaps")
-    source = "".join(blocks(ROOT / "docs/python.md", "python"))
+    source = "".join(blocks(ROOT / "docs/reference/python.md", "python"))
     assert subprocess.run([sys.executable, "-c", source], capture_output=True, text=True).stderr == ""
     assert os.path.getsize("crafted.pcapng")
 

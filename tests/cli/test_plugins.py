@@ -11,7 +11,7 @@ from ibscope.layers import BTH
 from support import ROOT, run
 from support.craft import pcap, route, saved
 
-METADATA, SOURCE = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)
+METADATA, SOURCE = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/reference/plugins.md").read_text(), re.S)
 
 
 @pytest.fixture

@@ -216,6 +216,6 @@ def test_latency_percentiles_are_exact_until_they_are_many(monkeypatch, exact, t
 
 
 def test_every_code_is_explained_and_has_a_test():
-    manual = (ROOT / "docs/findings.md").read_text()
-    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("test_*.py"))
+    manual = (ROOT / "docs/reference/findings.md").read_text()
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert [code for code in TITLES if f"`{code}`" not in manual or f'"{code}"' not in tests] == []

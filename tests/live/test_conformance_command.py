@@ -27,7 +27,7 @@ def pair(lab):
 
 
 def documented(first_line):
-    page = (ROOT / "docs/conformance.md").read_text()
+    page = (ROOT / "docs/reference/conformance.md").read_text()
     return page[page.index(first_line) :].partition("```")[0]
 
 
@@ -145,7 +145,7 @@ def test_a_plug_in_adds_a_case_and_its_crash_is_no_verdict(monkeypatch):
 
 
 def test_the_manual_names_every_case():
-    page = (ROOT / "docs/conformance.md").read_text()
+    page = (ROOT / "docs/reference/conformance.md").read_text()
     assert [name for name in CASES if f"`{name}`" not in page] == []
 
 

@@ -42,7 +42,7 @@ def test_flags_need_no_file(tmp_path):
 
 
 def test_the_manuals_scenarios_give_what_they_expect(tmp_path):
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/scenarios.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/reference/scenarios.md").read_text(), re.DOTALL)
     assert len(examples) > 1
     for example in examples:
         done = run("generate", "-", "-w", tmp_path / "x.pcap", "--check", stdin=example.encode())

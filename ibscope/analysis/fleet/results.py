@@ -1,4 +1,4 @@
-"""What a fleet's verdict consists of. The names are the keys of `fleet --json`; see docs/fleet.md."""
+"""The parts of a fleet's verdict, named as the keys of `fleet --json`; see docs/reference/fleet.md."""
 
 from dataclasses import dataclass
 

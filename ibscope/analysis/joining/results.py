@@ -1,4 +1,4 @@
-"""What a joined diagnosis consists of. docs/joining.md explains each value."""
+"""What a joined diagnosis consists of. docs/reference/joining.md explains each value."""
 
 from dataclasses import dataclass
 
