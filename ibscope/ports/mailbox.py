@@ -20,7 +20,7 @@ class Mailbox:
         return receive_many(self._socket, self._room, _SLOT)
 
     def send(self, frames: list[bytes]) -> int:
-        """An errno, or 0. A frame that finds the queue full is dropped."""
+        """Send the frames and return an errno, or 0. A frame that finds the queue full is dropped."""
         at = 0
         while at < len(frames):
             taken = send_many(self._socket, frames, at)

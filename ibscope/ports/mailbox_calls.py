@@ -13,7 +13,7 @@ def receive_many(sock: socket.socket, room: bytearray, slot: int) -> list[bytes]
 
 
 def send_many(sock: socket.socket, frames: list[bytes], first: int) -> int:
-    """How many it took, or minus an errno."""
+    """Send frames from index `first` on. Return how many the kernel took, or a negated errno."""
     try:
         sock.send(frames[first])
     except OSError as error:

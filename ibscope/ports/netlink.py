@@ -63,7 +63,7 @@ def _attribute(kind: int, value: bytes) -> bytes:
 
 
 def has_carrier(index: int) -> bool:
-    """Unlike the RUNNING flag, which follows up to a second late."""
+    """Return whether the link has a carrier now. The RUNNING flag follows up to a second late."""
     try:
         [link] = _answers(_GET_LINK, struct.pack("4xi8x", index))
     except OSError:
@@ -72,7 +72,7 @@ def has_carrier(index: int) -> bool:
 
 
 def master(index: int) -> int:
-    """The index of the bridge or bond that a port belongs to, or 0."""
+    """Return the index of the bridge or bond that a port belongs to, or 0."""
     [link] = _answers(_GET_LINK, struct.pack("4xi8x", index))
     return int(struct.unpack("I", _attributes(link[16:]).get(_MASTER, bytes(4)))[0])
 
@@ -84,7 +84,7 @@ def addresses(index: int) -> list[Address]:
 
 
 def route(index: int, address: Address) -> Route:
-    """Through this port only. Where it has no route, the address is taken to be on its link."""
+    """Look up the route through this port. Without one, the address is taken to be on the port's link."""
     question = struct.pack("BB10x", _family(address), address.max_prefixlen)
     question += _attribute(_DESTINATION, address.packed) + _attribute(_PORT, struct.pack("i", index))
     try:

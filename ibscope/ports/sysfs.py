@@ -84,23 +84,23 @@ class Ports:
     netdevs: tuple[Netdev, ...]
 
     def rdma_port(self, name: str) -> RdmaPort | None:
-        """`name` is DEVICE or DEVICE:PORT; as in libpcap, a device alone means its first port."""
+        """Find DEVICE or DEVICE:PORT. As in libpcap, a device alone means its first port."""
         return next(
             (port for port in self.rdma if name in (port.device, f"{port.device}:{port.number}")), None
         )
 
     def offloading(self, netdev: str) -> RdmaPort | None:
-        """The adapter whose RDMA traffic bypasses this interface."""
+        """Return the adapter whose RDMA traffic bypasses this interface, if there is one."""
         return next((port for port in self.rdma if netdev in port.netdevs and not port.software), None)
 
 
 def sysfs() -> Path:
-    """libibverbs honours the same variable."""
+    """Return the root of sysfs, which SYSFS_PATH overrides as it does for libibverbs."""
     return Path(os.environ.get("SYSFS_PATH") or "/sys")
 
 
 def discover(root: Path | None = None) -> Ports:
-    """What cannot be read is None or "unknown": a port that is down refuses to answer many reads."""
+    """List this host's ports. What cannot be read, as on a port that is down, is None or "unknown"."""
     classes = (root or sysfs()) / "class"
     netdevs = tuple(map(_netdev, _folders(classes / "net")))
     rdma = (port for device in _folders(classes / "infiniband") for port in _device_ports(device, netdevs))
@@ -116,7 +116,7 @@ def unknown_port(name: str, what: str, known: Sequence[str]) -> PortError:
 
 
 def interface_drops(netdev: str) -> int:
-    """Frames that the adapter itself had no room for, since it came up."""
+    """Return how many frames the adapter itself had no room for since it came up."""
     counters = sysfs() / "class/net" / netdev / "statistics"
     return sum(_number(counters / name) or 0 for name in ("rx_missed_errors", "rx_fifo_errors"))
 
@@ -129,7 +129,7 @@ def _text(path: Path) -> str | None:
 
 
 def _number(path: Path) -> int | None:
-    """Also from such as `4: ACTIVE`."""
+    """Read a file's number, which may be followed by a name, as in `4: ACTIVE`."""
     try:
         return int((_text(path) or "").partition(":")[0], 0)
     except ValueError:
@@ -137,7 +137,7 @@ def _number(path: Path) -> int | None:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """In natural order: mlx5_2 before mlx5_10."""
+    """List a folder in natural order, with mlx5_2 before mlx5_10."""
     try:
         entries = list(folder.iterdir())
     except OSError:

@@ -16,7 +16,7 @@ PERFTEST = _pattern(rb"(X{4}:X{4}:X{6}:X{6}:X{8}:X{16}:(?:X{8}|(?:XX:){16}X{8}:)
 
 
 def spelt(text: bytes) -> bytes:
-    """The bytes of a match's group, which the layers describe."""
+    """Return the bytes that a bootstrap's hexadecimal text spells out."""
     return bytes.fromhex(text.replace(b":", b"").decode())
 
 

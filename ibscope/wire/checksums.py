@@ -1,4 +1,7 @@
-"""The InfiniBand checksums. Both go on the wire least significant byte first."""
+"""The checksums of the hot loops: InfiniBand's ICRC and VCRC, and the Internet checksum.
+
+Both CRCs go on the wire least significant byte first.
+"""
 
 from array import array
 from collections.abc import Sequence
@@ -7,7 +10,7 @@ import cython
 from fastcrc import crc32
 
 if not cython.compiled:
-    from ibscope.native import Bytes, Longs, bytes_of, i64, le32, longs_of, view_of
+    from ibscope.native import Bytes, Longs, be16, bytes_of, i64, le32, longs_of, view_of
     from ibscope.wire import numbers as n
 
 _crc32 = cython.declare(object, crc32.iso_hdlc)
@@ -17,7 +20,7 @@ _AFTER_MASKED_LRH = cython.declare(i64, _crc32(b"\xff" * n.LRH_SIZE) ^ 0xFFFFFFF
 
 
 def _tables(polynomial: int) -> Sequence[int]:
-    """Table k holds each byte's effect k bytes later, so that a loop can take four at a time."""
+    """Build CRC tables. Table k holds each byte's effect k bytes later, so a loop can take four at a time."""
     tables = array("q")
     for value in range(256):
         for _ in range(8):
@@ -34,7 +37,7 @@ _VCRC_ROWS = cython.declare(Longs, longs_of(_VCRC_TABLES))
 
 
 def icrc(packet: bytes | bytearray, carrier: i64, start: i64, bth: i64, end: i64) -> int:
-    """The invariant CRC of packet[start:end], which opens with the LRH (local IB), GRH or IP header."""
+    """Return the invariant CRC of packet[start:end], which opens with the LRH, GRH or IP header."""
     if not (0 <= start <= bth - _shortest_route(carrier) and bth + n.BTH_SIZE <= end <= len(packet)):
         raise ValueError("the ICRC needs whole routing and transport headers")
     if cython.compiled and end - bth < _SHORT:
@@ -43,14 +46,14 @@ def icrc(packet: bytes | bytearray, carrier: i64, start: i64, bth: i64, end: i64
 
 
 def long_icrc(data: Bytes, carrier: i64, start: i64, bth: i64, end: i64) -> i64:
-    """The same, with the payload by the library. The range is not checked."""
+    """Compute `icrc` without checking the range, leaving the payload to the CRC library."""
     headers: i64 = short_icrc(data, carrier, start, bth, bth + n.BTH_SIZE)
     crc: i64 = _crc32(view_of(data, bth + n.BTH_SIZE, end), headers)
     return crc
 
 
 def short_icrc(data: Bytes, carrier: i64, start: i64, bth: i64, end: i64) -> i64:
-    """The same by table, which is quicker for a few words and needs no GIL. The range is not checked."""
+    """Compute `icrc` by table without checking the range. It is quicker for a few words and needs no GIL."""
     table: Longs = _ICRC_ROWS
     crc: i64 = _ONES if carrier == n.IB_LOCAL else _AFTER_MASKED_LRH
     at: i64 = start
@@ -74,7 +77,7 @@ def short_icrc(data: Bytes, carrier: i64, start: i64, bth: i64, end: i64) -> i64
 @cython.nogil
 @cython.exceptval(check=False)
 def _variant_bits(carrier: i64, in_route: i64, in_bth: i64) -> i64:
-    """What the ICRC takes as ones in the word at this offset, least significant byte first."""
+    """Return the bits of the word at this offset that the ICRC takes as ones, low byte first."""
     if in_bth >= 0:
         return 0xFF if in_bth == 4 else 0  # FECN, BECN
     if carrier == n.IB_LOCAL:
@@ -94,7 +97,7 @@ def _shortest_route(carrier: i64) -> i64:
 
 
 def vcrc(packet: bytes | bytearray, start: i64, end: i64) -> i64:
-    """The variant CRC of packet[start:end], from the LRH through the ICRC. Link packets use it too."""
+    """Return the variant CRC of packet[start:end], from the LRH through the ICRC, or of a link packet."""
     if not 0 <= start <= end <= len(packet):
         raise ValueError("the VCRC's range lies outside the packet")
     return unchecked_vcrc(bytes_of(packet), start, end)
@@ -115,3 +118,22 @@ def unchecked_vcrc(data: Bytes, start: i64, end: i64) -> i64:
         crc = crc >> 8 ^ table[crc & 0xFF ^ data[start]]
         start += 1
     return crc ^ 0xFFFF
+
+
+def word_sum(data: Bytes, start: i64, stop: i64) -> i64:
+    """Add up the big-endian 16-bit words of a range. An odd last byte is the high half of a word."""
+    total: i64 = 0
+    word: i64
+    for word in range((stop - start) >> 1):
+        total += be16(data, start + 2 * word)
+    return total + (data[stop - 1] << 8 if (stop - start) & 1 else 0)
+
+
+def checksum_of_sum(total: i64) -> i64:
+    """Return the Internet checksum of words that add up to `total`."""
+    return (0xFFFF - total % 0xFFFF) % 0xFFFF
+
+
+def adjusted_checksum(checksum: i64, growth: i64) -> i64:
+    """Update an Internet checksum after its words grew by `growth` (RFC 1624). It is never 0, or "none"."""
+    return (checksum + 0xFFFF - growth % 0xFFFF) % 0xFFFF or 0xFFFF

@@ -6,7 +6,7 @@ NULL = 132
 
 
 def _numbered(words: str) -> dict[int, str]:
-    """Names count on from the last number before them."""
+    """Number a list of names, each counting on from the last number before it."""
     names, number = {}, 0
     for word in words.split():
         if word.isdigit():

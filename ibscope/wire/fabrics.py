@@ -45,7 +45,7 @@ MRC_ENDPOINT_OPERATIONS = {0: "Port status", 1: "Path probe"}
 
 
 def transport_name(opcode: int) -> str | None:
-    """Of a direction, by the opcode that the tracker noted for it."""
+    """Return the name of a direction's transport, from the opcode that the tracker noted for it."""
     if opcode >= n.VENDOR_OPCODES:
         return "psm" if opcode == n.ANY_PSM else "mrc"
     return OPCODES[opcode].transport if opcode >= 0 else None

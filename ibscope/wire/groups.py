@@ -27,7 +27,7 @@ def partition_of(mgid: bytes) -> int:
 
 
 def group_of(mgid: bytes) -> str | None:
-    """None if the GID is not IPoIB's. An IPv6 group loses its flags and scope, which are shown as xx."""
+    """Return an MGID's IP group, or None if it is not IPoIB's. IPv6's lost flags and scope show as xx."""
     if mgid[0] != 0xFF:
         return None
     if is_broadcast(mgid):
@@ -41,5 +41,8 @@ def group_of(mgid: bytes) -> str | None:
 
 
 def is_connected_service(service_id: int) -> bool:
-    """Linux opens it with 0x10, and the RFC with 0x01. The datagram QP is in the low 24 bits."""
+    """Return whether a service ID is IPoIB's connected mode, whose low 24 bits are the datagram QP.
+
+    Its first byte is 0x10 in Linux, and 0x01 in the RFC.
+    """
     return service_id >> 24 in (0x10 << 32, 0x01 << 32)

@@ -8,7 +8,7 @@ if not cython.compiled:
 
 
 def opens_ipoib(data: Bytes, at: i64, captured: i64, length: i64) -> Flag:
-    """`captured` bytes may be read from `at`. `length` is the whole message's, or 0 if that is unknown.
+    """Return whether the `captured` bytes at `at` begin an IPoIB packet of `length` bytes (0 if unknown).
 
     An ethertype alone is too common in application data, so the packet after it must make sense too.
     """

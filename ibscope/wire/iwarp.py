@@ -36,12 +36,12 @@ INVALIDATING = (4, 6)
 
 
 def mpa_crc(covered: bytes | bytearray | memoryview) -> bytes:
-    """The four CRC bytes, in wire order, of an FPDU's length, ULPDU, pad and markers."""
+    """Return the four CRC bytes, in wire order, of an FPDU's length, ULPDU, pad and markers."""
     return crc32.iscsi(covered).to_bytes(4, "little")
 
 
 def fpdu_size(ulpdu_length: int) -> int:
-    """Length field, ULPDU, pad and CRC, without markers."""
+    """Return the size of an FPDU's length field, ULPDU, pad and CRC, without markers."""
     return (ulpdu_length + 5) // 4 * 4 + 4
 
 

@@ -177,7 +177,7 @@ def attribute_name(management_class: int, attribute: int) -> str:
 
 
 def status_of(management_class: int, word: int) -> int:
-    """A directed SMP's top bit is its direction."""
+    """Return a MAD's status, leaving out the direction bit of a directed-route SMP."""
     return word & ~RETURNING if management_class == DIRECTED else word
 
 
@@ -192,5 +192,5 @@ def speed_name(speed: int, extended: int) -> str | None:
 
 
 def route_name(route: bytes) -> str:
-    """As smpquery -D takes it. A route's first byte is not used."""
+    """Write a directed route as smpquery -D takes it. The route's first byte is not used."""
     return ",".join(map(str, (0, *route[1:])))

@@ -12,9 +12,9 @@ def is_mrc_opcode(opcode: i64) -> Flag:
 
 
 def opens_mrc(data: Bytes, at: i64, captured: i64, length: i64, is_trimmed: Flag, on_own_port: Flag) -> Flag:
-    """Whether what was captured fits the opcode. `length` is the UDP payload's, as the IP header has it.
+    """Return whether the `captured` bytes at `at` fit the MRC opcode that they begin with.
 
-    `captured` bytes may be read from `at`.
+    `length` is that of the UDP payload, as the IP header gives it.
     """
     if captured < n.BTH_SIZE or not is_mrc_opcode(data[at]) or (data[at + 1] | data[at + 8]) & 15:
         return False
@@ -50,7 +50,7 @@ def _control_size(opcode: i64) -> i64:
 @cython.nogil
 @cython.exceptval(check=False)
 def _fits_write(data: Bytes, at: i64, captured: i64, length: i64, on_own_port: Flag) -> Flag:
-    """Every packet's RETH has the length of the whole WRITE."""
+    """Check an MRC WRITE packet, each of which has a RETH with the length of the whole WRITE."""
     opcode: i64 = data[at]
     headers: i64 = 24 if data[at + 8] & n.MRC_HAS_TIMESTAMP else 20
     payload: i64 = length - headers - (data[at + 1] >> 4 & 3)

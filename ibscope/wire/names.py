@@ -83,7 +83,7 @@ NAK_CODES = {
 
 
 def _doubling_in_two_steps(code: int) -> int:
-    """0, 1, 2, 3, 4, 6, 8, 12, 16, ...: the scale of both credit counts and RNR timers."""
+    """Return an entry of 0, 1, 2, 3, 4, 6, 8, 12, 16, ..., the scale of credit counts and RNR timers."""
     return code if code < 2 else (2 + code % 2) << (code // 2 - 1)
 
 

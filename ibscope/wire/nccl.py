@@ -8,7 +8,7 @@ ENTRIES_PER_SLOT = 8
 
 
 class Entry(NamedTuple):
-    """Where a receiver's FIFO entry has what. It opens with the buffer's address, and is little-endian."""
+    """The layout of an entry in an NCCL receiver's FIFO. It is little-endian and opens with an address."""
 
     size: int
     key: int

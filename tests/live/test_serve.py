@@ -1,5 +1,6 @@
 """`serve` and `generate --connect` as processes, across a veth pair."""
 
+import os
 import re
 import signal
 import sys
@@ -111,7 +112,7 @@ def test_numbers_given_by_hand_suit_both_ends(pair, tmp_path):
 
 
 CLIENTS_FAULTS = """
-flow = [{ op = ["write", "send"], qps = 9 }]
+flow = [{ op = ["write", "send"], qps = 9, timeout = "500ms" }]
 fault = [
   { qp = 1, kind = "drop", packet = 3 },
   { qp = 2, kind = "reorder", packet = 3 },
@@ -131,7 +132,17 @@ fault = [
 """
 
 
-def test_faults_from_scenario_files_reach_the_wire(pair, tmp_path):
+@pytest.fixture
+def one_core():
+    """A veth pair queues frames on the sender's core, so a sender that changes cores can reorder them."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+def test_faults_from_scenario_files_reach_the_wire(one_core, pair, tmp_path):
+    """The client's long timeout lets it outlast a server that waits seconds for the CPU."""
     for name, text in (("client.toml", CLIENTS_FAULTS), ("server.toml", SERVERS_FAULTS)):
         (tmp_path / name).write_text(text)
     pair.serve(tmp_path / "server.toml")

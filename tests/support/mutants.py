@@ -3,10 +3,10 @@
 from ibscope.decode import kinds, packing
 from ibscope.traffic.conformance.link import is_nak, is_rnr, syndrome
 from ibscope.traffic.endpoints import packets
-from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, decode, encode, shape_of
+from ibscope.traffic.endpoints.packets import Packet, decode, encode, shape_of
 from ibscope.wire import iwarp
 from ibscope.wire import numbers as n
-from ibscope.wire.psn import psn_distance
+from ibscope.wire.psn import PSN_MASK, psn_distance
 from support.simulated_target import Quirk
 
 ACK, NO_CREDITS, SEQUENCE, INVALID, ACCESS, OPERATIONAL = packets.ACKNOWLEDGE, 0x1F, 0x60, 0x61, 0x62, 0x63

@@ -10,7 +10,7 @@ import threading
 import time
 
 from ibscope.capture import blocks
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 from ibscope.capture.live import constants as ring
 from ibscope.capture.live.ring import Unloader
 from ibscope.capture.live.stream import BUFFER_BYTES, PATIENCE_MS, Drops, Live, Options
@@ -24,9 +24,13 @@ _READ_BYTES = 1 << 20  # writes of twice this were measured to stall longer in t
 _LAST_BLOCK_SECONDS = 1
 _TPACKET_V3 = 2
 
-_LINKS = dict.fromkeys((sysfs.HARDWARE_ETHERNET, sysfs.HARDWARE_LOOPBACK), slot.LINK_ETHERNET)
-_LINKS |= dict.fromkeys(sysfs.HARDWARE_RAW_IP, slot.LINK_RAW)
-_LINK_NAMES = {slot.LINK_ETHERNET: "Ethernet", slot.LINK_RAW: "raw IP", slot.LINK_COOKED: "Linux cooked"}
+_LINKS = dict.fromkeys((sysfs.HARDWARE_ETHERNET, sysfs.HARDWARE_LOOPBACK), record.LINK_ETHERNET)
+_LINKS |= dict.fromkeys(sysfs.HARDWARE_RAW_IP, record.LINK_RAW)
+_LINK_NAMES = {
+    record.LINK_ETHERNET: "Ethernet",
+    record.LINK_RAW: "raw IP",
+    record.LINK_COOKED: "Linux cooked",
+}
 
 
 class InterfaceCapture(Live):
@@ -51,11 +55,11 @@ class InterfaceCapture(Live):
         flags, (hardware, _) = netdev.flags(name), netdev.hardware(name)
         if not flags & sysfs.FLAG_UP:
             raise PortError(f"{name}: the port is down; bring it up with: ip link set {shlex.quote(name)} up")
-        link = _LINKS.get(hardware, slot.LINK_COOKED)
+        link = _LINKS.get(hardware, record.LINK_COOKED)
         self.description = "IPoIB" if hardware == sysfs.HARDWARE_INFINIBAND else _LINK_NAMES[link]
         self.description += "" if flags & netdev.FLAG_RUNNING else ", no carrier yet"
 
-        self._socket = self._cleanup.enter_context(PacketSocket(cooked=link != slot.LINK_ETHERNET))
+        self._socket = self._cleanup.enter_context(PacketSocket(cooked=link != record.LINK_ETHERNET))
         buffer_bytes = options.buffer_bytes or BUFFER_BYTES
         size = _BLOCK_BYTES if buffer_bytes >= 32 * _BLOCK_BYTES else _SMALL_BLOCK_BYTES
         self._block_bytes, self._blocks = size, max(buffer_bytes // size, 2)
@@ -83,7 +87,7 @@ class InterfaceCapture(Live):
         self._pending = memoryview(blocks.pcap_header(link, nanoseconds=True))
 
     def _keep(self, incoming: int, outgoing: int) -> None:
-        """Has the kernel copy only so many bytes of each packet; 0 ignores it."""
+        """Have the kernel copy only so many bytes of each packet in either direction, or none for 0."""
         steps = (
             (LOAD_WORD, 0, 0, PACKET_TYPE),
             (JUMP_IF_EQUAL, 0, 1, socket.PACKET_OUTGOING),
@@ -129,7 +133,7 @@ class InterfaceCapture(Live):
         return filled
 
     def _check_port(self) -> None:
-        """A port that goes down may come back, and the kernel then resumes. One that is removed cannot."""
+        """End the capture if the port was removed. One that is only down may come back."""
         self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)  # clears it, so that poll waits again
         if not self._socket.getsockname()[0]:
             self.failure = f"{self.name}: the port was removed during the capture"

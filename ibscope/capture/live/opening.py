@@ -12,7 +12,7 @@ from ibscope.ports.sysfs import RdmaPort, discover, unknown_port
 
 
 def open_live(name: str, options: Options | None = None) -> Live:
-    """`name` is an interface, an RDMA device, or DEVICE:PORT. The result is already listening."""
+    """Start listening on `name`, which is an interface, an RDMA device, or DEVICE:PORT."""
     options = options or Options()
     ports = discover()
     if _is_interface(name):

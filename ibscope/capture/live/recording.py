@@ -6,7 +6,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from ibscope.capture import constants as slot
+from ibscope.capture.constants import CAPTURED, LENGTH
 from ibscope.capture.live.stream import Live
 from ibscope.capture.reader import Reader, Records
 from ibscope.capture.series import Series
@@ -25,7 +25,7 @@ class Recorded:
 
 
 def _chunks(live: Live) -> Iterator[Records]:
-    """Ends quietly at bad bytes from a sniffer, so that the packets before them are kept."""
+    """Yield the source's records, ending quietly at bad bytes so that the packets before them are kept."""
     try:
         with Reader(cast(BinaryIO, live)) as reader:
             for records in reader:
@@ -39,16 +39,16 @@ def _chunks(live: Live) -> Iterator[Records]:
 def record(
     live: Live, output: Series, count: int | None = None, select: Callable[[Records], Records] | None = None
 ) -> Recorded:
-    """Until the stream ends or `count` packets are written. `select` sees every chunk, in order."""
+    """Write packets until the stream ends or `count` are written. `select` filters each chunk, in order."""
     packets = size = filtered_out = 0
     for records in _chunks(live):
         kept = select(records) if select else records
         filtered_out += len(records) - len(kept)
         table = kept.table if count is None else kept.table[: count - packets]
-        np.minimum(table[:, slot.CAPTURED], live.options.snaplen, out=table[:, slot.CAPTURED])
+        np.minimum(table[:, CAPTURED], live.options.snaplen, out=table[:, CAPTURED])
         output.add(replace(kept, table=table))
         packets += len(table)
-        size += int(table[:, slot.LENGTH].sum())
+        size += int(table[:, LENGTH].sum())
         if packets == count:
             break
     live.stop()

@@ -1,3 +1,3 @@
 from ibscope.native cimport *
 cimport ibscope.capture.live.constants as ring
-cimport ibscope.capture.constants as slot
+cimport ibscope.capture.constants as record

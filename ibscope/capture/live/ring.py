@@ -1,12 +1,12 @@
 """The hot loop that turns the blocks of a packet socket's ring into pcap records."""
 
 import sys
-from typing import Any
+from mmap import mmap
 
 import cython
 
 if not cython.compiled:
-    from ibscope.capture import constants as slot
+    from ibscope.capture import constants as record
     from ibscope.capture.live import constants as ring
     from ibscope.native import Bytes, Flag, WritableBytes, be16, be32, bytes_of, copy_bytes, i64, le16, le32
 
@@ -14,7 +14,7 @@ if not cython.compiled:
 @cython.final
 @cython.cclass
 class Unloader:
-    """A record is shorter than its place in the ring, so a block's records fit in as many bytes."""
+    """Copies a ring's packets into pcap records, each of which is shorter than its place in the ring."""
 
     packets = cython.declare(i64, visibility="readonly")
     owner: object
@@ -33,7 +33,7 @@ class Unloader:
         self.big_endian = sys.byteorder == "big"
         self.packets = 0
 
-    def unload(self, memory: Any, block: i64, size: i64, out: i64) -> i64:
+    def unload(self, memory: mmap, block: i64, size: i64, out: i64) -> i64:
         """Stores a block's packets from `out` on, as nanosecond records, and returns where they end."""
         if block + size > len(memory) or out + size > self.room:
             raise ValueError("the block does not fit")
@@ -61,11 +61,11 @@ class Unloader:
         body: i64 = out + 16
         status: i64 = self._u32(data, at + ring.STATUS)
         added: i64 = 0
-        if self.link == slot.LINK_COOKED:
+        if self.link == record.LINK_COOKED:
             added = ring.COOKED_SIZE
             self._cooked_header(data, at, body)
             copy_bytes(self.target, body + added, data, start, captured)
-        elif self.link == slot.LINK_ETHERNET and status & ring.STATUS_VLAN_TAG and captured >= 12:
+        elif self.link == record.LINK_ETHERNET and status & ring.STATUS_VLAN_TAG and captured >= 12:
             # The kernel or the adapter took the outer tag off, and reports it beside the frame.
             added = 4
             copy_bytes(self.target, body, data, start, 12)
@@ -86,7 +86,7 @@ class Unloader:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _cooked_header(self, data: Bytes, at: i64, out: i64) -> i64:
+    def _cooked_header(self, data: Bytes, at: i64, out: i64) -> cython.void:
         length: i64 = data[at + ring.ADDRESS_LENGTH]
         self._put16(out, data[at + ring.PACKET_TYPE])
         self._put16(out + 2, self._u16(data, at + ring.HARDWARE))
@@ -94,7 +94,7 @@ class Unloader:
         self._put32(out + 6, 0)
         self._put32(out + 10, 0)
         copy_bytes(self.target, out + 6, data, at + ring.ADDRESS, min(length, 8))
-        return self._put16(out + 14, be16(data, at + ring.PROTOCOL))
+        self._put16(out + 14, be16(data, at + ring.PROTOCOL))
 
     @cython.cfunc
     @cython.inline
@@ -114,22 +114,20 @@ class Unloader:
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def _put16(self, at: i64, value: i64) -> i64:
-        """In network order."""
+    def _put16(self, at: i64, value: i64) -> cython.void:
+        """Store two bytes in network order."""
         target: WritableBytes = self.target
         target[at] = value >> 8 & 0xFF
         target[at + 1] = value & 0xFF
-        return at + 2
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def _put32(self, at: i64, value: i64) -> i64:
-        """Little-endian, as our pcap header is."""
+    def _put32(self, at: i64, value: i64) -> cython.void:
+        """Store four bytes in little-endian order, which our pcap header announces."""
         target: WritableBytes = self.target
         target[at] = value & 0xFF
         target[at + 1] = value >> 8 & 0xFF
         target[at + 2] = value >> 16 & 0xFF
         target[at + 3] = value >> 24 & 0xFF
-        return at + 4

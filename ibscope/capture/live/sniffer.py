@@ -24,21 +24,13 @@ _LARGEST_RING, _LARGEST_MLX4_RING = 1 << 15, 1 << 13  # the ring is a receive qu
 
 
 def _command(program: str, port: RdmaPort, options: Options, mtu: int) -> tuple[list[str], str]:
-    """The command, and its ring in words."""
+    """Return the sniffer's command line, and the size of its ring in words."""
     if program == "tcpdump":
         if options.buffer_bytes:
             raise PortError(f"tcpdump's ring is fixed at {_TCPDUMP_RING} packets, so it cannot take --buffer")
         name = port.device if port.number == 1 else f"{port.device}:{port.number}"
-        return [
-            "tcpdump",
-            "-i",
-            name,
-            "-s",
-            str(options.snaplen),
-            "-U",
-            "-w",
-            "-",
-        ], f"{_TCPDUMP_RING} packets"
+        command = ["tcpdump", "-i", name, "-s", str(options.snaplen), "-U", "-w", "-"]
+        return command, f"{_TCPDUMP_RING} packets"
     is_jumbo = port.link_layer == "ethernet" and mtu > _IBDUMP_MTU
     # It has no snapshot length, so packets are cut as they are written.
     command = ["ibdump", "-d", port.device, "-i", str(port.number), "-w", "-", *["--jumbo-mtu"] * is_jumbo]
@@ -52,7 +44,7 @@ def _command(program: str, port: RdmaPort, options: Options, mtu: int) -> tuple[
 
 
 class SnifferCapture(Live):
-    """Neither program counts what the adapter drops. One that ends with no output gives way to the next."""
+    """Captures through ibdump or, if that ends with no output, tcpdump. Neither counts the drops."""
 
     def __init__(self, port: RdmaPort, options: Options, mtu: int) -> None:
         super().__init__(port.name, options)
@@ -112,7 +104,7 @@ class SnifferCapture(Live):
         return os.read(self._pipe.fileno(), _READ_BYTES) or None
 
     def _interrupt(self) -> float:
-        """Asks first: ibdump must be left to switch the adapter's sniffer off."""
+        """Send SIGINT, so that ibdump can switch the sniffer off, and return the seconds left to wait."""
         if self._give_up is None:
             self._process.send_signal(signal.SIGINT)
             self._give_up = time.monotonic() + STOP_SECONDS

@@ -21,14 +21,14 @@ class Options:
 
 
 class Drops(NamedTuple):
-    """None where nothing counts them."""
+    """How many packets the buffer and the interface dropped. A count is None where nothing keeps it."""
 
     buffer: int | None = None
     interface: int | None = None
 
 
 class Live(io.RawIOBase):
-    """Give it to a Reader. Only the thread that reads may close it.
+    """A live capture as a pcap stream for a Reader. Only the thread that reads may close it.
 
     The stream ends after `stop`, after the duration, or when the port fails; `failure` then says why.
     """
@@ -46,7 +46,7 @@ class Live(io.RawIOBase):
         self._pending = memoryview(b"")
 
     def stop(self) -> None:
-        """What has already arrived is still delivered. Safe in a signal handler too."""
+        """End the stream after what has already arrived. A signal handler may call this."""
         self._stopped_ns = self._stopped_ns or time.monotonic_ns()
 
     @property
@@ -54,7 +54,7 @@ class Live(io.RawIOBase):
         return (self._stopped_ns or time.monotonic_ns()) - self._began_ns
 
     def drops(self) -> Drops:
-        """So far. Any thread may ask, even after the stream is closed."""
+        """Return the drops so far. Any thread may ask, even after the stream is closed."""
         return Drops()
 
     def readable(self) -> bool:
@@ -73,5 +73,5 @@ class Live(io.RawIOBase):
         return count
 
     def _receive(self, stopping: bool) -> bytes | memoryview | None:
-        """The next bytes, which are empty if PATIENCE_MS passed without any; None at the end."""
+        """Return the next bytes, no bytes if PATIENCE_MS passed without any, or None at the end."""
         raise NotImplementedError

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 
 from ibscope.decode import kinds, packing
+from ibscope.native import be16
 from ibscope.traffic.endpoints import NEVER, SETUP, Outgoing
 from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.settings import READS_AT_ONCE, Settings
 from ibscope.wire import numbers as n
+from ibscope.wire import offsets
 from ibscope.wire.inet import Path, as_gid
 
 Q_KEY = n.GENERAL_SERVICES_Q_KEY_HIGH << 16
@@ -21,7 +23,7 @@ _TCP_SPACE, _UDP_SPACE = 0x0106, 0x0111
 
 @dataclass(frozen=True)
 class Service:
-    """What is asked for, or listened on."""
+    """The service ID and private data that a client asks with, or that a server listens with."""
 
     id: int
     private_data: bytes = b""
@@ -29,7 +31,7 @@ class Service:
 
 
 def ip_service(path: Path, port: int, is_datagram: bool) -> Service:
-    """As RDMA-CM names it. The addresses are `path`'s, a mapped IPv4 GID counting as IPv4."""
+    """Return the RDMA-CM service for a port and the path's addresses. A mapped IPv4 GID counts as IPv4."""
     addresses = [as_gid(each).removeprefix(as_gid(bytes(4))[:12]) for each in (path.source, path.destination)]
     header = packing.pack(kinds.CM_IP, ipv=4 if len(addresses[0]) == 4 else 6, sport=path.port)[:4]
     private = header + b"".join(address.rjust(16, b"\0") for address in addresses)
@@ -37,10 +39,10 @@ def ip_service(path: Path, port: int, is_datagram: bool) -> Service:
 
 
 class ConnectionManager:
-    """`agreed` holds the queue pair's settings once the peer has supplied its part."""
+    """Runs one end of CM. `agreed` holds the queue pair's settings once the peer has supplied its part."""
 
     def __init__(self, route: Route, settings: Settings, service: Service, start: int | None) -> None:
-        """It connects at `start`; without one, it listens."""
+        """The manager connects at the time `start`, or listens if that is None."""
         self.agreed: Settings | None = None
         self.is_active = start is not None
         self.is_closed = False
@@ -81,7 +83,7 @@ class ConnectionManager:
             n.UD_SEND_ONLY, self._psn, mad, qp=1, p_key=self._settings.p_key, q_key=Q_KEY, source_qp=1
         )
         self._psn += 1
-        return Outgoing(self._route.wrap(packet), SETUP, int.from_bytes(mad[16:18]), 0, is_repeat)
+        return Outgoing(self._route.wrap(packet), SETUP, be16(mad, offsets.MAD_ATTRIBUTEID), 0, is_repeat)
 
     def _mad(self, kind: int, private_data: bytes = b"", /, **fields: int) -> bytes:
         header = packing.pack(

@@ -55,13 +55,13 @@ def echo_packet(path: Path, data: bytes, number: int, is_reply: bool = False) ->
 
 
 def echo_reply(path: Path, message: bytes) -> bytes:
-    """For an encapsulated echo request."""
+    """Return the encapsulated reply to an encapsulated echo request."""
     echo = message[HEADER_SIZE + (inet.IPV4_SIZE if len(path.source) == 4 else inet.IPV6_SIZE) :]
     return encapsulated(path.ip_ethertype, echo_packet(path, echo[8:], int.from_bytes(echo[6:8]), True))
 
 
 class IpoibEnd:
-    """The end that has a `start` asks for the other's address, and holds its queue pair until then."""
+    """One IPoIB host. With a `start` time, it resolves its peer's address before its queue pair may send."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class IpoibEnd:
         self._group = Route(self._group_path(interface.fabric.reversed(), interface.ip.source).reversed())
 
     def _group_path(self, fabric: Path, target: bytes) -> Path:
-        """The broadcast group, or IPv6's solicited-node group of `target`."""
+        """Return the path to the broadcast group or, for IPv6, to the target's solicited-node group."""
         group = groups.BROADCAST if len(target) == 4 else inet.solicited_node_group(target)
         mgid = groups.mgid_of(group, self._interface.p_key)
         position = joins.mgids_for(target, self._interface.p_key).index(mgid) if self._sa else 0

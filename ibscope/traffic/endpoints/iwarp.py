@@ -9,7 +9,7 @@ from ibscope.traffic.endpoints.rdmap import Rdmap, Segment
 
 
 class Tampering(Protocol):
-    """Faults above TCP, which its checksum does not catch."""
+    """Injects faults above TCP, where its checksum does not catch them."""
 
     def startup(self, frame: bytes, now: int) -> bytes: ...
 
@@ -17,7 +17,7 @@ class Tampering(Protocol):
 
 
 class Stream(Protocol):
-    """TCP, simulated or the kernel's."""
+    """What iWARP needs of TCP, whether simulated or the kernel's."""
 
     @property
     def is_established(self) -> bool: ...
@@ -38,7 +38,7 @@ class Stream(Protocol):
 
 
 class IwarpEnd:
-    """It connects at `start`; without one, it listens."""
+    """One end of an iWARP connection, which connects at the time `start`, or listens if that is None."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class IwarpEnd:
         start: int | None,
         on_startup: Callable[[mpa.Options, int], mpa.Options] | None = None,
     ) -> None:
-        """`on_startup` gets the peer's options and the time. A listener answers with those that it gives."""
+        """`on_startup` gets the peer's options and the time, and returns the options to answer with."""
         self._on_startup = on_startup
         self._tcp = tcp
         self._options = options

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from ibscope.decode import kinds, packing
 from ibscope.decode.layouts import KINDS
 from ibscope.traffic.endpoints import NEVER, SETUP, Outgoing, cm
-from ibscope.traffic.endpoints.packets import PSN_MASK, Packet
+from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.wire import groups, mad
 from ibscope.wire import numbers as n
 from ibscope.wire.inet import Path, solicited_node_group
+from ibscope.wire.psn import PSN_MASK
 
 Q_KEY = 0x0B1B
 FIRST_MULTICAST_LID = 0xC000
@@ -81,7 +82,7 @@ class _Port:
 
 
 class Client(_Port):
-    """It asks one thing at a time. Without the broadcast group or the path it gets no further."""
+    """Joins groups and asks for a path, one query at a time. It stops if the broadcast join or path fails."""
 
     def __init__(self, path: Path, subnet: Subnet, start: int) -> None:
         super().__init__(path, subnet)
@@ -134,7 +135,7 @@ class Client(_Port):
         self._timer = NEVER if self.is_satisfied else now
 
     def receive(self, frame: bytes, now: int) -> bool:
-        """Whether the frame was the administrator's."""
+        """Take a frame, and return whether it came from the subnet administrator."""
         payload = self._unwrapped(frame)
         if payload and (header := packing.unpack(kinds.MAD, payload))["transactionid"] == self._transaction:
             if header["status"]:
@@ -189,7 +190,7 @@ class Administrator(_Port):
 
 
 def mgids_for(target: bytes, p_key: int) -> list[bytes]:
-    """Broadcast, all hosts, and for IPv6 the group on which `target` hears solicitations."""
+    """Return the MGIDs to join: broadcast, all hosts and, for IPv6, the target's solicited-node group."""
     others = [bytes([224, 0, 0, 1])]
     if len(target) == 16:
         others = [b"\xff\x02" + (1).to_bytes(14), solicited_node_group(target)]

@@ -13,18 +13,19 @@ from ibscope.traffic.endpoints.cm import Q_KEY
 from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.settings import Settings
-from ibscope.wire import mad
+from ibscope.wire import mad, offsets
 from ibscope.wire import numbers as n
 
 _WINDOW = 64  # RMPP segments
 _NO_TIME = 0x1F
 _MANAGEMENT_LANE = 0xF0
+_TRANSACTION = slice(offsets.MAD_TRANSACTIONID, offsets.MAD_ATTRIBUTEID)
 _SA = KINDS["SA"]
 
 
 @dataclass(slots=True)
 class Query:
-    """A request, and what the agent is to make of it."""
+    """A management request, and how the agent is to answer it."""
 
     group: int
     attribute: int
@@ -109,7 +110,7 @@ class _End:
         self._psns = count()
 
     def _frame(self, datagram: bytes) -> bytes:
-        is_smp = datagram[1] in (mad.SUBNET, mad.DIRECTED)
+        is_smp = datagram[offsets.MAD_MGMTCLASS] in (mad.SUBNET, mad.DIRECTED)
         packet = Packet(n.UD_SEND_ONLY, next(self._psns), datagram.ljust(n.MAD_SIZE, b"\0"))
         if not is_smp:
             packet.qp, packet.source_qp, packet.q_key, packet.p_key = 1, 1, Q_KEY, self._settings.p_key
@@ -125,7 +126,7 @@ class _End:
 
 
 class Manager(_End):
-    """`query` is the open one, and `transaction` its ID."""
+    """Sends management queries. `query` is the one that awaits an answer, and `transaction` its ID."""
 
     def __init__(
         self, route: Route, settings: Settings, queries: Iterator[Query], start: int, agent: int
@@ -160,7 +161,7 @@ class Manager(_End):
 
     def receive(self, frame: bytes, now: int) -> None:
         answer, query = self._datagram(frame), self.query
-        if not query or answer[8:16] != self.transaction.to_bytes(8):
+        if not query or answer[_TRANSACTION] != self.transaction.to_bytes(8):
             return
         if query.method == mad.GET_TABLE:
             sa = unpack(_SA, answer, n.MAD_HEADER_SIZE)
@@ -190,12 +191,12 @@ class Agent(_End):
 
     def transmit(self, now: int) -> list[Outgoing]:
         _, _, answer, is_repeat = heapq.heappop(self._due)
-        number = int.from_bytes(answer[12:16])
+        number = int.from_bytes(answer[_TRANSACTION]) & 0xFFFFFFFF
         return [Outgoing(self._frame(answer), DATA, number, number, is_repeat)]
 
     def receive(self, frame: bytes, now: int) -> None:
         request, query, transaction = self._datagram(frame), self._manager.query, self._manager.transaction
-        if not query or query.is_ignored or request[8:16] != transaction.to_bytes(8):
+        if not query or query.is_ignored or request[_TRANSACTION] != transaction.to_bytes(8):
             return
         answers, is_repeat = _answers(query, transaction), False
         if query.method == mad.GET_TABLE and (sa := unpack(_SA, request, n.MAD_HEADER_SIZE))["rmpp_type"]:

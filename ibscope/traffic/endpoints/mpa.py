@@ -9,7 +9,7 @@ from ibscope.wire import numbers as n
 
 
 class Options(NamedTuple):
-    """What a start-up frame says."""
+    """The options in an MPA request or reply frame."""
 
     revision: int = 2
     markers: bool = False

@@ -17,7 +17,7 @@ _RECOVERY_NS = 300_000
 
 
 class Pause(NamedTuple):
-    """Pause frames that arrive at even intervals."""
+    """A series of pause frames that arrive at even intervals."""
 
     first: int
     interval: int
@@ -25,7 +25,7 @@ class Pause(NamedTuple):
     length: int
 
     def end_at(self, time: int) -> int:
-        """When the pause that holds at `time` ends; `time` if none does."""
+        """Return when the pause in force at `time` ends, or `time` if none is."""
         if time < self.first:
             return time
         latest = self.frames - 1
@@ -35,7 +35,7 @@ class Pause(NamedTuple):
 
 
 class Pacer:
-    """It keeps picoseconds, so that rounding does not add up."""
+    """Spaces a sender's frames at its rate. It counts picoseconds, so that rounding does not add up."""
 
     def __init__(self, byte_ps: int, pauses: Sequence[Pause] = ()) -> None:
         self.byte_ps = byte_ps
@@ -61,7 +61,7 @@ class Pacer:
         self._free_time = min(self._free_ps // 1000, NEVER)
 
     def refund(self, now: int) -> None:
-        """What was charged for will not be sent after all."""
+        """Cancel the time charged for frames that will not be sent after all."""
         self._free_ps = min(self._free_ps, 1000 * now)
         self._free_time = min(self._free_time, now)
 

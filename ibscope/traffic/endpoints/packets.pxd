@@ -1,4 +1,6 @@
 from ibscope.native cimport *
+from ibscope.wire.psn cimport PSN_MASK
+cimport ibscope.wire.offsets as offsets
 cimport ibscope.wire.numbers as n
 
 cdef class Shape:

@@ -21,8 +21,9 @@ if not cython.compiled:
         u64,
     )
     from ibscope.wire import numbers as n
+    from ibscope.wire import offsets
+    from ibscope.wire.psn import PSN_MASK
 
-PSN_MASK = (1 << n.PSN_BITS) - 1
 BASES = {"rc": 0x00, "uc": 0x20, "ud": 0x60, "xrc": 0xA0}
 FIRST, MIDDLE, LAST, ONLY = range(4)
 # Each operation's opcodes, by a packet's position in its message.
@@ -49,27 +50,27 @@ _SIZES = {"DETH": 8, "RETH": 16, "ATOMICETH": 28, "ATOMICACKETH": 8, "CNP": 16} 
 
 
 class Shape:
-    """An opcode's facts, with each extension header's offset from the BTH, or 0 if it has none."""
+    """Describes an opcode, with each extension header's offset from the BTH, or 0 if it is absent."""
 
     def __init__(self, opcode: Opcode) -> None:
-        offsets, self.size = {}, n.BTH_SIZE
+        places, self.size = {}, n.BTH_SIZE
         for header in opcode.headers:
-            offsets[header] = self.size
+            places[header] = self.size
             self.size += _SIZES.get(header, 4)
         self.verb = opcode.verb
         self.is_known = opcode.verb != n.VERB_UNKNOWN
         self.carries_payload = opcode.carries_payload
         self.begins_message = opcode.begins_message
         self.ends_message = opcode.ends_message
-        self.deth = offsets.get("DETH", 0)
-        self.xrceth = offsets.get("XRCETH", 0)
-        self.reth = offsets.get("RETH", 0)
-        self.atomiceth = offsets.get("ATOMICETH", 0)
-        self.aeth = offsets.get("AETH", 0)
-        self.atomicacketh = offsets.get("ATOMICACKETH", 0)
-        self.immdt = offsets.get("IMMDT", 0)
-        self.ieth = offsets.get("IETH", 0)
-        self.immediate = self.immdt or self.ieth or offsets.get("FETH", 0)
+        self.deth = places.get("DETH", 0)
+        self.xrceth = places.get("XRCETH", 0)
+        self.reth = places.get("RETH", 0)
+        self.atomiceth = places.get("ATOMICETH", 0)
+        self.aeth = places.get("AETH", 0)
+        self.atomicacketh = places.get("ATOMICACKETH", 0)
+        self.immdt = places.get("IMMDT", 0)
+        self.ieth = places.get("IETH", 0)
+        self.immediate = self.immdt or self.ieth or places.get("FETH", 0)
 
 
 _UNKNOWN = Opcode("", None, n.VERB_UNKNOWN, (), False, False, False)
@@ -142,7 +143,7 @@ def encode(packet: Packet) -> bytes:
 
 
 def framed(packet: Packet, head: bytes, trailer: i64) -> bytearray:
-    """The packet after `head`, and before so many zeros."""
+    """Return the packet's bytes, preceded by `head` and followed by `trailer` zeros."""
     shape: Shape = shape_of(packet.opcode)
     bth: i64 = len(head)
     size: i64 = len(packet.payload)
@@ -150,9 +151,9 @@ def framed(packet: Packet, head: bytes, trailer: i64) -> bytearray:
     data: WritableBytes = bytes_of(frame)
     copy_bytes(data, 0, head, 0, bth)
     _put32(data, bth, packet.opcode << 24 | (_MIGRATED | (-size & 3) << 4) << 16 | packet.p_key)
-    _put32(data, bth + 4, packet.congestion << 24 | packet.qp)
-    _put32(data, bth + 8, packet.psn & 0xFFFFFF)
-    data[bth + 8] = 0x80 if packet.asks_ack else 0
+    _put32(data, bth + offsets.BTH_FECN, packet.congestion << 24 | packet.qp)
+    _put32(data, bth + offsets.BTH_ACKREQ, packet.psn & PSN_MASK)
+    data[bth + offsets.BTH_ACKREQ] = 0x80 if packet.asks_ack else 0
     if shape.deth:
         _put32(data, bth + shape.deth, packet.q_key)
         _put32(data, bth + shape.deth + 4, packet.source_qp)
@@ -160,13 +161,13 @@ def framed(packet: Packet, head: bytes, trailer: i64) -> bytearray:
         _put32(data, bth + shape.xrceth, packet.srq)
     if shape.reth:
         _put64(data, bth + shape.reth, packet.address)
-        _put32(data, bth + shape.reth + 8, packet.key)
-        _put32(data, bth + shape.reth + 12, packet.length)
+        _put32(data, bth + shape.reth + offsets.RETH_R_KEY, packet.key)
+        _put32(data, bth + shape.reth + offsets.RETH_DMALEN, packet.length)
     if shape.atomiceth:
         _put64(data, bth + shape.atomiceth, packet.address)
-        _put32(data, bth + shape.atomiceth + 8, packet.key)
-        _put64(data, bth + shape.atomiceth + 12, packet.operand)
-        _put64(data, bth + shape.atomiceth + 20, packet.compare)
+        _put32(data, bth + shape.atomiceth + offsets.ATOMICETH_R_KEY, packet.key)
+        _put64(data, bth + shape.atomiceth + offsets.ATOMICETH_SWAPDT, packet.operand)
+        _put64(data, bth + shape.atomiceth + offsets.ATOMICETH_CMPDT, packet.compare)
     if shape.aeth:
         _put32(data, bth + shape.aeth, packet.answer)
     if shape.atomicacketh:
@@ -182,28 +183,37 @@ def decode(transport: bytes | bytearray) -> Packet | None:
 
 
 def within(frame: bytes, bth: i64, end: i64) -> Packet | None:
-    """None for what an adapter drops unseen. An unknown opcode keeps its bytes as the payload."""
+    """Decode frame[bth:end], or return None if an adapter would drop it silently.
+
+    An unknown opcode keeps all its bytes as the payload.
+    """
     if not 0 <= bth <= end - n.BTH_SIZE or end > len(frame):
         return None
     data: Bytes = frame
     shape: Shape = shape_of(data[bth])
-    stop: i64 = end - (data[bth + 1] >> 4 & 3)
-    if data[bth + 1] & 15 or bth + shape.size > stop:
+    stop: i64 = end - (data[bth + offsets.BTH_PADCNT] >> 4 & 3)
+    if data[bth + offsets.BTH_PADCNT] & 15 or bth + shape.size > stop:
         return None
-    packet: Packet = Packet(data[bth], be24(data, bth + 9), frame[bth + shape.size : stop])
-    packet.p_key, packet.qp = be16(data, bth + 2), be24(data, bth + 5)
-    packet.congestion, packet.asks_ack = data[bth + 4], data[bth + 8] >= 0x80
+    packet: Packet = Packet(data[bth], be24(data, bth + offsets.BTH_PSN), frame[bth + shape.size : stop])
+    packet.p_key, packet.qp = be16(data, bth + offsets.BTH_P_KEY), be24(data, bth + offsets.BTH_DESTQP)
+    packet.congestion, packet.asks_ack = data[bth + offsets.BTH_FECN], data[bth + offsets.BTH_ACKREQ] >= 0x80
     if shape.deth:
         packet.q_key, packet.source_qp = be32(data, bth + shape.deth), be32(data, bth + shape.deth + 4)
     if shape.xrceth:
         packet.srq = be32(data, bth + shape.xrceth)
     if shape.reth:
-        packet.address, packet.key = be64(data, bth + shape.reth), be32(data, bth + shape.reth + 8)
-        packet.length = be32(data, bth + shape.reth + 12)
+        packet.address, packet.key = (
+            be64(data, bth + shape.reth),
+            be32(data, bth + shape.reth + offsets.RETH_R_KEY),
+        )
+        packet.length = be32(data, bth + shape.reth + offsets.RETH_DMALEN)
     if shape.atomiceth:
         at: i64 = bth + shape.atomiceth
-        packet.address, packet.key = be64(data, at), be32(data, at + 8)
-        packet.operand, packet.compare = be64(data, at + 12), be64(data, at + 20)
+        packet.address, packet.key = be64(data, at), be32(data, at + offsets.ATOMICETH_R_KEY)
+        packet.operand, packet.compare = (
+            be64(data, at + offsets.ATOMICETH_SWAPDT),
+            be64(data, at + offsets.ATOMICETH_CMPDT),
+        )
     if shape.aeth:
         packet.answer = be32(data, bth + shape.aeth)
     if shape.atomicacketh:

@@ -1,4 +1,5 @@
 from ibscope.native cimport *
+from ibscope.wire.psn cimport PSN_MASK
 from ibscope.traffic.endpoints.packets cimport Packet, shape_of
 cimport ibscope.wire.numbers as n
 from ibscope.traffic.endpoints.routes cimport Route

@@ -18,6 +18,7 @@ if not cython.compiled:
     from ibscope.traffic.endpoints.packets import Packet, shape_of
     from ibscope.traffic.endpoints.routes import Route
     from ibscope.wire import numbers as n
+    from ibscope.wire.psn import PSN_MASK
 
 _CNP_TOS = CNP_DSCP << 2 | 2
 _IB_CNP = cython.declare(i64, packets.IB_CNP)
@@ -32,7 +33,7 @@ def cnp_frame(route: Route, qp: int, p_key: int) -> bytes:
 
 
 def cnp_route(route: Route) -> Route:
-    """CNPs travel in a class of their own."""
+    """Return the route for CNPs, which on RoCE travel in a traffic class of their own."""
     return route if route.is_native else Route(route.path._replace(tos=_CNP_TOS, priority=6))
 
 
@@ -102,7 +103,7 @@ class QueuePair:
             if packet is None:
                 break
             packet.qp, packet.p_key = qp, self._p_key
-            fields = self.route.wrap(packet), DATA, packet.psn & 0xFFFFFF, packet.message, packet.is_repeat
+            fields = self.route.wrap(packet), DATA, packet.psn & PSN_MASK, packet.message, packet.is_repeat
             frames.append(_new_tuple(Outgoing, fields))
             if not is_reliable:  # nothing else says when its packets have arrived
                 self._lingers_until = max(self._lingers_until, now + 1)

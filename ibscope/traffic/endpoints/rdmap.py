@@ -91,7 +91,7 @@ class Rdmap:
         self._output.append(self._segments(n.RDMAP_WRITE, b"", 0, 0, 0, 1))
 
     def ignore_readiness(self) -> None:
-        """The peer's first message will be its ready signal, which is no work of its application."""
+        """Expect the peer's first message to be its ready signal, and keep that from the application."""
         self._arrived = -1
 
     def terminate(self, cause: int) -> Segment:
@@ -162,7 +162,7 @@ class Rdmap:
             yield Segment(header + data[start + offset : start + min(offset + most, size)], is_last, message)
 
     def receive(self, ulpdu: bytes, now: int) -> None:
-        """Raises Violation."""
+        """Process one DDP segment. Raise Violation if it breaks the protocol."""
         is_tagged = bool(ulpdu) and bool(ulpdu[0] & n.DDP_TAGGED)
         kind = kinds.DDP_TAGGED if is_tagged else kinds.DDP_UNTAGGED
         header, body = packing.unpack(kind, ulpdu), ulpdu[packing.size(kind) :]

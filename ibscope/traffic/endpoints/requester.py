@@ -16,11 +16,12 @@ from ibscope.traffic.endpoints.settings import Settings
 from ibscope.wire import names
 
 if not cython.compiled:
-    from ibscope.native import Flag, i64, serial_distance
+    from ibscope.native import Flag, i64
     from ibscope.traffic.endpoints.pacer import Pacer
     from ibscope.traffic.endpoints.packets import Packet, Shape, packet_count, position, shape_of
     from ibscope.traffic.endpoints.verbs import Work, WorkQueue
     from ibscope.wire import numbers as n
+    from ibscope.wire.psn import PSN_MASK, unwrap_psn
 
 NEVER = cython.declare(i64, endpoints.NEVER)
 _NEVER = endpoints.NEVER  # as an object
@@ -34,7 +35,7 @@ _WORD = struct.Struct(">Q")
 @cython.final
 @cython.cclass
 class _Message:
-    """Sequence numbers here are PSNs that never wrap."""
+    """A work request that has been given its PSNs, `first` up to `end`. These never wrap."""
 
     work: Work
     number: i64
@@ -111,7 +112,7 @@ class Requester:
 
     @property
     def is_answered(self) -> Flag:
-        """Whether its last retries drew answers, if not the one it needs. The first may meet old ones."""
+        """Whether the latest retries drew any answer. The first retry is ignored: it may meet old answers."""
         return self._answered_retry >= max(self._retried - 2, 2)
 
     def deadline(self) -> i64:
@@ -194,7 +195,7 @@ class Requester:
 
     @cython.cfunc
     def _cost(self, packet: Packet, message: _Message) -> i64:
-        """A READ costs what its responses do, so that the rate is the data's in either direction."""
+        """Return the bytes that a packet counts toward the rate. A READ counts those of its responses."""
         own = self._route.frame_size(packet.opcode, len(packet.payload))
         if message.work.op != "read":
             return own
@@ -203,7 +204,7 @@ class Requester:
         return max(own, framing + 4 * min(count, 2) + (packet.length + 3 & ~3))
 
     def receive(self, packet: Packet, now: i64) -> None:
-        psn: i64 = self._acked + serial_distance(packet.psn, self._acked, n.PSN_BITS)
+        psn: i64 = unwrap_psn(packet.psn, self._acked)
         syndrome: i64 = packet.answer >> 24 & 0x7F
         if self.failure or not self._acked - 1 <= psn < self._highest:
             return
@@ -220,7 +221,7 @@ class Requester:
             self._hand_over(packet, psn)
             self._acknowledge(psn + 1, now, has_data=True)
         if self._has_credits and shape_of(packet.opcode).aeth:
-            unseen = (self._begun - packet.answer) & packets.PSN_MASK
+            unseen = (self._begun - packet.answer) & PSN_MASK
             waiting = [
                 cython.cast(_Message, each).work.op in RECEIVED for each in chain(self._sent, self._unsent)
             ]
@@ -237,7 +238,10 @@ class Requester:
 
     @cython.cfunc
     def _acknowledge(self, end: i64, now: i64, has_data: Flag = False) -> Flag:
-        """All before `end` arrived. False if that skips responses, which are then asked for again."""
+        """Note that every PSN before `end` arrived.
+
+        Return False if that skips READ or atomic responses, which are then asked for again.
+        """
         before: i64 = self._acked
         while self._acked < end:
             queue = self._sent or self._unsent

@@ -15,13 +15,13 @@ from ibscope.traffic.endpoints.verbs import Application, Readable, Region
 from ibscope.wire import names
 
 if not cython.compiled:
-    from ibscope.native import Flag, i64, serial_distance
+    from ibscope.native import Flag, i64
     from ibscope.traffic.endpoints.pacer import Pacer
     from ibscope.traffic.endpoints.packets import Packet, Shape, packet_count, position, shape_of
     from ibscope.wire import numbers as n
+    from ibscope.wire.psn import PSN_MASK, psn_distance
 
 NEVER = cython.declare(i64, endpoints.NEVER)
-PSN_MASK = cython.declare(i64, packets.PSN_MASK)
 INVALID_REQUEST, REMOTE_ACCESS, REMOTE_OPERATION = range(n.SYNDROME_SEQUENCE + 1, n.SYNDROME_SEQUENCE + 4)
 _MOST_QUEUED = 1 << 16  # answers; a peer that outruns the link by more loses requests
 _COMPARE_SWAP = packets.OPERATIONS["compare-swap"][0]
@@ -34,7 +34,7 @@ class _Refusal(Exception):
 
 @dataclass(slots=True)
 class _Reading:
-    """A READ's responses, made as they are sent."""
+    """A READ in progress, whose responses are built as they are sent."""
 
     psn: int
     size: int
@@ -137,7 +137,7 @@ class Responder:
     def receive(self, packet: Packet, now: i64) -> None:
         if self.failure is not None or len(self._output) > _MOST_QUEUED:
             return
-        ahead: i64 = serial_distance(packet.psn, self._expected, n.PSN_BITS)
+        ahead: i64 = psn_distance(packet.psn, self._expected)
         try:
             if not self._is_reliable:
                 self._unreliable(packet, ahead, now)
@@ -165,7 +165,7 @@ class Responder:
 
     @cython.cfunc
     def _unreliable(self, packet: Packet, ahead: i64, now: i64) -> None:
-        """A gap costs the message that it falls in."""
+        """Take a UC or UD packet. A gap in the PSNs loses the message that it falls in."""
         if self._settings.transport != "ud" or packet.q_key == self._settings.q_key:
             self._open_verb = n.VERB_UNKNOWN if ahead else self._open_verb
             self._expected = packet.psn
@@ -187,11 +187,11 @@ class Responder:
 
     @cython.cfunc
     def _forget_from(self, psn: i64) -> None:
-        """The requester has gone back, and will ask again for whatever these would have answered."""
+        """Drop the queued answers from `psn` on, since the requester has gone back and will ask again."""
         while self._output:
             last = self._output[-1]
             count = packet_count(last.size, self._mtu) if isinstance(last, _Reading) else 1
-            if serial_distance(last.psn + count, psn, n.PSN_BITS) <= 0:
+            if psn_distance(last.psn + count, psn) <= 0:
                 return
             self._output.pop()
 
@@ -311,7 +311,7 @@ class Responder:
 
     @cython.cfunc
     def _aeth(self, now: i64) -> i64:
-        """An ACK with no credits is followed by one that nobody asked for, once there are some."""
+        """Return an ACK's AETH. If it grants no credits, schedule an unsolicited ACK for when there are."""
         code: i64 = n.SYNDROME_NO_CREDIT_COUNT
         if self._settings.credits is not None:
             available = self._application.receives.available(now)

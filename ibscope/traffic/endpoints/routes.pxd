@@ -1,4 +1,6 @@
 from ibscope.native cimport *
+from ibscope.wire.checksums cimport checksum_of_sum, word_sum
+cimport ibscope.wire.offsets as offsets
 from ibscope.traffic.endpoints.packets cimport Packet, framed, transport_size, within
 cimport ibscope.wire.numbers as n
 

@@ -15,7 +15,10 @@ if not cython.compiled:
     from ibscope.native import Bytes, Flag, WritableBytes, be16, bytes_of, i64, le16, le32
     from ibscope.traffic.endpoints.packets import Packet, framed, transport_size, within
     from ibscope.wire import numbers as n
+    from ibscope.wire import offsets
+    from ibscope.wire.checksums import checksum_of_sum, word_sum
 
+_UDP_SIZE = cython.declare(i64, UDP_SIZE)
 _WORDS = struct.Struct(">HHHH")
 _ROUTE_SIZES = {
     n.IB_LOCAL: n.LRH_SIZE,
@@ -27,7 +30,7 @@ _ROUTE_SIZES = {
 
 
 class Route:
-    """An end's view of the path: it sends along it, and receives what comes back."""
+    """Wraps packets in the frames of one path, and unwraps the frames that come back along it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -59,16 +62,16 @@ class Route:
         end: i64 = covered + n.ICRC_SIZE
         if self._carrier == n.ROCE_V2_IPV4:
             self._identification += 1
-            _put16(data, start + 2, end - start)
-            _put16(data, start + 4, self._identification)
-            _put16(data, start + 10, 0)
-            _put16(data, start + 10, _ipv4_checksum(data, start))
+            _put16(data, start + offsets.IPV4_LEN, end - start)
+            _put16(data, start + offsets.IPV4_ID, self._identification)
+            _put16(data, start + offsets.IPV4_CHKSUM, 0)
+            _put16(data, start + offsets.IPV4_CHKSUM, _ipv4_checksum(data, start))
         elif self._carrier != n.IB_LOCAL:
-            _put16(data, start + 4, end - start - n.GRH_SIZE)
+            _put16(data, start + offsets.GRH_PAYLEN, end - start - n.GRH_SIZE)
         if self._carrier >= n.ROCE_V2_IPV4:
-            _put16(data, self.bth - 4, end - self.bth + 8)
+            _put16(data, self.bth - _UDP_SIZE + offsets.UDP_LEN, end - self.bth + _UDP_SIZE)
         if self.is_native:
-            _put16(data, 4, end // 4)
+            _put16(data, offsets.LRH_PKTLEN, end // 4)
         crc: i64 = icrc(frame, self._carrier, start, self.bth, covered)
         data[covered], data[covered + 1] = crc & 255, crc >> 8 & 255
         data[covered + 2], data[covered + 3] = crc >> 16 & 255, crc >> 24
@@ -78,12 +81,12 @@ class Route:
         return bytes(frame)
 
     def unwrap(self, frame: bytes) -> Packet | None:
-        """None if it is damaged or for another host. A CE mark is given as FECN."""
+        """Return the frame's packet, or None if it is damaged or for another host. CE is given as FECN."""
         data: Bytes = frame
         size: i64 = len(frame)
         start: i64 = self.start
         if not self.is_native:
-            start = 18 if size >= 14 and be16(data, 12) == n.ETHERTYPE_VLAN else 14
+            start = 18 if size >= 14 and be16(data, offsets.ETHERNET_TYPE) == n.ETHERTYPE_VLAN else 14
         bth: i64 = self.bth + start - self.start
         if size < bth + n.BTH_SIZE + self.trailer:
             return None
@@ -91,15 +94,19 @@ class Route:
         ecn: i64
         is_ours: Flag
         if self.is_native:
-            end, ecn = 4 * (be16(data, 4) & 0x7FF), 0
-            is_ours = be16(data, 2) == self._lid and vcrc(frame, 0, size - 2) == le16(data, size - 2)
+            end, ecn = 4 * (be16(data, offsets.LRH_PKTLEN) & 0x7FF), 0
+            is_ours = be16(data, offsets.LRH_DLID) == self._lid and vcrc(frame, 0, size - 2) == le16(
+                data, size - 2
+            )
         elif self._carrier == n.ROCE_V2_IPV4:
-            end, ecn = start + be16(data, start + 2), data[start + 1] & 3
-            is_ours = frame[start + 16 : start + 20] == self._source and not _ipv4_checksum(data, start)
+            end, ecn = start + be16(data, start + offsets.IPV4_LEN), data[start + offsets.IPV4_TOS] & 3
+            is_ours = frame[
+                start + offsets.IPV4_DST : start + offsets.IPV4_DST + 4
+            ] == self._source and not _ipv4_checksum(data, start)
         else:
-            end, ecn = start + n.GRH_SIZE + be16(data, start + 4), data[start + 1] >> 4 & 3
-            is_ours = frame[start + 24 : start + 40] == self._source
-        if self._carrier >= n.ROCE_V2_IPV4 and be16(data, bth - 6) != n.PORT_ROCE:
+            end, ecn = start + n.GRH_SIZE + be16(data, start + offsets.GRH_PAYLEN), data[start + 1] >> 4 & 3
+            is_ours = frame[start + offsets.GRH_DGID : start + n.GRH_SIZE] == self._source
+        if self._carrier >= n.ROCE_V2_IPV4 and be16(data, bth - _UDP_SIZE + offsets.UDP_DPORT) != n.PORT_ROCE:
             return None
         covered: i64 = end - n.ICRC_SIZE
         if not is_ours or not bth + n.BTH_SIZE <= covered <= size - n.ICRC_SIZE:
@@ -133,8 +140,4 @@ def _put16(data: WritableBytes, at: i64, value: i64) -> cython.void:
 @cython.cfunc
 @cython.exceptval(check=False)
 def _ipv4_checksum(data: Bytes, start: i64) -> i64:
-    total: i64 = 0
-    at: i64
-    for at in range(start, start + 20, 2):
-        total += be16(data, at)
-    return (0xFFFF - total % 0xFFFF) % 0xFFFF
+    return checksum_of_sum(word_sum(data, start, start + offsets.IPV4_DST + 4))

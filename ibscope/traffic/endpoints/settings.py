@@ -36,5 +36,5 @@ class Settings:
 
     @property
     def ack_stride(self) -> int:
-        """A packet in so many asks for an ACK whatever its message does, to keep the window open."""
+        """Every this many packets, one asks for an ACK even in mid-message, to keep the window open."""
         return max(1, self.window // 4)

@@ -11,7 +11,7 @@ from ibscope.wire import numbers as n
 from ibscope.wire.inet import IPV4_SIZE, IPV6_SIZE, Path
 
 FIN, PSH = 0x01, 0x08
-HEADER_SIZE = 20
+HEADER_SIZE = inet.TCP_SIZE
 _HEADER = struct.Struct(">HHIIBBHHH")
 _MASK = 0xFFFFFFFF
 _WINDOW_SCALE = 7
@@ -73,7 +73,7 @@ class Tcp:
         self._queue(FIN, b"", SETUP, 0, now)
 
     def send(self, data: bytes, now: int, purpose: int = DATA, message: int = 0, pushes: bool = True) -> int:
-        """Starts a new segment. Gives the bytes of the frames."""
+        """Queue data, starting a new segment, and return the total size of its frames."""
         mss = self._settings.mss
         return sum(
             self._queue(PSH * (pushes and at + mss >= len(data)), data[at : at + mss], purpose, message, now)
@@ -127,7 +127,7 @@ class Tcp:
         self._emit(self._unacked[0], is_repeat=True)
 
     def receive(self, frame: bytes, now: int) -> bytes:
-        """Gives the bytes that are next in the stream."""
+        """Take a frame, and return the stream's bytes that it makes available in order."""
         segment = self._segment_of(frame)
         if len(segment) < HEADER_SIZE or self.is_dead:
             return b""
@@ -150,7 +150,7 @@ class Tcp:
         return self._accept(self._expected + serial_distance(sequence, self._expected, 32), data, flags)
 
     def _segment_of(self, frame: bytes) -> bytes:
-        """Empty if it is damaged or for another host."""
+        """Return the frame's TCP segment, or no bytes if it is damaged or for another host."""
         ip = frame[inet.after_ethernet(frame) :]
         if len(self.path.source) == 4:
             addresses, segment = ip[12:IPV4_SIZE], ip[IPV4_SIZE : int.from_bytes(ip[2:4])]
@@ -189,10 +189,9 @@ class Tcp:
 
     def reseal(self, frame: bytearray) -> None:
         """Repairs the checksums of one of its frames that was changed."""
-        ip, size = len(self._link), len(self.path.source)
-        at = ip + (IPV4_SIZE if size == 4 else IPV6_SIZE)
-        if size == 4:
+        ip = len(self._link)
+        transport = ip + (IPV4_SIZE if len(self.path.source) == 4 else IPV6_SIZE)
+        if len(self.path.source) == 4:
             inet.repair_ipv4(frame, ip)
-        frame[at + 16 : at + 18] = bytes(2)
-        checksum = inet.segment_checksum(bytes(frame[at - 2 * size : at]), n.IP_TCP, bytes(frame[at:]))
-        frame[at + 16 : at + 18] = checksum.to_bytes(2)
+        addresses = self.path.source, self.path.destination
+        inet.repair_transport(frame, inet.Layout(ip, *addresses, len(frame), n.IP_TCP, transport))

@@ -14,7 +14,7 @@ PATTERN_SIZE = 256  # it divides every path MTU, so all full packets carry the s
 
 
 class Pattern:
-    """Endless bytes, which are sliced like a buffer."""
+    """An endless repetition of some bytes, which can be sliced like a buffer."""
 
     def __init__(self, unit: bytes) -> None:
         self._bytes = (unit * PATTERN_SIZE)[:PATTERN_SIZE] * 258
@@ -119,7 +119,7 @@ class Region(NamedTuple):
 
 @dataclass
 class Memory:
-    """Regions by key."""
+    """Holds an end's registered memory regions, by key."""
 
     regions: dict[int, Region] = field(default_factory=dict)
     _words: dict[int, int] = field(default_factory=dict)
@@ -132,7 +132,7 @@ class Memory:
         return self.regions.pop(key, None) is not None
 
     def atomic(self, key: int, address: int, operand: int, compare: int | None) -> int:
-        """Adds, or with `compare` swaps, in a little-endian word. Gives what was there."""
+        """Add to a little-endian word or, with `compare`, swap it. Return the value that it had."""
         region, original = self.regions[key], self._words.get(address, 0)
         if is_real := type(region.content) is bytearray:
             at = address - region.address
@@ -152,7 +152,7 @@ class Memory:
 
 
 class Receives:
-    """Buffers that are posted again a while after use; with no count, there are always enough."""
+    """Models receive buffers that are posted again a while after use. Without a count, they never run out."""
 
     def __init__(self, count: int | None = None, repost_ns: int = 0) -> None:
         self._count = count
@@ -177,7 +177,7 @@ class Receives:
 
 @dataclass
 class Application:
-    """One end's. Messages are numbered from 1, in the order in which the peer sends them."""
+    """Holds one end's work, memory and callbacks. The peer's messages are numbered from 1."""
 
     work: WorkQueue = field(default_factory=WorkQueue)
     memory: Memory = field(default_factory=Memory)

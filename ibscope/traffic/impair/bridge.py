@@ -23,7 +23,7 @@ _ECHO_NS, _ECHOES = 200_000_000, 256
 
 @dataclass
 class Counts:
-    """A port's frames. The last three were lost here, and by no fault."""
+    """Counts a port's frames. The last three counts are losses in the bridge itself, not by a fault."""
 
     port: str
     received: int = 0
@@ -118,7 +118,7 @@ class Bridge:
         self._send(self.now())
 
     def finish(self) -> list[Counts]:
-        """What is still held goes out now."""
+        """Send the frames that are still held, and return each port's counts."""
         with contextlib.suppress(PortError):
             while (time := self._box.deadline()) < NEVER:
                 self._send(time)
@@ -132,7 +132,7 @@ class Bridge:
             tap.send(frames)
 
     def _check_for_loop(self, frames: list[bytes], side: int, now: int) -> None:
-        """With another way between the ports, every broadcast would circle for ever."""
+        """Raise PortError if a broadcast arrives on both ports, since it would then circle for ever."""
         for frame in frames:
             if frame[0] & 1:
                 last_side, last_time = self._broadcasts.pop(frame, (side, 0))

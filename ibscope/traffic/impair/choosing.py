@@ -46,7 +46,7 @@ class Filters:
 
 
 class WireTrigger(Trigger):
-    """What its filter does not match, it does not count."""
+    """A trigger that counts only the frames that its display filter matches."""
 
     def __init__(self, fault: WireFault, index: int, salt: int, hits: Counter[int], filters: Filters) -> None:
         super().__init__(fault, index, salt, hits)

@@ -41,7 +41,7 @@ _T = TypeVar("_T")
 
 @dataclass(eq=False, slots=True)
 class Stream:
-    """A QP's requests or its responses, one direction of CM or of iWARP's TCP, or all else on a port."""
+    """A QP's requests or its responses, one direction of CM or iWARP, or all other frames on a port."""
 
     side: int  # the port that it arrives on
     role: int
@@ -158,7 +158,7 @@ class Streams:
         return self._begin(key, side, role, number, now)
 
     def _iwarp(self, side: int, frame: bytes, layout: Layout, now: int) -> Stream | None:
-        """TCP is taken for iWARP from its MPA request on."""
+        """Return the stream of a TCP segment, if its connection has sent an MPA request."""
         at = layout.transport
         ends = (layout.source, frame[at : at + 2]), (layout.destination, frame[at + 2 : at + 4])
         if frame[at + _TCP_FLAGS_AT] & n.TCP_SYN:
@@ -198,7 +198,10 @@ class Streams:
 
 
 def _is_meant(fault: WireFault, role: int, number: int, is_tcp: bool) -> bool:
-    """As in a scenario, a count means the first connection. A PSN or a filter says enough by itself."""
+    """Return whether a fault applies to a stream.
+
+    As in a scenario, a packet or message number without a QP or a filter means the first connection.
+    """
     if (role == OTHER and not fault.filter) or ((is_tcp or role == OTHER) and (fault.psn or fault.message)):
         return False
     is_first_only = (fault.packet or fault.message) and not fault.filter

@@ -18,7 +18,7 @@ _WRONG_KEY = "0xbad0bad"
 
 
 class Spoiler(FrameDamage):
-    """A frame that lacks what the fault changes stays as it is."""
+    """Applies a fault to a frame's bytes. A frame that lacks what the fault changes stays as it is."""
 
     def __init__(self) -> None:
         super().__init__(Flow(), record.LINK_ETHERNET, None)

@@ -44,7 +44,7 @@ class WireFault(Fault):
 
 
 def load_faults(draft: Draft, only: str | None = None) -> tuple[int, list[WireFault]]:
-    """The seed and the faults. `only` is a filter for them all. Flows are not looked at."""
+    """Return a scenario's seed and faults, ignoring its flows. `only` is a filter for every fault."""
     seed, faults = loading.top_of(draft).seed, []
     for index, row in enumerate(draft.rows("fault")):
         with loading.located(draft, "fault", index):

@@ -3,26 +3,28 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ibscope.native import serial_distance
+from ibscope.native import be16
 from ibscope.traffic.endpoints import Outgoing, packets
-from ibscope.traffic.endpoints.packets import PSN_MASK, Packet, shape_of
+from ibscope.traffic.endpoints.packets import Packet, shape_of
 from ibscope.traffic.endpoints.queue_pair import cnp_frame, cnp_route
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.impair.faults import NAK_CODES
 from ibscope.traffic.scenario import values
 from ibscope.traffic.scenario.triggers import Trigger
 from ibscope.wire import numbers as n
+from ibscope.wire import offsets
 from ibscope.wire.inet import ETHERNET_SIZE, VLAN_SIZE, Layout, Path
+from ibscope.wire.psn import PSN_MASK, psn_distance
 
 _RELIABLE = (packets.BASES["rc"], packets.BASES["xrc"])
 
 
 class Forger:
-    """Answers frames like this one, with its tags and class, to their sender's QP."""
+    """Builds CNPs and NAKs to a frame's sender, with that frame's VLAN tags and traffic class."""
 
     def __init__(self, frame: bytes, layout: Layout, qp: int) -> None:
         ip = layout.ip
-        tos = frame[ip + 1] if len(layout.source) == 4 else int.from_bytes(frame[ip : ip + 2]) >> 4 & 0xFF
+        tos = frame[ip + offsets.IPV4_TOS] if len(layout.source) == 4 else be16(frame, ip) >> 4 & 0xFF
         tag = int.from_bytes(frame[ip - 4 : ip - 2])
         path = Path(
             *(layout.carrier, layout.destination, layout.source, frame[:6], frame[6:12]),
@@ -34,7 +36,7 @@ class Forger:
         self._route, self._cnps = Route(path), cnp_route(Route(path))
         self._outer = frame[12 : ip - VLAN_SIZE] if ip > ETHERNET_SIZE else b""  # to the inner tag's type
         self._qp, self._base = qp, frame[layout.bth] & 0xE0
-        self._p_key = int.from_bytes(frame[layout.bth + 2 : layout.bth + 4]) | 0x8000
+        self._p_key = be16(frame, layout.bth + offsets.BTH_P_KEY) | 0x8000
 
     def cnp(self) -> bytes:
         return self._tagged(cnp_frame(self._cnps, self._qp, self._p_key))
@@ -55,7 +57,7 @@ class _Refused(NamedTuple):
 
 
 def _is_after(psn: int, other: int | None) -> bool:
-    return other is None or serial_distance(psn, other, n.PSN_BITS) > 0
+    return other is None or psn_distance(psn, other) > 0
 
 
 class Refuser:
@@ -95,7 +97,7 @@ class Refuser:
         self._last = psn
         if _is_after(psn, self._highest):
             self._highest = psn
-        if out.frame[bth + 8] & 0x80 or not shape.carries_payload:
+        if out.frame[bth + offsets.BTH_ACKREQ] & 0x80 or not shape.carries_payload:
             self.owe(psn)
         if psn == self._withheld:
             self._withheld = None
@@ -107,7 +109,7 @@ class Refuser:
             self._owed = psn
 
     def hear(self, frame: bytes, bth: int, psn: int) -> None:
-        """A response."""
+        """Note how far the real responder has answered, from one of its responses."""
         shape = shape_of(frame[bth])
         if shape.aeth and (shape.ends_message or shape.verb == n.VERB_ACKNOWLEDGE):
             answer = int.from_bytes(frame[bth + shape.aeth : bth + shape.aeth + 4])
@@ -116,7 +118,7 @@ class Refuser:
                 self._answered, self._messages = psn, answer & PSN_MASK
 
     def take_nak(self) -> tuple[int, int] | None:
-        """Its PSN and AETH, once it is due."""
+        """Return the PSN and AETH of the pending NAK once it is due, and None until then."""
         if not (self._refused and self._is_unsent):
             return None
         if self._owed is not None and _is_after(self._owed, self._answered):

@@ -20,7 +20,7 @@ _BOOKKEEPING_BYTES = 200  # for each delayed frame
 
 
 class Middlebox:
-    """A side is the port that a frame arrived on: 0 or 1."""
+    """Applies faults to frames between two ports. A frame's side, 0 or 1, is the port it arrived on."""
 
     def __init__(self, faults: Sequence[WireFault], seed: int = 0) -> None:
         self.hits: Counter[int] = Counter()  # by fault
@@ -49,7 +49,7 @@ class Middlebox:
             self._pass(side, frame, now)
 
     def take(self, now: int) -> tuple[list[bytes], list[bytes]]:
-        """What is due, by the side that it came from."""
+        """Return the frames that are due, in a list for each side that they came from."""
         self._release(now)
         due, self._due = self._due, ([], [])
         return due
@@ -94,7 +94,7 @@ class Middlebox:
         return stream.forger
 
     def _carry(self, stream: Stream, out: Outgoing, layout: Layout, now: int) -> bool:
-        """Whether it goes on untouched."""
+        """Pass a frame through its stream's faults, and return whether it goes on untouched."""
         for trigger in stream.notifiers if out.purpose == DATA else ():
             if trigger.fires(out, now) and (forger := self._forger(stream, out.frame, layout)):
                 trigger.count_hit()

@@ -6,7 +6,8 @@ and checksums to a device that never comes.
 
 import struct
 
-from ibscope.wire import inet
+from ibscope.native import be16, be32
+from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 from ibscope.wire.inet import Layout, layout_of, repair_ip, repair_transport, tcp_data
 
@@ -21,7 +22,10 @@ _TUNNELS = (n.IP_UDP, n.IP_GRE, n.IP_IPV4, n.IP_IPV6)
 
 
 def as_on_the_wire(data: bytes, auxiliary: bytes) -> list[bytes]:
-    """`data` begins with its NOTE. Nothing comes of joined segments that follow IP options or extensions."""
+    """Return the wire's frames for a packet from the kernel, whose `data` begins with a NOTE.
+
+    Joined segments that follow IP options or extension headers give no frames.
+    """
     flags, is_joined, size, start, offset = NOTE.unpack_from(data)
     frames = [data[NOTE.size :]]
     if is_joined and size:
@@ -48,18 +52,18 @@ def _segments(frame: bytes, size: int, checksum_start: int | None) -> list[bytes
     for index, start in enumerate(range(data, layout.end, size)):
         segment = bytearray(frame[:data] + frame[start : min(start + size, layout.end)])
         if is_tcp:
-            sequence = int.from_bytes(frame[transport + 4 : transport + 8]) + start - data
-            struct.pack_into(">I", segment, transport + 4, sequence & 0xFFFFFFFF)
+            sequence = be32(frame, transport + offsets.TCP_SEQ) + start - data
+            struct.pack_into(">I", segment, transport + offsets.TCP_SEQ, sequence & 0xFFFFFFFF)
             segment[transport + 13] &= ~(_CWR * bool(index) | _FIN_AND_PSH * (start + size < layout.end))
         segments.append(_sealed(segment, layout, index))
     return segments
 
 
 def _carried(frame: bytes | bytearray, layout: Layout) -> int | None:
-    """The protocol that directly follows an IP header without options."""
+    """Return the protocol that directly follows an IP header without options."""
     if len(layout.source) == 4:
-        return frame[layout.ip + 9] if frame[layout.ip] == 0x45 else None
-    return frame[layout.ip + 6] if layout.ip else None
+        return frame[layout.ip + offsets.IPV4_PROTO] if frame[layout.ip] == inet.PLAIN_IPV4 else None
+    return frame[layout.ip + offsets.IPV6_NH] if layout.ip else None
 
 
 def _tunnelled_segments(frame: bytes, outer: Layout, size: int, transport: int) -> list[bytes]:
@@ -83,12 +87,12 @@ def _sealed(segment: bytearray, layout: Layout, index: int) -> bytes:
     """Gives a segment its own lengths, IP ID and checksums."""
     ip, transport, is_ipv4 = layout.ip, layout.transport, len(layout.source) == 4
     if is_ipv4:
-        identification = int.from_bytes(segment[ip + 4 : ip + 6]) + index & 0xFFFF
-        struct.pack_into(">HH", segment, ip + 2, len(segment) - ip, identification)
+        identification = be16(segment, ip + offsets.IPV4_ID) + index & 0xFFFF
+        struct.pack_into(">HH", segment, ip + offsets.IPV4_LEN, len(segment) - ip, identification)
     else:
-        struct.pack_into(">H", segment, ip + 4, len(segment) - transport)
+        struct.pack_into(">H", segment, ip + offsets.IPV6_PLEN, len(segment) - transport)
     if layout.protocol == n.IP_UDP:
-        struct.pack_into(">H", segment, transport + 4, len(segment) - transport)
+        struct.pack_into(">H", segment, transport + offsets.UDP_LEN, len(segment) - transport)
     elif _carried(segment, layout) == n.IP_GRE and segment[transport] & _GRE_HAS_CHECKSUM:
         struct.pack_into(">H", segment, transport + 4, 0)
         struct.pack_into(">H", segment, transport + 4, inet.checksum(segment[transport:]))

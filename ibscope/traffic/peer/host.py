@@ -88,7 +88,7 @@ class Host:
         return call, faults
 
     def _settings(self, connection: Connection, side: int) -> Settings:
-        """Numbers that the scenario leaves open are drawn anew, so no run meets the last one's packets."""
+        """Return a QP's settings. Open numbers are drawn anew, so no run meets the last one's packets."""
         flow, settings = connection.flow, connection.settings[side]
         qp = settings.qp
         while (flow.dst_qp if side else flow.src_qp) is None or qp.to_bytes(3) in self.node.sessions:
@@ -124,7 +124,7 @@ class Host:
         return session
 
     def connect(self, program: Program, connection: Connection, port: int, now: int) -> Call:
-        """On RoCE, by CM or by hand."""
+        """Open a RoCE connection, by CM or with numbers given by hand."""
         path = connection.paths[CLIENT]
         call, faults = self._open(program, CLIENT, connection, peer_name(path), now)
         service = None
@@ -136,7 +136,7 @@ class Host:
         return call
 
     def stand_by(self, program: Program, connection: Connection, now: int) -> Call:
-        """A server's QP that is set up by hand."""
+        """Open a server's QP whose numbers are given by hand."""
         path = connection.paths[SERVER]
         call, faults = self._open(program, SERVER, connection, peer_name(path), now)
         self._start(call, faults, SERVER, path, self._settings(connection, SERVER), None, now)
@@ -169,7 +169,7 @@ class Host:
     # Listening
 
     def has_room(self, now: int) -> bool:
-        """Nothing says that a RoCE client has died, so near a limit the longest silent give way."""
+        """Return whether another client fits. Near a limit, the longest silent are taken for dead."""
         mortal = [each.session for each in self.calls if each.program.connects != BY_HAND]
         silent = [
             each for each in mortal if isinstance(each, RoceSession) and now - each.heard_time > PATIENCE_NS
@@ -185,7 +185,7 @@ class Host:
     def served(
         self, template: Connection, faults: tuple[Fault, ...], carrier: str, back: Path | None
     ) -> Connection:
-        """The scenario's connection, for the next client. A fault's `qp` counts the clients."""
+        """Return the scenario's connection for the next client. A fault's `qp` counts the clients."""
         self._accepted += 1
         own = template.paths[SERVER]
         back = back._replace(tos=own.tos, ttl=own.ttl, priority=own.priority, port=own.port) if back else own

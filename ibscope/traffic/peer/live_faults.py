@@ -17,7 +17,7 @@ _MOST_HELD = 1 << 14
 
 
 class Gate:
-    """One direction's faults. Frames go in, and come out when they are due."""
+    """Applies one direction's faults. Frames go in, and come out when they are due."""
 
     def __init__(self, lane: Lane) -> None:
         self._lane = lane
@@ -45,7 +45,7 @@ def without_delay(connection: Connection) -> Connection:
 
 
 class Faults(Assembly):
-    """One connection's, sorted by where they act. Side 0 is the client's frames."""
+    """Holds one connection's faults, sorted by where they act. Side 0 is the client's frames."""
 
     def __init__(self, connection: Connection, hits: Counter[int]) -> None:
         super().__init__(without_delay(connection), hits)

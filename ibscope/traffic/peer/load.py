@@ -29,7 +29,7 @@ def _noise() -> bytes:
 
 
 class Noise:
-    """Endless bytes that both ends can work out, from any place on."""
+    """An endless pseudo-random stream that both ends can compute from any position."""
 
     def __init__(self, phase: i64) -> None:
         self._bytes, self._phase = _noise(), phase
@@ -48,7 +48,7 @@ def right_of(op: str) -> str | None:
 
 
 class Load(Role):
-    """A subclass fills `buffers` before `begin`."""
+    """Posts a flow's work against the peer's memory. A subclass fills `buffers` before `begin`."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

@@ -48,7 +48,7 @@ class Loop:
         return not self._lines and not self.node.sessions
 
     def attach(self, sock: socket.socket, talker: Talker, on_over: Callable[[], None]) -> None:
-        """The loop closes the socket."""
+        """Drive a talker over a socket, which the loop closes at the end."""
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._lines.append(_Line(sock, talker, on_over))

@@ -10,16 +10,16 @@ from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.peer import neighbour_responder
 from ibscope.traffic.peer.runs import end_of_run
 from ibscope.traffic.peer.sessions import RoceSession
-from ibscope.wire import inet
+from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 from ibscope.wire.inet import Path, as_gid
 
 NO_LISTENER = 8
 # By ethertype: the carrier, and after the Ethernet header, where the addresses and the BTH are.
 _CARRIERS = {
-    n.ETHERTYPE_IPV4.to_bytes(2): (n.ROCE_V2_IPV4, 12, 4, 28),
-    n.ETHERTYPE_IPV6.to_bytes(2): (n.ROCE_V2_IPV6, 8, 16, 48),
-    n.ETHERTYPE_ROCE.to_bytes(2): (n.ROCE_V1, 8, 16, 40),
+    n.ETHERTYPE_IPV4.to_bytes(2): (n.ROCE_V2_IPV4, offsets.IPV4_SRC, 4, inet.IPV4_SIZE + inet.UDP_SIZE),
+    n.ETHERTYPE_IPV6.to_bytes(2): (n.ROCE_V2_IPV6, offsets.IPV6_SRC, 16, inet.IPV6_SIZE + inet.UDP_SIZE),
+    n.ETHERTYPE_ROCE.to_bytes(2): (n.ROCE_V1, offsets.GRH_SGID, 16, n.GRH_SIZE),
 }
 _MANAGEMENT_QP = n.GENERAL_SERVICES_QP.to_bytes(3)
 
@@ -32,7 +32,7 @@ class Request(NamedTuple):
 
 
 class Node:
-    """`on_request` gives a session for a REQ, or the reason for rejecting it."""
+    """Routes RoCE frames to sessions. `on_request` returns a session for a REQ, or a reject reason."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Node:
         borrowed: Collection[bytes] = (),
         vlan: int | None = None,
     ) -> None:
-        """It answers ARP and neighbour discovery for the `borrowed` among its addresses."""
+        """The node answers ARP and neighbour discovery for the `borrowed` among its addresses."""
         self.mac = mac
         self.sessions: dict[bytes, RoceSession] = {}  # by QP number
         self.on_request: Callable[[Request, int], RoceSession | int] | None = None
@@ -81,10 +81,10 @@ class Node:
     def _receive_from(self, frames: list[bytes], index: int, now: int) -> int:
         """Takes a frame, and those after it that are for the same session. Gives the index of the next."""
         frame, stop = frames[index], index + 1
-        start = 18 if frame[12:14] == b"\x81\0" else 14
+        start = inet.after_ethernet(frame)
         carrier, at, size, bth = _CARRIERS.get(frame[start - 2 : start], (0, 0, 0, len(frame)))
         at, bth = at + start, bth + start
-        qp, source = frame[bth + 5 : bth + 8], frame[at : at + size]
+        qp, source = frame[bth + offsets.BTH_DESTQP : bth + offsets.BTH_ACKREQ], frame[at : at + size]
         session = self.sessions.get(qp)
         if session and source == session.path.destination and len(frame) >= bth + n.BTH_SIZE:
             stop = end_of_run(frames, index, start, at, size, bth)
@@ -128,12 +128,14 @@ class Node:
 
     def _reply(self, path: Path, to: Packet, kind: int, /, **fields: int) -> None:
         attribute = (n.CM_REQ + kind - kinds.CM_REQ).to_bytes(2)
-        mad = (to.payload[:16] + attribute + bytes(6) + packing.pack(kind, **fields)).ljust(n.MAD_SIZE, b"\0")
+        mad = (
+            to.payload[: offsets.MAD_ATTRIBUTEID] + attribute + bytes(6) + packing.pack(kind, **fields)
+        ).ljust(n.MAD_SIZE, b"\0")
         packet = Packet(n.UD_SEND_ONLY, 0, mad, qp=1, p_key=to.p_key, q_key=cm.Q_KEY, source_qp=1)
         self._replies.append(Route(path).wrap(packet))
 
 
 def transport_overhead(path: Path) -> int:
-    """The most bytes beside the payload in a packet, without Ethernet's header."""
+    """Return the most bytes of headers and trailers that a packet has, without Ethernet's header."""
     route = Route(path._replace(vlan=None))
     return route.bth - inet.ETHERNET_SIZE + n.BTH_SIZE + 16 + 4 + route.trailer

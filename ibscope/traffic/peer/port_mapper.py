@@ -50,7 +50,7 @@ def ask(
     server: IPv4Address | IPv6Address,
     server_port: int,
 ) -> int | None:
-    """The listener's TCP port, or None if the mapper knows no such listener.
+    """Ask a port mapper for the listener's TCP port, and return None if it knows no such listener.
 
     `sock` is connected to the mapper. An OSError means that no mapper answers.
     """

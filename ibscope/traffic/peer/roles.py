@@ -27,7 +27,7 @@ class Buffer(NamedTuple):
     length: int
 
     def checked(self) -> "Buffer":
-        """For one that the peer names: each request within it must fit the wire's fields."""
+        """Validate a buffer that the peer names: each request within it must fit the wire's fields."""
         if self.key >> 32 or self.address + self.length > 1 << 64:
             raise Refused(
                 f"the peer offers memory that cannot exist: {self.length:,} bytes at 0x{self.address:x}, key"
@@ -105,7 +105,7 @@ class Role:
         self.totals.payload_bytes += size
 
     def hear_request(self, private: bytes) -> None:
-        """A server's: the private data of a CM or MPA request. It may raise Refused."""
+        """Give a server the private data of a CM or MPA request. It may raise Refused."""
 
     def private_data(self) -> bytes:
         return b""
@@ -127,11 +127,11 @@ class Program:
     shares_bootstrap = False  # one TCP connection introduces all of a flow's QPs
 
     def server_command(self, flow: Flow) -> str | None:
-        """What to run on the other host, to suit the flow."""
+        """Return the command to run on the other host, to suit the flow."""
         return None
 
     def objection(self, flow: Flow) -> str | None:
-        """Why its client cannot do what the flow says."""
+        """Return why this program's client cannot do what the flow says, if it cannot."""
         return None
 
     def client(self, job: Job) -> Role:

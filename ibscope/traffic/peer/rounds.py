@@ -9,7 +9,7 @@ from ibscope.traffic.peer.roles import Job
 
 
 class Rounds(Load):
-    """The flow gives a SEND for each round, which `prepare` may change."""
+    """A client that sends the flow's SENDs one round at a time. `prepare` may change each."""
 
     def __init__(self, job: Job) -> None:
         flow = replace(job.flow, op=("send",), ack_every=1)
@@ -27,7 +27,7 @@ class Rounds(Load):
         raise NotImplementedError
 
     def hear(self, data: bytes, now: int) -> None:
-        """A SEND of the server's."""
+        """Take the data of a SEND from the server."""
         raise NotImplementedError
 
     def _on_received(self, data: bytes, now: int) -> None:

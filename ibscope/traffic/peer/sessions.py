@@ -23,7 +23,7 @@ _CATCH_UP_NS = 10_000_000
 
 
 class _CatchingUp(Pacer):
-    """A process always wakes late, and reaches its rate only by making up for the lost time."""
+    """A pacer that makes up for lost time, since a real process always wakes late."""
 
     _start = NEVER
 
@@ -46,7 +46,7 @@ def _fail_on_cue(role: Role, seen: list[int], number: int, now: int) -> None:
 
 
 class Session:
-    """What RoCE's and iWARP's have in common."""
+    """The base of RoCE and iWARP sessions."""
 
     def __init__(self, role: Role, side: int, peer: str, now: int) -> None:
         self.role = role
@@ -70,7 +70,7 @@ class Session:
             self.fail(str(refusal))
 
     def _time_work(self, has_answered: bool, now: int) -> None:
-        """A server times its client's work, from the first payload to the last payload or answer."""
+        """On a server, time the client's work from the first payload to the last payload or answer."""
         totals = self.role.totals
         if (
             self.side == SERVER
@@ -81,7 +81,7 @@ class Session:
             self._timed_bytes = totals.payload_bytes
 
     def _stall_time(self) -> int:
-        """When a client that only waits for its server gives up."""
+        """Return when a client that is only waiting for its server gives up."""
         work = self.role.application.work
         return (
             self.heard_time + PATIENCE_NS
@@ -91,7 +91,7 @@ class Session:
 
 
 class RoceSession(Session):
-    """With a `service` it connects, or answers a REQ, by CM. Without one it is ready at once."""
+    """A RoCE connection. With a `service` it is set up by CM, and without one it is ready at once."""
 
     def __init__(
         self,
@@ -121,18 +121,18 @@ class RoceSession(Session):
 
     @property
     def is_done(self) -> bool:
-        """Whether its own work is."""
+        """Whether this end's own work is done."""
         return self.end.requester.is_done
 
     def close(self, now: int, linger_ns: int = 0) -> None:
-        """Until then it still answers."""
+        """Disconnect. The session goes on answering for `linger_ns`, or while CM says goodbye."""
         if self.manager and not self.manager.is_closed:
             self.manager.disconnect(now)
             linger_ns = _GOODBYE_NS
         self._closing_time, self.due = min(self._closing_time, now + linger_ns), 0
 
     def abandon(self, now: int) -> None:
-        """It says goodbye once, and waits for no answer."""
+        """Send one disconnect request, and wait for no answer."""
         self.close(now)
         self._closing_time = now
 

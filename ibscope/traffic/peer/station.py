@@ -80,7 +80,7 @@ def advising(**spellings: str) -> Iterator[None]:
 
 
 def foreign_faults(scenario: Scenario, side: int) -> list[str]:
-    """Those that happen in the other host."""
+    """Return the scenario's faults that would have to happen in the other host."""
     theirs = _SERVERS_FAULTS if side == CLIENT else _CLIENTS_FAULTS
     return [fault.kind for fault in scenario.faults if fault.kind in theirs]
 
@@ -114,7 +114,7 @@ class Station:
             )
 
     def planned(self, scenario: Scenario, client: Address, server: Address, side: int) -> list[Connection]:
-        """The scenario's connections, between these two."""
+        """Return the scenario's connections, placed between this client and this server."""
         peer, macs = server if side == CLIENT else client, {}
 
         def neighbours(flow: Flow, *_: object) -> tuple[bytes | None, bytes | None]:
@@ -144,7 +144,7 @@ class Station:
     def dial(
         self, program: Program, connection: Connection, number: int, others: Sequence[Connection] = ()
     ) -> None:
-        """`number` is the server's port. `others` share the bootstrap."""
+        """Connect to the server's port `number`. The connections in `others` share the bootstrap."""
         flow, host, loop = connection.flow, self.host, self.loop
         if flow.carrier != "iwarp" and program.connects != BY_TCP:
             host.connect(program, connection, number, loop.now())
@@ -169,7 +169,7 @@ class Station:
     def connected_socket(
         self, source: Address, target: Address, number: int, what: str, is_iwarp: bool = False
     ) -> socket.socket:
-        """For iWARP, which is all that a station without a wire speaks, it asks the port mapper first."""
+        """Open a TCP connection. For iWARP, the port mapper is asked for the port first."""
         self._need_owned(source, what)
         remark = ""
         sock, where = self._socket(target, number)
@@ -187,7 +187,7 @@ class Station:
         return sock
 
     def _mapped(self, source: Address, own_number: int, target: Address, number: int) -> tuple[int, str]:
-        """The TCP port to connect to, and what an error should say about it."""
+        """Return the TCP port to connect to, and what an error should say about it."""
         mapper = f"iWARP port mapper (iwpmd, UDP port {port_mapper.PORT})"
         if target not in self._without_mapper:
             sock, where = self._socket(target, port_mapper.PORT, socket.SOCK_DGRAM)
@@ -231,7 +231,7 @@ class Station:
                 self._map_ports(address, ports)
 
     def _map_ports(self, address: Address, ports: set[int]) -> None:
-        """An adapter's client asks the port mapper before it connects."""
+        """Serve the iWARP port mapper, which an adapter's client asks before it connects."""
         sock, where = self._socket(address, port_mapper.PORT, socket.SOCK_DGRAM)
         try:
             sock.setsockopt(socket.IPPROTO_IP, _FREE_BIND, 1)
@@ -243,7 +243,7 @@ class Station:
             self.loop.datagrams[sock] = partial(port_mapper.answer, ports=ports)
 
     def hang_up(self) -> None:
-        """CM tells the clients, so that they need not wait for their timers."""
+        """Disconnect the clients by CM, so that they need not wait for their timers."""
         now, node = self.loop.now(), self.host.node
         for session in node.sessions.values():
             session.abandon(now)
@@ -324,7 +324,7 @@ def station(
 
 
 def source_for(port: Port, target: Address, given: Address | None) -> Address:
-    """The address to speak from: the one given, or else the port's own."""
+    """Return the source address: the one given, or else the port's own."""
     own = [each for each in netlink.addresses(port.index) if each.version == target.version]
     preferred = netlink.route(port.index, target).source
     source = given or (preferred if preferred in own else next(iter(own), None))

@@ -18,7 +18,7 @@ _LINGER_NS = 200_000_000  # in case the last ACK was lost
 
 
 class Talker(Protocol):
-    """Whoever drives it removes from `unsent` what the socket took."""
+    """A TCP conversation without a socket. Its driver removes from `unsent` what the socket took."""
 
     unsent: bytearray
     is_over: bool
@@ -28,7 +28,7 @@ class Talker(Protocol):
     def advance(self, now: int) -> None: ...
 
     def feed(self, data: bytes, now: int) -> None:
-        """No bytes mean that the peer has closed."""
+        """Take bytes from the peer. No bytes mean that it has closed."""
 
 
 class _Socket:
@@ -149,9 +149,10 @@ class IwarpSession(Session):
 
 
 class Bootstrap:
-    """Runs a role's talk. `connect` makes the session, from the peer's card.
+    """Runs a role's TCP bootstrap. `connect` makes the session from the peer's card.
 
-    For a talk about several QPs, `another` makes a bootstrap for each further one, which itself never runs.
+    If the bootstrap covers several QPs, `another` makes a Bootstrap for each further one, which itself never
+    runs.
     """
 
     def __init__(

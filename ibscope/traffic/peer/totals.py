@@ -32,11 +32,11 @@ class Totals:
             self._flush()
 
     def _flush(self) -> None:
-        self._latencies.add(0, np.array(self._recent, np.int64))
+        self._latencies.add(np.zeros(1, np.int64), np.array(self._recent, np.int64))
         self._recent.clear()
 
     def samples(self) -> "np.ndarray":
-        """Latencies above how many messages had each."""
+        """Return two rows: the latencies, and how many messages had each."""
         self._flush()
         return np.stack(self._latencies.samples()[1:])
 

@@ -40,7 +40,7 @@ _OURS = (
 
 
 def rival(name: str) -> str | None:
-    """What else takes the port's RoCE packets, and how to switch it off."""
+    """Say what else takes the port's RoCE packets and how to switch it off, or return None."""
     for each in sysfs.discover().rdma:
         if name in each.netdevs and each.protocol == "roce":
             if each.software:
@@ -58,7 +58,7 @@ def rival(name: str) -> str | None:
 
 
 class Wire:
-    """`on_frame` gets every frame that comes or goes."""
+    """Sends and receives RoCE frames on a port. `on_frame` gets every frame that comes or goes."""
 
     def __init__(self, port: Port, hears_multicast: bool = False) -> None:
         if port.is_ipoib:
@@ -79,7 +79,7 @@ class Wire:
         self._mailbox = Mailbox(self._socket)
 
     def _silence_the_kernel(self, cleanup: contextlib.ExitStack) -> None:
-        """With nobody on UDP port 4791, it would answer every packet with ICMP."""
+        """Bind UDP port 4791, or the kernel would answer every RoCE packet with an ICMP error."""
         for family in (socket.AF_INET, socket.AF_INET6):
             try:
                 sink = cleanup.enter_context(socket.socket(family, socket.SOCK_DGRAM))
@@ -97,7 +97,7 @@ class Wire:
                     raise
 
     def keep_to_vlan(self, vlan: int | None) -> None:
-        """The kernel takes tags off before we see them, so only a filter can tell VLANs apart."""
+        """Receive only this VLAN. The kernel strips tags, so only a socket filter can tell them apart."""
         on_vlan = (
             (LOAD_WORD, 0, 0, packet_socket.HAS_VLAN_TAG),
             (JUMP_IF_EQUAL, 2, 0, 0),
@@ -117,7 +117,7 @@ class Wire:
         return frames
 
     def send(self, frames: list[bytes]) -> None:
-        """What a full queue refuses is lost, as on any link."""
+        """Send the frames. What a full queue refuses is lost, as on any link."""
         self._record(frames)
         if error := self._mailbox.send(frames):
             self.port.check_link()

@@ -1,2 +1,3 @@
 from ibscope.native cimport *
-cimport ibscope.traffic.replay.constants as slot
+from ibscope.wire.checksums cimport adjusted_checksum
+cimport ibscope.traffic.replay.constants as constants

@@ -1,9 +1,8 @@
 """The hot loops that copy frames and advance their counters."""
 
-from typing import Any
-
 import cython
 import numpy as np
+from numpy.typing import NDArray
 
 if not cython.compiled:
     from ibscope.native import (
@@ -17,12 +16,19 @@ if not cython.compiled:
         i64,
         longs_of,
     )
-    from ibscope.traffic.replay import constants as slot
+    from ibscope.traffic.replay import constants
+    from ibscope.wire.checksums import adjusted_checksum
 
 _POLYNOMIAL = cython.declare(i64, 0xEDB88320)  # CRC-32, reflected: bit 31 is x to the power 0
 
 
-def copy_pieces(target: bytearray, places: Any, source: bytearray, starts: Any, sizes: Any) -> None:
+def copy_pieces(
+    target: bytearray,
+    places: NDArray[np.int64],
+    source: bytearray,
+    starts: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+) -> None:
     places, starts, sizes = (np.ascontiguousarray(each, np.int64) for each in (places, starts, sizes))
     count: i64 = len(sizes)
     if not count:
@@ -45,24 +51,24 @@ def copy_pieces(target: bytearray, places: Any, source: bytearray, starts: Any, 
 @cython.final
 @cython.cclass
 class Advancer:
-    """Changes the ICRC by what the counter's change adds to it, which a CRC's linearity allows.
+    """Advances the PSNs and MSNs in frames, and updates their checksums without reading the payload.
 
-    So the payload is not read, and an ICRC that was wrong stays wrong by the same bits.
+    A CRC is linear, so the ICRC changes by the CRC of the change. A wrong ICRC stays wrong by the same bits.
     """
 
-    owner: Any
+    owner: NDArray[np.int64]
     powers: Longs  # entry k is x to the power 8k: what k more bytes do to a CRC
     known: i64
 
     def __init__(self) -> None:
-        self.owner = np.empty(slot.FARTHEST_ICRC, np.int64)
+        self.owner = np.empty(constants.FARTHEST_ICRC, np.int64)
         self.powers = longs_of(self.owner)
         self.powers[0] = 1
         self.powers[0] <<= 31
         self.known = 1
 
-    def advance(self, frames: bytearray, counters: Any, loop: i64) -> None:
-        """Moves each counter on by its stride, times `loop` plus its COPY."""
+    def advance(self, frames: bytearray, counters: NDArray[np.int64], loop: i64) -> None:
+        """Add to each counter its stride, multiplied by the sum of `loop` and its COPY column."""
         data: WritableBytes = bytes_of(frames)
         table: Longs = longs_of(counters)
         size: i64 = len(frames)
@@ -70,18 +76,18 @@ class Advancer:
         index: i64
         with cython.nogil:
             for index in range(count):
-                entry: i64 = index * slot.WIDTH
-                at: i64 = table[entry + slot.AT]
-                icrc: i64 = table[entry + slot.ICRC]
-                checksum: i64 = table[entry + slot.CHECKSUM]
+                entry: i64 = index * constants.WIDTH
+                at: i64 = table[entry + constants.AT]
+                icrc: i64 = table[entry + constants.ICRC]
+                checksum: i64 = table[entry + constants.CHECKSUM]
                 if not (0 <= checksum < at <= size - 3 and icrc <= size - 4):
                     continue
                 old: i64 = be24(data, at)
-                loops: i64 = loop + table[entry + slot.COPY] & slot.COUNTER_MASK
-                new: i64 = old + loops * table[entry + slot.STRIDE] & slot.COUNTER_MASK
+                loops: i64 = loop + table[entry + constants.COPY] & constants.COUNTER_MASK
+                new: i64 = old + loops * table[entry + constants.STRIDE] & constants.COUNTER_MASK
                 change: i64 = _swapped(old ^ new)
                 _flip(data, at, change, 3, checksum)
-                if 0 < icrc - at < slot.FARTHEST_ICRC:
+                if 0 < icrc - at < constants.FARTHEST_ICRC:
                     _flip(data, icrc, _product(change, self._power(icrc - at)), 4, checksum)
 
     @cython.cfunc
@@ -131,8 +137,8 @@ def _product(one: i64, other: i64) -> i64:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _flip(data: WritableBytes, at: i64, bits: i64, size: i64, checksum: i64) -> i64:
-    """XORs `bits` in, least significant byte first, and lets the Internet checksum follow."""
+def _flip(data: WritableBytes, at: i64, bits: i64, size: i64, checksum: i64) -> cython.void:
+    """XOR `bits` into the data, low byte first, and update the Internet checksum at `checksum`, if any."""
     growth: i64 = 0
     place: i64
     for place in range(at, at + size):
@@ -142,7 +148,6 @@ def _flip(data: WritableBytes, at: i64, bits: i64, size: i64, checksum: i64) -> 
         growth += (new - old) * (1 if place - checksum & 1 else 256)
         bits >>= 8
     if checksum:
-        total: i64 = (be16(data, checksum) - growth + 4 * 0xFFFF) % 0xFFFF or 0xFFFF  # 0 would mean none
+        total: i64 = adjusted_checksum(be16(data, checksum), growth)
         data[checksum] = total >> 8
         data[checksum + 1] = total & 0xFF
-    return growth

@@ -5,21 +5,22 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ibscope.capture import constants as record
 from ibscope.capture.frames import Frames, empty_table
-from ibscope.decode import constants as fact
+from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
 from ibscope.decode.batch import Batch
 from ibscope.errors import CaptureError, PortError
-from ibscope.traffic.replay import constants as slot
+from ibscope.traffic.replay import constants
 from ibscope.traffic.replay.edits import copy_pieces
 from ibscope.traffic.sending.port import Port
 from ibscope.wire import numbers as n
+from ibscope.wire import offsets
 from ibscope.wire.inet import ETHERNET_SIZE
 
 _FCS_SIZE = 4
@@ -33,7 +34,7 @@ class Piece(NamedTuple):
 
 
 class _Parts(NamedTuple):
-    """What goes out of each frame of a batch. A frame with nothing to send has size 0."""
+    """The range of each frame of a batch that is sent. A frame with nothing to send has size 0."""
 
     starts: NDArray[np.int64]
     sizes: NDArray[np.int64]
@@ -43,7 +44,7 @@ class _Parts(NamedTuple):
 
 @dataclass
 class Framer:
-    """The MACs are for frames that leave by the first port. On a second port they swap."""
+    """Fits frames to their ports. The MACs are for the first port, and are swapped on a second one."""
 
     name: str
     ports: Sequence[Port | None]
@@ -76,14 +77,14 @@ class Framer:
         headers = ETHERNET_SIZE * (parts.is_bare[rows] & (not self._is_ip))
         sizes = headers + (parts.lengths if self.pads else parts.sizes)[rows]
         # Padding can make a batch many times larger.
-        cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - 1) // (2 * slot.BATCH_BYTES))) + 1
+        cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - 1) // (2 * constants.BATCH_BYTES))) + 1
         for start, stop in pairwise([0, *cuts.tolist(), len(rows)] if len(rows) else ()):
             yield self._piece(batch, parts, rows[start:stop], sides, headers[start:stop], sizes[start:stop])
 
     def _refuse_other_links(self, batch: Batch, parts: _Parts, is_wanted: NDArray[np.bool_]) -> None:
         port = self._used[0].name
         is_ethernet = (parts.sizes > 0) & ~parts.is_bare
-        if batch.kinds & _OMNI_PATH and (is_wanted & (batch.facts[:, fact.CARRIER] == n.OMNI_PATH)).any():
+        if batch.kinds & _OMNI_PATH and (is_wanted & (batch.facts[:, slot.CARRIER] == n.OMNI_PATH)).any():
             raise CaptureError(f"{self.name} holds Omni-Path packets, which cannot go out of {port}")
         if self._is_ip:
             if (is_wanted & is_ethernet).any():
@@ -91,7 +92,7 @@ class Framer:
                     f"{self.name} holds Ethernet frames, but {port} is an IPoIB port and carries only IP; "
                     "for RDMA traffic use generate --device"
                 )
-        elif (is_wanted & (batch.facts[:, fact.LRH] != 0)).any():
+        elif (is_wanted & (batch.facts[:, slot.LRH] != 0)).any():
             raise CaptureError(
                 f"{self.name} holds native InfiniBand, which cannot go out of {port}; "
                 "convert it with: ibscope rewrite FILE --to rocev2 -w OUT"
@@ -102,7 +103,15 @@ class Framer:
                 "or add some with: ibscope rewrite FILE --unwrap -w OUT"
             )
 
-    def _piece(self, batch: Batch, parts: _Parts, rows: Any, sides: Any, headers: Any, sizes: Any) -> Piece:
+    def _piece(
+        self,
+        batch: Batch,
+        parts: _Parts,
+        rows: NDArray[np.int64],
+        sides: NDArray[np.int64],
+        headers: NDArray[np.int64],
+        sizes: NDArray[np.int64],
+    ) -> Piece:
         table = empty_table(len(rows), record.LINK_RAW if self._is_ip else record.LINK_ETHERNET)
         starts = np.cumsum(sizes) - sizes
         table[:, record.START], table[:, record.INTERFACE] = starts, sides[rows]
@@ -122,8 +131,10 @@ class Framer:
                 raise PortError(f"{self.name}{where}: {error}") from None
         return Piece(Frames(data, table), rows, starts + headers - parts.starts[rows])
 
-    def _address(self, octets: NDArray[np.uint8], starts: Any, is_new: Any, port: Port) -> None:
-        def put(places: Any, value: bytes | None) -> None:
+    def _address(
+        self, octets: NDArray[np.uint8], starts: NDArray[np.int64], is_new: NDArray[np.bool_], port: Port
+    ) -> None:
+        def put(places: NDArray[np.int64], value: bytes | None) -> None:
             if value:
                 octets[places[:, None] + np.arange(len(value))] = np.frombuffer(value, np.uint8)
 
@@ -132,18 +143,18 @@ class Framer:
         new = starts[is_new]
         is_ipv6 = octets[new + ETHERNET_SIZE] >> 4 == 6
         put(new, first.mac + port.mac)
-        put(new[is_ipv6] + 12, n.ETHERTYPE_IPV6.to_bytes(2))
-        put(new[~is_ipv6] + 12, n.ETHERTYPE_IPV4.to_bytes(2))
+        put(new[is_ipv6] + offsets.ETHERNET_TYPE, n.ETHERTYPE_IPV6.to_bytes(2))
+        put(new[~is_ipv6] + offsets.ETHERNET_TYPE, n.ETHERTYPE_IPV4.to_bytes(2))
         put(starts[octets[starts] & 1 == 0], destination)  # a pause or a broadcast must stay one
-        put(starts + 6, source)
+        put(starts + offsets.ETHERNET_SRC, source)
 
 
 def _parts(batch: Batch) -> _Parts:
     table = batch.records.table
     starts, sizes = table[:, record.START].copy(), table[:, record.CAPTURED].copy()
-    lengths = np.maximum(sizes, np.minimum(table[:, record.LENGTH], slot.BATCH_BYTES))
+    lengths = np.maximum(sizes, np.minimum(table[:, record.LENGTH], constants.BATCH_BYTES))
     # The second test is for ibdump --erf, which labels an Ethernet port's frames InfiniBand.
-    is_ethernet = (table[:, record.LINK] == record.LINK_ETHERNET) | (batch.facts[:, fact.ETHERNET] == starts)
+    is_ethernet = (table[:, record.LINK] == record.LINK_ETHERNET) | (batch.facts[:, slot.ETHERNET] == starts)
     is_ethernet &= sizes >= ETHERNET_SIZE
     in_erf = np.flatnonzero(is_ethernet & (table[:, record.ERF] >= 0))
     if _ends_with_fcs(batch, in_erf[(sizes == lengths)[in_erf]][:16]):
@@ -158,20 +169,22 @@ def _parts(batch: Batch) -> _Parts:
     return _Parts(starts, sizes, lengths, is_bare)
 
 
-def _ends_with_fcs(batch: Batch, rows: Any) -> bool:
-    """Capture cards keep the frame check sequence, and the sending port will add its own."""
+def _ends_with_fcs(batch: Batch, rows: NDArray[np.int64]) -> bool:
+    """Return whether any of these frames ends in an FCS, which capture cards keep and ports add anew."""
     frames = map(batch.records.packet, rows.tolist())
     return any(
         zlib.crc32(frame[:-_FCS_SIZE]).to_bytes(_FCS_SIZE, "little") == frame[-_FCS_SIZE:] for frame in frames
     )
 
 
-def _outermost_ip(batch: Batch, among: NDArray[np.bool_]) -> tuple[Any, Any, Any]:
-    """Rows, offsets and lengths. Segmentation offload leaves a length 0."""
+def _outermost_ip(
+    batch: Batch, among: NDArray[np.bool_]
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """Return the rows, offsets and lengths of the outermost IP packets. Offload can leave a length of 0."""
     spans = batch.spans
     found = spans[np.sort(np.append(gather.find(spans, kinds.IPV4, 20), gather.find(spans, kinds.IPV6, 40)))]
-    rows, firsts = np.unique(found[:, fact.ROW], return_index=True)
-    places, is_ipv6 = found[firsts, fact.START].astype(np.int64), found[firsts, fact.KIND] == kinds.IPV6
+    rows, firsts = np.unique(found[:, slot.ROW], return_index=True)
+    places, is_ipv6 = found[firsts, slot.START].astype(np.int64), found[firsts, slot.KIND] == kinds.IPV6
     payloads = gather.numbers(batch.data, places, 32, 16)
     declared = np.where(
         is_ipv6, (payloads + 40) * (payloads != 0), gather.numbers(batch.data, places, 16, 16)

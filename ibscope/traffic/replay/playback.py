@@ -17,11 +17,11 @@ from ibscope.capture.frames import Frames
 from ibscope.capture.reader import CHUNK_BYTES
 from ibscope.capture.source import Location, can_reopen, display_name, open_binary, pinned
 from ibscope.capture.spool import Spool
-from ibscope.decode import constants as fact
+from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
 from ibscope.decode.batch import Batch
 from ibscope.errors import CaptureError, DamagedCaptureError
-from ibscope.traffic.replay import constants as slot
+from ibscope.traffic.replay import constants
 from ibscope.traffic.replay.counters import find_counters, moved
 from ibscope.traffic.replay.edits import Advancer
 from ibscope.traffic.replay.framing import Framer, Piece
@@ -51,7 +51,7 @@ class Options:
 
 
 class _Stretch(NamedTuple):
-    """Frames as the first loop sends them, with their counters; see slots.py."""
+    """A run of frames as the first loop sends them, with their counters; see constants.py."""
 
     frames: Frames
     counters: NDArray[np.int64]
@@ -62,7 +62,7 @@ class _Stretch(NamedTuple):
 
 
 class Replay:
-    """Give `batches` to sender.send. Afterwards, `notices` and `damage` tell what the user should know."""
+    """Replays a capture. Give `batches` to sender.send, and afterwards report `notices` and `damage`."""
 
     def __init__(self, location: Location, options: Options) -> None:
         self.name = display_name(location)
@@ -95,7 +95,7 @@ class Replay:
     def batches(
         self, ports: Sequence[Port | None], limit: int | None = None
     ) -> Generator[Frames | Pause, None, None]:
-        """`ports` has one entry for each side. Frames after the first `limit` are not looked at."""
+        """Yield the frames to send by `ports`, one for each side. Only the first `limit` are read."""
         options = self._options
         with ExitStack() as cleanup:
             reopen = self._opener(cleanup)
@@ -109,7 +109,7 @@ class Replay:
             tracker = self._tracker()
             is_live = options.loops == 1 and not can_reopen(self._location)
             stretches = cleanup.enter_context(closing(read(tracker, self._counts)))
-            head, is_whole = _head(stretches, 0 if is_live else slot.KEPT_BYTES)
+            head, is_whole = _head(stretches, 0 if is_live else constants.KEPT_BYTES)
             for stretch in itertools.chain(head, stretches):
                 yield stretch.frames
             if not self._counts["frames"] and self._counts["skipped"]:
@@ -150,7 +150,7 @@ class Replay:
         return Tracker()
 
     def _chosen(self, passes: Passes, has_sides: bool) -> Iterator[tuple[Batch, NDArray[np.int64]]]:
-        """Sides are settled before the filter, which might hide who sent first."""
+        """Yield the frames to replay. Sides are settled first, since the filter may hide who began."""
         sides = Sides()
         fields = [registry.field(name) for name in self._filter.hindsight] if self._filter else []
         for batch in passes.batches(None, fields):
@@ -164,18 +164,18 @@ class Replay:
     def _stretches(
         self, location: Location, framer: Framer, tracker: "Tracker | None"
     ) -> Generator[_Stretch, None, None]:
-        """One loop. Its times are evened out as the sender would, so that loops can be laid end to end."""
+        """Yield one loop, with its times evened out as the sender would, so that loops can be joined."""
         passes = Passes(location, self._options.decode_as)
         passes.name = self.name
         clock = Schedule(Pace())
-        counters, owners = np.zeros((0, slot.WIDTH), np.int64), np.zeros(0, np.int64)
+        counters, owners = np.zeros((0, constants.WIDTH), np.int64), np.zeros(0, np.int64)
         elapsed = 0
         for batch, sides in self._chosen(passes, framer.ports[0] is not framer.ports[-1]):
             if tracker:
                 # TCP has no PSNs, and the tracker could not follow its streams through a filter.
                 directions = tracker.track(replace(batch, kinds=batch.kinds - {kinds.TCP}))
                 counters, owners = find_counters(batch, directions)
-                self._repeats_iwarp |= bool((batch.facts[:, fact.TCP_NOTE] & fact.IS_MPA).any())
+                self._repeats_iwarp |= bool((batch.facts[:, slot.TCP_NOTE] & slot.IS_MPA).any())
             for piece in framer.pieces(batch, sides):
                 times = clock.due(piece.frames.table)
                 piece.frames.table[:, record.TIME], elapsed = times + _EPOCH_NS, int(times[-1])
@@ -193,10 +193,10 @@ class Replay:
         return [Pause(self._options.loop_delay_ns)] if self._options.loop_delay_ns else []
 
     def _from_memory(self, kept: list[_Stretch]) -> Iterator[Frames | Pause]:
-        """A batch holds many loops of a short capture, so that Python's share stays small."""
+        """Repeat a short capture with many loops in each batch, so that little time is spent in Python."""
         loops, copies = self._options.loops, 1
         if len(kept) == 1 and not self._options.loop_delay_ns:
-            copies = max(slot.BATCH_BYTES // kept[0].size, 1)
+            copies = max(constants.BATCH_BYTES // kept[0].size, 1)
         repeated = [
             self._repeated(each, copies if loops is None else min(copies, loops - 1)) for each in kept
         ]
@@ -214,7 +214,7 @@ class Replay:
         table[:, record.TIME] += copy * self._period_ns % _TIME_WRAP_NS
         copy = np.arange(copies).repeat(len(stretch.counters))
         counters = moved(np.tile(stretch.counters, (copies, 1)), copy * len(data))
-        counters[:, slot.COPY] = copy
+        counters[:, constants.COPY] = copy
         return _Stretch(Frames(data * copies, table), counters)
 
     def _advanced(self, stretch: _Stretch, loop: int) -> Frames:
@@ -222,12 +222,12 @@ class Replay:
         table[:, record.TIME] += loop * self._period_ns % _TIME_WRAP_NS
         if len(stretch.counters):
             data = bytearray(data)
-            self._advancer.advance(data, stretch.counters, loop & slot.COUNTER_MASK)
+            self._advancer.advance(data, stretch.counters, loop & constants.COUNTER_MASK)
         return Frames(data, table)
 
 
 def _head(stretches: Iterator[_Stretch], most_bytes: int) -> tuple[list[_Stretch], bool]:
-    """The first stretches, and whether they are all."""
+    """Return the first stretches, up to `most_bytes`, and whether they are all that there are."""
     head = []
     for stretch in stretches:
         head.append(stretch)
@@ -238,9 +238,9 @@ def _head(stretches: Iterator[_Stretch], most_bytes: int) -> tuple[list[_Stretch
 
 
 def _counters_in(piece: Piece, counters: NDArray[np.int64], owners: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Those that the piece's frames took along. The BTH of an IPoIB packet stays behind."""
+    """Return the counters inside the piece's frames. An IPoIB packet's BTH is not sent, so it has none."""
     frames = np.minimum(np.searchsorted(piece.rows, owners), len(piece.rows) - 1)
-    is_inside = counters[:, slot.AT] + piece.shifts[frames] >= piece.frames.table[frames, record.START]
+    is_inside = counters[:, constants.AT] + piece.shifts[frames] >= piece.frames.table[frames, record.START]
     kept = (piece.rows[frames] == owners) & is_inside
     return moved(counters[kept], piece.shifts[frames[kept]])
 

@@ -15,7 +15,7 @@ _REMEMBERED = 1 << 18
 
 
 class Sides:
-    """Between two addresses, the one that sent first is side 0. Batches must come in order.
+    """Assigns frames, which must come in order, to two sides. Of two addresses, the first to send is side 0.
 
     Frames that are part of no such exchange (ARP, pauses, multicast) go with their source MAC's others.
     """
@@ -58,7 +58,7 @@ class Sides:
 
 
 def _tags_within_a_host(batch: Batch) -> NDArray[np.uint64]:
-    """A bit that tells the two ends apart where their addresses are the same, as on loopback."""
+    """Return a bit for each frame that tells two ends with one address apart, as on loopback."""
     bth, tcp = batch.facts[:, slot.BTH], batch.facts[:, slot.TCP]
     verbs = OPCODE_TABLE[gather.numbers(batch.data, bth, 0, 8), slot.OPCODE_VERB]
     tags = (bth != 0) & (verbs >= n.VERB_READ_RESPONSE)
@@ -70,7 +70,7 @@ def _tags_within_a_host(batch: Batch) -> NDArray[np.uint64]:
 
 
 def _hashes(batch: Batch, tags: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Equal for frames with the same addresses, MACs and tag."""
+    """Return a hash of each frame's addresses, MACs and tag."""
     facts = batch.facts
     sizes = facts[:, slot.ADDRESS]
     hashes = tags + 2 * sizes.astype(np.uint64)

@@ -1,24 +1,21 @@
 """How far each counter must move for a loop to continue where the one before it ended."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from ibscope.analysis.tracking.tracker import Tracker
-from ibscope.traffic.replay import constants as slot
+from ibscope.traffic.replay import constants
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_COUNT, PSN_MASK
 
-_HALF = 1 << (n.PSN_BITS - 1)
 
-
-def _near(psns: Any, anchors: Any) -> Any:
-    """PSNs that do not wrap, counted as the anchors are."""
-    return anchors + ((psns - anchors + _HALF) & slot.COUNTER_MASK) - _HALF
+def _near(psns: NDArray[np.int64], anchors: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Unwrap each PSN to the number closest to its anchor, as wire.psn.unwrap_psn does for one."""
+    return anchors + ((psns - anchors + PSN_COUNT // 2) & PSN_MASK) - PSN_COUNT // 2
 
 
 class Strides:
-    """From a tracker that has seen one whole loop. Responses move with the requests that they answer."""
+    """Works out strides from a tracker that has seen a whole loop. Responses move with their requests."""
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
@@ -34,23 +31,27 @@ class Strides:
         own_spans = self._responses["highest"] - self._responses["lowest"] + 1
         messages = sum(self._tracks[verb] for verb in ("sends", "writes", "reads", "atomics"))
         # By role and direction. The last column stays 0, for what a growing file gained meanwhile.
-        self._table = np.zeros((slot.STARTING_PSN + 1, len(spans) + 1), np.int64)
-        self._table[slot.REQUEST_PSN, :-1] = spans
-        self._table[slot.RESPONSE_PSN, :-1] = np.where(is_asked, spans[askers], own_spans)
-        self._table[slot.MSN, :-1] = np.where(is_asked, np.asarray(messages)[askers], own_spans)
+        self._table = np.zeros((constants.STARTING_PSN + 1, len(spans) + 1), np.int64)
+        self._table[constants.REQUEST_PSN, :-1] = spans
+        self._table[constants.RESPONSE_PSN, :-1] = np.where(is_asked, spans[askers], own_spans)
+        self._table[constants.MSN, :-1] = np.where(is_asked, np.asarray(messages)[askers], own_spans)
         self._starting: dict[int, int] = {}
         for direction, psn in tracker.manager.starting_psns.items():
             key = int(self._directions["qp"][direction]) << n.PSN_BITS | psn
             self._starting[key] = max(self._starting.get(key, 0), int(spans[direction]))
 
-    def _first_psns(self) -> Any:
-        """A capture may begin amid the responses to a READ."""
-        lowest, peers = self._requests["lowest"], self._directions["peer"]
+    def _first_psns(self) -> NDArray[np.int64]:
+        """Return each direction's first PSN, allowing for a capture that begins amid READ responses."""
+        lowest: NDArray[np.int64] = self._requests["lowest"]
+        peers = self._directions["peer"]
         read = self._tracker.transport.windows[2 * peers + 1]["lowest"] * (peers != 0)
         return np.where(read, np.minimum(lowest, _near(read, lowest)), lowest)
 
-    def _last_psns(self) -> Any:
-        """The last READ takes a PSN for each response. With no sign of the MTU, it takes the most it can."""
+    def _last_psns(self) -> NDArray[np.int64]:
+        """Return each direction's last PSN. A final READ takes one PSN for each response.
+
+        With no sign of the MTU, it is taken to have as many responses as it can.
+        """
         highest, peers, tracks = self._requests["highest"], self._directions["peer"], self._tracks
         is_answered = self._directions["responses"][peers] != 0
         answered = np.where(is_answered, _near(self._responses["highest"][peers], highest), 0)
@@ -59,10 +60,10 @@ class Strides:
             tracks["mtu"], tracks["mtu"], np.where(answered >= read, n.LARGEST_MTU, n.SMALLEST_MTU)
         )
         read_end = np.where(tracks["read_psn"], read + (tracks["read_length"] - 1) // mtu, 0)
-        return np.maximum(np.maximum(highest, answered), read_end)
+        return np.asarray(np.maximum(np.maximum(highest, answered), read_end))
 
-    def _datagrams(self) -> Any:
-        """A datagram QP has one sequence for all its destinations."""
+    def _datagrams(self) -> NDArray[np.int64]:
+        """Count the packets of each datagram QP, which has one sequence for all its destinations."""
         counts = np.zeros(len(self._directions), np.int64)
         rows = np.flatnonzero(self._directions["source_qp"] >= 0)
         senders = self._directions[["source_high", "source_low", "source_qp"]][rows]
@@ -70,26 +71,29 @@ class Strides:
         counts[rows] = np.bincount(members, self._tracks["seen"][rows])[members]
         return counts
 
-    def _askers(self) -> Any:
-        """Whose requests each direction answers, or 0.
+    def _askers(self) -> NDArray[np.int64]:
+        """Return the direction whose requests each direction answers, or 0.
 
         QPs that run in step cannot be paired, but any of them that ends on the same PSN has the same span.
         """
         directions = self._directions
-        askers = directions["peer"].copy()
+        askers: NDArray[np.int64] = directions["peer"].astype(np.int64)
         ending_at = {
-            (directions["route"][each], self._ends[each] & slot.COUNTER_MASK): each
+            (directions["route"][each], self._ends[each] & constants.COUNTER_MASK): each
             for each in np.flatnonzero((askers == 0) & (directions["requests"] != 0)).tolist()
         }
         on_route = {route: each for (route, _), each in ending_at.items()}
         for each in np.flatnonzero((askers == 0) & (directions["responses"] != 0)):
-            route, last = directions["route_back"][each], self._responses["highest"][each] & slot.COUNTER_MASK
+            route, last = (
+                directions["route_back"][each],
+                self._responses["highest"][each] & constants.COUNTER_MASK,
+            )
             askers[each] = ending_at.get((route, last)) or on_route.get(route, 0)
         return askers
 
     def fill(self, counters: NDArray[np.int64]) -> None:
-        roles, keys = counters[:, slot.ROLE], counters[:, slot.KEY]
-        counters[:, slot.STRIDE] = self._table[roles, np.minimum(keys, self._table.shape[1] - 1)]
-        starting = np.flatnonzero(roles == slot.STARTING_PSN)
-        counters[starting, slot.STRIDE] = [self._starting.get(key, 0) for key in keys[starting].tolist()]
-        counters[:, slot.STRIDE] &= slot.COUNTER_MASK
+        roles, keys = counters[:, constants.ROLE], counters[:, constants.KEY]
+        counters[:, constants.STRIDE] = self._table[roles, np.minimum(keys, self._table.shape[1] - 1)]
+        starting = np.flatnonzero(roles == constants.STARTING_PSN)
+        counters[starting, constants.STRIDE] = [self._starting.get(key, 0) for key in keys[starting].tolist()]
+        counters[:, constants.STRIDE] &= constants.COUNTER_MASK

@@ -5,11 +5,10 @@ a bad one stays bad, and one over bytes that were not captured stays right for t
 something about the old bytes, so when they are to be hidden a fixed one takes its place.
 """
 
-from typing import Any
-
 import cython
 import numpy as np
 from fastcrc import crc32
+from numpy.typing import NDArray
 
 from ibscope.decode.batch import Batch
 from ibscope.wire.checksums import icrc, vcrc
@@ -33,7 +32,8 @@ if not cython.compiled:
         longs_of,
     )
     from ibscope.wire import numbers as n
-    from ibscope.wire.checksums import short_icrc
+    from ibscope.wire import offsets
+    from ibscope.wire.checksums import short_icrc, word_sum
 
 _crc32 = crc32.iso_hdlc
 _ONES = cython.declare(i64, 0xFFFFFFFF)
@@ -42,9 +42,9 @@ _ONES = cython.declare(i64, 0xFFFFFFFF)
 @cython.final
 @cython.cclass
 class Sealer:
-    """`new` is the batch's data after the edits. With `fixes`, bad checksums are made good."""
+    """Repairs the checksums in `new`, the batch's edited data. With `fixes`, bad ones are made good."""
 
-    batch: Any
+    batch: Batch
     before: bytearray
     after: bytearray
     old: Bytes
@@ -64,8 +64,8 @@ class Sealer:
         self.records = longs_of(batch.records.table)
         self.fixes, self.hides = fixes, hides
 
-    def seal(self) -> Any:
-        """Returns which frames end in an FCS."""
+    def seal(self) -> NDArray[np.bool_]:
+        """Repair every checksum, and return which frames end in an FCS."""
         with_fcs = np.zeros(len(self.batch), np.uint8)
         marks: WritableBytes = bytes_of(with_fcs)
         index: i64
@@ -101,35 +101,42 @@ class Sealer:
     # Internet checksums
 
     @cython.cfunc
-    def _ipv4(self, span: i64) -> Flag:
+    def _ipv4(self, span: i64) -> cython.void:
         start: i64 = self.spans[span + slot.START]
         stop: i64 = self.spans[span + slot.STOP]
-        if start + 12 > stop:
-            return False
-        if be16(self.old, start + 6) & 0x3FFF == 0x2000:  # a first fragment, which the scanner leaves as data
-            self._transport(span, stop, self.old[start + 9])
+        if start + offsets.IPV4_SRC > stop:
+            return
+        if be16(self.old, start + offsets.IPV4_FLAGS) & 0x3FFF == 0x2000:
+            # This is a first fragment, whose transport header the scanner leaves as data.
+            self._transport(span, stop, self.old[start + offsets.IPV4_PROTO])
         whole: Flag = stop - start == 4 * (self.old[start] & 15)
-        return self._sum(start + 10, _words(self.old, start, stop), _words(self.new, start, stop), whole)
+        self._sum(
+            start + offsets.IPV4_CHKSUM,
+            word_sum(self.old, start, stop),
+            word_sum(self.new, start, stop),
+            whole,
+        )
 
     @cython.cfunc
-    def _first_ipv6_fragment(self, span: i64) -> Flag:
+    def _first_ipv6_fragment(self, span: i64) -> cython.void:
         start: i64 = self.spans[span + slot.START]
         earlier: i64 = span - slot.SPAN_WIDTH
         announced: i64 = self.spans[earlier + slot.START]
         if self.spans[earlier + slot.KIND] == kind.IPV6:
-            announced += 6
+            announced += offsets.IPV6_NH
         if self.old[announced] != n.IP_FRAGMENT or start + 8 > self.spans[span + slot.STOP]:
-            return False
-        return be16(self.old, start + 2) & 0xFFF9 == 1 and self._transport(span, start + 8, self.old[start])
+            return
+        if be16(self.old, start + 2) & 0xFFF9 == 1:  # its offset is 0, and more fragments follow
+            self._transport(span, start + 8, self.old[start])
 
     @cython.cfunc
-    def _transport(self, span: i64, start: i64, protocol: i64) -> Flag:
-        """`span` is the header's own, or for a fragment the one before it."""
+    def _transport(self, span: i64, start: i64, protocol: i64) -> cython.void:
+        """Repair a transport checksum. `span` is the header's own or, in a fragment, the one before it."""
         old: Bytes = self.old
         limit: i64 = self.spans[span + slot.LIMIT]
         at: i64 = start + _checksum_offset(protocol)
         if at == start or at + 2 > limit or (protocol == n.IP_UDP and be16(old, at) == 0):
-            return False
+            return
         whole: Flag = start == self.spans[span + slot.START]
         while self.spans[span + slot.KIND] != kind.IPV4 and self.spans[span + slot.KIND] != kind.IPV6:
             if self.spans[span + slot.KIND] == kind.IPV6_EXTENSION:
@@ -137,33 +144,36 @@ class Sealer:
             span -= slot.SPAN_WIDTH
         network: i64 = self.spans[span + slot.START]
         if self.spans[span + slot.STOP] - network < 20:
-            return False
-        first: i64 = network + 12
+            return
+        first: i64 = network + offsets.IPV4_SRC
         last: i64 = network + 20
-        end: i64 = network + be16(old, network + 2)
+        end: i64 = network + be16(old, network + offsets.IPV4_LEN)
         if self.spans[span + slot.KIND] == kind.IPV6:
-            first, last, end = network + 8, network + 40, network + 40 + be16(old, network + 4)
+            first, last = network + offsets.IPV6_SRC, network + n.GRH_SIZE
+            end = last + be16(old, network + offsets.IPV6_PLEN)
             # A routing header holds the destination that the sum covers.
-            whole = whole and old[network + 6] != n.IP_ROUTING
+            whole = whole and old[network + offsets.IPV6_NH] != n.IP_ROUTING
         if end <= start:  # segmentation offload leaves the length 0
             end = limit
             whole = whole and not self.facts[self.spans[span + slot.ROW] * slot.FACT_WIDTH + slot.CUT]
-        if protocol == n.IP_UDP and 8 <= be16(old, start + 4) < end - start:
-            end = start + be16(old, start + 4)
+        if protocol == n.IP_UDP and 8 <= be16(old, start + offsets.UDP_LEN) < end - start:
+            end = start + be16(old, start + offsets.UDP_LEN)
         limit = min(limit, end)
-        before: i64 = _words(old, start, limit)
-        after: i64 = _words(self.new, start, limit)
+        before: i64 = word_sum(old, start, limit)
+        after: i64 = word_sum(self.new, start, limit)
         if protocol != n.IP_ICMP and protocol != n.IP_GRE:
-            before += _words(old, first, last) + protocol + end - start
-            after += _words(self.new, first, last) + protocol + end - start
+            before += word_sum(old, first, last) + protocol + end - start
+            after += word_sum(self.new, first, last) + protocol + end - start
         changed: Flag = at + 2 <= limit and self._sum(at, before, after, whole and end == limit)
         if changed and protocol == n.IP_UDP and be16(self.new, at) == 0:  # which would mean "none"
             self.new[at] = self.new[at + 1] = 255
-        return True
 
     @cython.cfunc
     def _sum(self, at: i64, before: i64, after: i64, whole: Flag) -> Flag:
-        """`before` and `after` are the sums of all the words covered, the checksum at `at` among them."""
+        """Store the Internet checksum at `at`, and return whether it needed writing.
+
+        `before` and `after` are the sums of all the words covered, the checksum among them.
+        """
         error: i64 = before % 0xFFFF
         if self.fixes and whole:
             error = 0
@@ -181,7 +191,7 @@ class Sealer:
     # CRCs
 
     @cython.cfunc
-    def _icrc(self, row: i64) -> Flag:
+    def _icrc(self, row: i64) -> cython.void:
         fact: i64 = row * slot.FACT_WIDTH
         bth: i64 = self.facts[fact + slot.BTH]
         at: i64 = self.facts[fact + slot.ICRC]
@@ -189,51 +199,55 @@ class Sealer:
         if not at:  # the snapshot may end inside it
             entry: i64 = row * record.WIDTH
             if not self.facts[fact + slot.PAYLOAD] or self.facts[fact + slot.CUT] != slot.SNAPPED:
-                return False
+                return
             at = self.facts[fact + slot.PAYLOAD] + self.facts[fact + slot.PAYLOAD_LENGTH]
-            at += self.old[bth + 1] >> 4 & 3
+            at += self.old[bth + offsets.BTH_PADCNT] >> 4 & 3
             size = self.records[entry + record.START] + self.records[entry + record.CAPTURED] - at
             if not 0 < size < n.ICRC_SIZE:
-                return False
+                return
         after: i64 = _invariant(self.after, self.new, self.facts, fact, at)
         if self.fixes:
-            return _store(self.new, at, size, after)
+            _store(self.new, at, size, after)
+            return
         before: i64 = _invariant(self.before, self.old, self.facts, fact, at)
-        if size == n.ICRC_SIZE and le32(self.old, at) != before:  # keep the mistakes that diagnose names
-            if le32(self.old, at) == 0 or le32(self.old, at) == _ONES:
-                return _store(self.new, at, size, le32(self.old, at))
-            if le32(self.old, at) == before ^ _ONES:
-                return _store(self.new, at, size, after ^ _ONES)
-            if be32(self.old, at) == before:
-                _store(self.new, at, size, after)
-                return _store(self.new, at, size, be32(self.new, at))
-        return self._carry_error(at, size, before, after)
+        stored: i64 = le32(self.old, at) if size == n.ICRC_SIZE else before
+        # The mistakes that diagnose names are kept: a constant, an inverted CRC and swapped bytes.
+        if stored != before and (stored == 0 or stored == _ONES):
+            _store(self.new, at, size, stored)
+        elif stored == before ^ _ONES:
+            _store(self.new, at, size, after ^ _ONES)
+        elif stored != before and be32(self.old, at) == before:
+            _store(self.new, at, size, after)
+            _store(self.new, at, size, be32(self.new, at))
+        else:
+            self._carry_error(at, size, before, after)
 
     @cython.cfunc
-    def _vcrc(self, row: i64, start: i64, limit: i64) -> Flag:
+    def _vcrc(self, row: i64, start: i64, limit: i64) -> cython.void:
         if not self.facts[row * slot.FACT_WIDTH + slot.LRH]:
-            return False
-        at: i64 = start + 4 * (be16(self.old, start + 4) & 0x7FF)
+            return
+        at: i64 = start + 4 * (be16(self.old, start + offsets.LRH_PKTLEN) & 0x7FF)
         length: i64 = self.records[row * record.WIDTH + record.LENGTH]
         if not start + n.LRH_SIZE <= at < limit or at + n.VCRC_SIZE != start + length:
-            return False
+            return
         after: i64 = vcrc(self.after, start, at)
         if self.fixes:
-            return _store(self.new, at, min(limit - at, n.VCRC_SIZE), after)
-        return self._carry_error(at, min(limit - at, n.VCRC_SIZE), vcrc(self.before, start, at), after)
+            _store(self.new, at, min(limit - at, n.VCRC_SIZE), after)
+        else:
+            self._carry_error(at, min(limit - at, n.VCRC_SIZE), vcrc(self.before, start, at), after)
 
     @cython.cfunc
-    def _carry_error(self, at: i64, size: i64, before: i64, after: i64) -> Flag:
+    def _carry_error(self, at: i64, size: i64, before: i64, after: i64) -> cython.void:
         error: i64 = 0
         place: i64
         for place in range(size):
             differs: i64 = self.old[at + place] ^ before >> 8 * place & 255
             error |= differs << 8 * place
-        return _store(self.new, at, size, after ^ (1 if error and self.hides else error))
+        _store(self.new, at, size, after ^ (1 if error and self.hides else error))
 
     @cython.cfunc
     def _fcs(self, row: i64, start: i64, limit: i64) -> Flag:
-        """Nothing announces an FCS, so only a good one can be told from padding."""
+        """Repair the FCS, and return whether there is one. Only a good FCS can be told from padding."""
         at: i64 = limit - 4
         fact: i64 = row * slot.FACT_WIDTH
         data_end: i64 = self.facts[fact + slot.TCP_DATA] + self.facts[fact + slot.TCP_CAPTURED]
@@ -243,11 +257,12 @@ class Sealer:
             return False
         if _crc32(memoryview(self.before)[start:at]) != le32(self.old, at):
             return False
-        return _store(self.new, at, 4, _crc32(memoryview(self.after)[start:at]))
+        _store(self.new, at, 4, _crc32(memoryview(self.after)[start:at]))
+        return True
 
 
-def icrc_errors(batch: Batch) -> Any:
-    """The bits by which each frame's ICRC is wrong."""
+def icrc_errors(batch: Batch) -> NDArray[np.int64]:
+    """Return the bits by which each frame's ICRC is wrong."""
     errors = np.zeros(len(batch), np.int64)
     found: Longs = longs_of(errors)
     chunk: bytearray = batch.data
@@ -261,7 +276,7 @@ def icrc_errors(batch: Batch) -> Any:
     return errors
 
 
-def stamp(batch: Batch, rows: Any, errors: Any) -> None:
+def stamp(batch: Batch, rows: NDArray[np.int64], errors: NDArray[np.int64]) -> None:
     """Gives these frames an ICRC that is wrong by `errors`, and a good VCRC."""
     chunk: bytearray = batch.data
     data: WritableBytes = bytes_of(chunk)
@@ -290,26 +305,17 @@ def _invariant(chunk: bytearray, data: Bytes, facts: Ints, fact: i64, end: i64) 
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _store(data: WritableBytes, at: i64, size: i64, crc: i64) -> Flag:
+def _store(data: WritableBytes, at: i64, size: i64, crc: i64) -> cython.void:
     place: i64
     for place in range(size):
         data[at + place] = crc >> 8 * place & 255
-    return True
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _words(data: Bytes, start: i64, stop: i64) -> i64:
-    total: i64 = 0
-    word: i64
-    for word in range((stop - start) >> 1):
-        total += be16(data, start + 2 * word)
-    return total + (data[stop - 1] << 8 if (stop - start) & 1 else 0)
 
 
 @cython.cfunc
 @cython.exceptval(check=False)
 def _checksum_offset(protocol: i64) -> i64:
     if protocol == n.IP_ICMP or protocol == n.IP_ICMPV6:
-        return 2
-    return 6 if protocol == n.IP_UDP else 16 if protocol == n.IP_TCP else 4 if protocol == n.IP_GRE else 0
+        return offsets.ICMP_CHKSUM
+    if protocol == n.IP_UDP:
+        return offsets.UDP_CHKSUM
+    return offsets.TCP_CHKSUM if protocol == n.IP_TCP else 4 if protocol == n.IP_GRE else 0

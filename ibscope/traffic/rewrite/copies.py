@@ -7,9 +7,10 @@ and shows the copy at the last packet. Drafts are held back for a while, so that
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds, packing
@@ -26,7 +27,7 @@ _PSNS = 1 << n.PSN_BITS
 
 
 class _Part(NamedTuple):
-    """One packet's share of a SEND."""
+    """The part of a SEND's payload that one packet carries."""
 
     data: Header
     channel: bytes
@@ -40,7 +41,7 @@ class _Held:
 
     @cached_property
     def parts(self) -> dict[int, list[_Part]]:
-        """By row. An iWARP segment can hold several."""
+        """List the parts by row. An iWARP segment can hold several."""
         draft, facts, found = self.draft, self.draft.batch.facts, defaultdict(list)
         for bth in draft.headers(kinds.BTH, slot.LIMIT):
             verb, begins = OPCODE_TABLE[bth.number(0), [slot.OPCODE_VERB, slot.OPCODE_BEGINS]].tolist()
@@ -60,7 +61,7 @@ class _Held:
 
     @cached_property
     def before(self) -> dict[tuple[bytes, int], _Part]:
-        """The latest part that leads to each position."""
+        """Map each position to the latest part that leads up to it."""
         return {(part.channel, part.following): part for row in self.parts.values() for part in row}
 
 
@@ -108,7 +109,7 @@ class Copies:
                     break
 
     def _pieces(self, message: Header, last: _Part) -> list[Header]:
-        """Where the message's bytes were sent, if it ends in that part."""
+        """Return where the message's bytes were sent, if it ends in the part `last`."""
         if last.position < 0:
             return [last.data] if last.data.start == message.start else []
         parts, size = [last], len(last.data)
@@ -122,7 +123,9 @@ class Copies:
         pieces = [part.data for part in reversed(parts)]
         return pieces if _joined(pieces) == _joined([message]) else []
 
-    def _fragment(self, message: Header, channel: bytes, pieces: list[Header], following: Any) -> None:
+    def _fragment(
+        self, message: Header, channel: bytes, pieces: list[Header], following: NDArray[np.int32]
+    ) -> None:
         fields = packing.unpack(_FRAGMENT, message.read(0, packing.size(_FRAGMENT)))
         data = _within(pieces, fields["data_offset"], fields["data_length"])
         if fields["remaining_length"] and data:
@@ -151,7 +154,7 @@ def _within(pieces: list[Header], at: int, size: int) -> list[Header]:
 
 
 def _scatter(whole: Header, pieces: list[Header]) -> None:
-    """Gives the pieces their shares of the whole's new bytes, for as long as their old bytes agree."""
+    """Copy the whole's new bytes into its pieces, for as long as their old bytes agree."""
     at = 0
     for piece in pieces:
         size = min(len(piece), len(whole) - at)

@@ -1,9 +1,9 @@
 """A batch's bytes while they are being rewritten."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
@@ -12,6 +12,7 @@ from ibscope.decode.layouts import HEADER_SIZES, OPCODE_TABLE, SIZES
 from ibscope.traffic.rewrite import allowed, edits
 from ibscope.traffic.rewrite.roles import PLACES, Changes, Role, offset
 from ibscope.wire import numbers as n
+from ibscope.wire import offsets
 
 # What anonymising leaves of each header, before its addresses and keys are replaced. Of any other, nothing.
 _KEPT_WHOLE = """FLOW_CONTROL LRH RWH GRH BTH RDETH DETH XRCETH RETH AETH FETH PAUSE PFC IPOIB ARP_IPOIB
@@ -53,7 +54,7 @@ for _kind in (getattr(kinds, name) for name in _KEPT_WHOLE.split()):
 
 
 class Draft:
-    """Edits read `old` and write `new`. When it `hides`, `new` is zeros but for what is kept."""
+    """A batch under edit. Edits read `old` and write `new`, which starts as mostly zeros if it `hides`."""
 
     def __init__(self, batch: Batch, changes: Changes, hides: bool) -> None:
         self.decoded = batch
@@ -62,9 +63,9 @@ class Draft:
         self.hides = hides
         self.old = batch.data
         self.new = edits.headers_only(self.old, batch.spans, _KEPT) if hides else bytearray(self.old)
-        self._spans: dict[int, Any] = {}
+        self._spans: dict[int, NDArray[np.int32]] = {}
 
-    def spans(self, kind: int) -> Any:
+    def spans(self, kind: int) -> NDArray[np.int32]:
         if kind not in self._spans:
             spans = self.decoded.spans
             is_present = kind in self.decoded.kinds
@@ -84,10 +85,10 @@ class Draft:
     def shift_psns(self, amount: int) -> None:
         spans = self.spans(kinds.BTH)
         verbs = OPCODE_TABLE[np.frombuffer(self.old, np.uint8)[spans[:, slot.START]], slot.OPCODE_VERB]
-        edits.add_to_psns(self.new, *_bounds(spans[verbs != n.VERB_CNP], offset(kinds.BTH, "psn")), amount)
+        edits.add_to_psns(self.new, *_bounds(spans[verbs != n.VERB_CNP], offsets.BTH_PSN), amount)
 
 
-def _bounds(spans: Any, at: int) -> tuple[Any, Any]:
+def _bounds(spans: NDArray[np.int32], at: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     return spans[:, slot.START].astype(np.int64) + at, spans[:, slot.STOP].astype(np.int64)
 
 
@@ -121,7 +122,7 @@ class Header:
             self.write(at, self.read(at, size))
 
     def edit(self, kind: int) -> None:
-        """Edits it as the allow-list says of that kind of header."""
+        """Edit the header as the allow-list prescribes for that kind."""
         draft = self.draft
         self.write(0, bytes(allowed.edited(kind, self.read(0, SIZES[kind]), draft.changes, draft.hides)))
 

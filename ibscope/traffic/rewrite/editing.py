@@ -16,7 +16,7 @@ from ibscope.wire.iwarp import mpa_crc
 
 
 class EditedFrame:
-    """Checksums follow the edits, but for one that is set, or that was bad."""
+    """A frame whose checksums follow its edits, except for one that is set by hand or was bad."""
 
     def __init__(self, batch: Batch, row: int, decode_as: Iterable[str] = ()) -> None:
         self._link, self._length = batch.records.table[row, [record.LINK, record.LENGTH]].tolist()

@@ -1,17 +1,16 @@
 """The hot loops that change and move packet bytes. `starts` and `stops` are contiguous int64 arrays."""
 
 from collections.abc import Callable
-from typing import Any
 
 import cython
 import numpy as np
+from numpy.typing import NDArray
 
 if not cython.compiled:
     from ibscope.decode import constants as slot
     from ibscope.decode import kinds as kind
     from ibscope.native import (
         Bytes,
-        Flag,
         Ints,
         Longs,
         WritableBytes,
@@ -25,9 +24,14 @@ if not cython.compiled:
 
 
 def substitute(
-    old: bytearray, new: bytearray, starts: Any, stops: Any, size: i64, change: Callable[[bytes], bytes]
+    old: bytearray,
+    new: bytearray,
+    starts: NDArray[np.int64],
+    stops: NDArray[np.int64],
+    size: i64,
+    change: Callable[[bytes], bytes],
 ) -> None:
-    """Writes what `change` makes of each field. One that is cut short is read as if zeros followed."""
+    """Replace each field by what `change` makes of it. A field that is cut short is padded with zeros."""
     source: Bytes = bytes_of(old)
     target: WritableBytes = bytes_of(new)
     firsts: Longs = longs_of(starts)
@@ -45,7 +49,7 @@ def substitute(
             copy_bytes(target, at, changed, 0, min(count, len(changed)))
 
 
-def add_to_psns(new: bytearray, starts: Any, stops: Any, amount: i64) -> None:
+def add_to_psns(new: bytearray, starts: NDArray[np.int64], stops: NDArray[np.int64], amount: i64) -> None:
     data: WritableBytes = bytes_of(new)
     firsts: Longs = longs_of(starts)
     lasts: Longs = longs_of(stops)
@@ -61,8 +65,8 @@ def add_to_psns(new: bytearray, starts: Any, stops: Any, amount: i64) -> None:
             data[at + place] = psn >> 16 - 8 * place & 255
 
 
-def headers_only(old: bytearray, spans: Any, kept_sizes: Any) -> bytearray:
-    """Zeros, except for so many bytes of each kind of header."""
+def headers_only(old: bytearray, spans: NDArray[np.int32], kept_sizes: NDArray[np.int32]) -> bytearray:
+    """Return a copy that is all zeros, except for the first `kept_sizes[kind]` bytes of each header."""
     new = bytearray(len(old))
     source: Bytes = bytes_of(old)
     target: WritableBytes = bytes_of(new)
@@ -80,8 +84,8 @@ def headers_only(old: bytearray, spans: Any, kept_sizes: Any) -> bytearray:
 
 
 @cython.cfunc
-def _keep_tcp_options(source: Bytes, target: WritableBytes, at: i64, stop: i64) -> Flag:
-    """Those that tune TCP stay. Others hold addresses, cookies or signatures, and lose their values."""
+def _keep_tcp_options(source: Bytes, target: WritableBytes, at: i64, stop: i64) -> cython.void:
+    """Copy the options that tune TCP. Others hold addresses, cookies or signatures, and lose their values."""
     while at < stop and source[at]:
         option: i64 = source[at]
         size: i64 = 1
@@ -91,13 +95,20 @@ def _keep_tcp_options(source: Bytes, target: WritableBytes, at: i64, stop: i64) 
             size = source[at + 1]
         copy_bytes(target, at, source, at, min(size if option <= 5 or option == 8 else 2, stop - at))
         at += size
-    return True
 
 
 def spliced(
-    chunk: bytearray, heads: Any, head_sizes: Any, starts: Any, stops: Any, tail_sizes: Any
-) -> tuple[bytearray, Any]:
-    """The chunk followed by new frames, and their edges. Each is a head, a range of the chunk, and zeros."""
+    chunk: bytearray,
+    heads: NDArray[np.uint8],
+    head_sizes: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    stops: NDArray[np.int64],
+    tail_sizes: NDArray[np.int64],
+) -> tuple[bytearray, NDArray[np.int64]]:
+    """Return the chunk followed by new frames, and the offsets at which those begin and end.
+
+    Each new frame is a head, a range of the chunk, and a tail of zeros.
+    """
     edges = np.cumsum(np.append(len(chunk), head_sizes + stops - starts + tail_sizes))
     grown = scratch_bytes(int(edges[-1]))
     source: Bytes = bytes_of(chunk)

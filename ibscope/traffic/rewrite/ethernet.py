@@ -2,9 +2,9 @@
 
 import zlib
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.capture import constants as record
 from ibscope.capture.reader import Records
@@ -17,8 +17,8 @@ _LINK_LOCAL = (n.ETHERTYPE_MAC_CONTROL, n.ETHERTYPE_LLDP)  # never tagged, and s
 _MACS, _HEADER, _TAGGED = 12, 14, 16
 
 
-def readdress(records: Records, with_fcs: Any, plan: Plan) -> Records:
-    """It writes into the records' data."""
+def readdress(records: Records, with_fcs: NDArray[np.bool_], plan: Plan) -> Records:
+    """Apply the plan's MACs and VLAN tags. This writes into the data of `records`."""
     table = records.table
     is_ethernet = table[:, record.LINK] == record.LINK_ETHERNET
     rows = np.flatnonzero(is_ethernet & (table[:, record.CAPTURED] >= _HEADER))
@@ -42,7 +42,7 @@ def readdress(records: Records, with_fcs: Any, plan: Plan) -> Records:
     return records
 
 
-def _retag(records: Records, rows: Any, is_tagged: Any, plan: Plan) -> Records:
+def _retag(records: Records, rows: NDArray[np.int64], is_tagged: NDArray[np.bool_], plan: Plan) -> Records:
     start = records.table[rows, record.START]
     # The outer tag is taken off unless one is pushed over it, and then a tag is put on unless none is wanted.
     replaced = is_tagged & (plan.pushed_vlan is None)

@@ -44,7 +44,7 @@ class _Direction:
     marker: int = 0  # where one lay
 
     def read(self, position: int, size: int) -> bytearray:
-        """The original bytes, with zeros for those not held."""
+        """Return a range of the stream's original bytes, with zeros for those that are not held."""
         window = bytearray(size)
         first = bisect_left(self.segments, (position - self.longest,))
         for segment in self.segments[first : bisect_left(self.segments, (position + size,))]:
@@ -55,7 +55,10 @@ class _Direction:
 def _overlay(
     target: bytearray, start: int, size: int, position: int, at: int, data: bytes | memoryview
 ) -> None:
-    """`target[start:][:size]` is the stream from `position`, and takes its share of `data`, from `at`."""
+    """Copy `data`, which lies at `at` in the stream, into the part of `target` that overlaps it.
+
+    `target[start:][:size]` holds the stream from `position` on.
+    """
     first, last = max(position, at), min(position + size, at + len(data))
     if first < last:
         target[start + first - position : start + last - position] = data[first - at : last - at]
@@ -143,7 +146,7 @@ class Streams:
                     self._patch(direction, position + len(sent) - _CRC_SIZE, crc)
 
     def _patch_kept(self, direction: _Direction, position: int, pdu: bytes) -> None:
-        """A hidden PDU is mostly zeros, which its segments have already."""
+        """Write back what an anonymized PDU keeps. The rest is zeros, which its segments have already."""
         rest = pdu.rstrip(b"\0")
         end = position + len(rest)
         while rest := rest.lstrip(b"\0"):
@@ -172,7 +175,7 @@ class Streams:
         return draft
 
     def _keep_unfinished(self, direction: _Direction) -> None:
-        """An FPDU that never completes keeps its length and opcode, which lead a reader past the hole."""
+        """Keep the length and opcode of an FPDU that never completes, so a reader can skip the hole."""
         for position in sorted(direction.open_ends):
             opening = direction.read(position, 8)
             at = 0 if any(opening[:4]) else n.MARKER_SIZE
@@ -193,7 +196,7 @@ class Streams:
 def _places(
     held: _Held, row: int, start: int, stop: int, markers: bytes
 ) -> Iterator[tuple[_Direction, int, int]]:
-    """Where the PDU at `start` in the batch lies in its stream, and how far into it the first marker is."""
+    """Return where the PDU at `start` in the batch lies in its stream, and its first marker's offset."""
     if row not in held.segments:
         return
     direction, segment = held.segments[row]
@@ -211,7 +214,7 @@ def _places(
 
 
 def _search(direction: _Direction, segment: _Segment, plain: bytes, markers: bytes) -> list[tuple[int, int]]:
-    """A copy does not say where it came from: after the last PDU, or else wherever its bytes are found."""
+    """Find a copied PDU's place in the stream: after the last PDU, or else wherever its bytes are found."""
     size = len(plain) + len(markers)
 
     def is_at(sent: bytearray, phase: int) -> bool:

@@ -1,28 +1,31 @@
 """Building frames anew from columns: a head of new bytes, then a range of the old ones."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.capture import constants as record
 from ibscope.capture.reader import Records
+from ibscope.decode.batch import Indexes
 from ibscope.traffic.rewrite import edits
 
+_Part = bytes | NDArray[np.uint8] | tuple[NDArray[np.int64], int]
 
-def octets(data: bytearray, starts: Any, size: int) -> Any:
-    """A row of bytes for each start. Those past the data's end repeat its last."""
+
+def octets(data: bytearray, starts: Indexes, size: int) -> NDArray[np.uint8]:
+    """Return a row of `size` bytes for each start. Bytes past the data's end repeat its last byte."""
     return np.frombuffer(data, np.uint8).take(starts[:, None] + np.arange(size), mode="clip")
 
 
-def numbers(data: bytearray, starts: Any, size: int) -> Any:
+def numbers(data: bytearray, starts: Indexes, size: int) -> NDArray[np.int64]:
     return octets(data, starts, size) @ (1 << np.arange(8 * size - 8, -1, -8))
 
 
-def columns(count: int, *parts: Any) -> Any:
-    """Rows of bytes, joined from constant bytes, from rows of bytes, and from (numbers, size)."""
+def columns(count: int, *parts: _Part) -> NDArray[np.uint8]:
+    """Join parts side by side into rows. A part is constant bytes, rows of bytes, or (numbers, size)."""
 
-    def rows(part: Any) -> Any:
+    def rows(part: _Part) -> NDArray[np.uint8]:
         if isinstance(part, bytes):
             return np.broadcast_to(np.frombuffer(part, np.uint8), (count, len(part)))
         if isinstance(part, tuple):
@@ -32,8 +35,10 @@ def columns(count: int, *parts: Any) -> Any:
     return np.ascontiguousarray(np.concatenate([rows(part) for part in parts], axis=1))
 
 
-def derived_macs(endings: Any, is_ipv4_group: Any, is_ipv6_group: Any) -> Any:
-    """The MAC for each address's last four bytes: a group's own, or else a local one."""
+def derived_macs(
+    endings: NDArray[np.uint8], is_ipv4_group: NDArray[np.bool_], is_ipv6_group: NDArray[np.bool_]
+) -> NDArray[np.uint8]:
+    """Make a MAC from each address's last four bytes: the multicast MAC for a group, or else a local one."""
     macs = columns(len(endings), b"\x02\0", endings)
     macs[is_ipv6_group, :2] = 0x33
     macs[is_ipv4_group, :3] = 0x01, 0x00, 0x5E
@@ -44,15 +49,15 @@ def derived_macs(endings: Any, is_ipv4_group: Any, is_ipv6_group: Any) -> Any:
 
 def rebuilt(
     records: Records,
-    rows: Any,
-    heads: Any,
-    body: tuple[Any, Any],
-    missing: Any,
+    rows: NDArray[np.int64],
+    heads: NDArray[np.uint8],
+    body: tuple[NDArray[np.int64], NDArray[np.int64]],
+    missing: NDArray[np.int64],
     link: int,
-    head_sizes: Any = None,
-    tail_sizes: Any = 0,
+    head_sizes: NDArray[np.int64] | int | None = None,
+    tail_sizes: NDArray[np.int64] | int = 0,
 ) -> Records:
-    """The records with these rows replaced. `missing` is how many of each one's bytes were not captured."""
+    """Return the records with these rows rebuilt. `missing` counts each row's uncaptured bytes."""
     if not len(rows):
         return records
     sizes = heads.shape[1] if head_sizes is None else head_sizes
@@ -66,9 +71,9 @@ def rebuilt(
     return replace(records, data=data, table=table)
 
 
-def ends(records: Records) -> Any:
+def ends(records: Records) -> NDArray[np.int64]:
     return records.table[:, record.START] + records.table[:, record.CAPTURED]
 
 
-def uncaptured(records: Records) -> Any:
-    return np.maximum(records.table[:, record.LENGTH] - records.table[:, record.CAPTURED], 0)
+def uncaptured(records: Records) -> NDArray[np.int64]:
+    return (records.table[:, record.LENGTH] - records.table[:, record.CAPTURED]).clip(min=0)

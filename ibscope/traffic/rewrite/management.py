@@ -7,7 +7,7 @@ from ibscope.decode.layouts import KINDS
 from ibscope.traffic.rewrite import allowed
 from ibscope.traffic.rewrite.draft import Draft, Header
 from ibscope.traffic.rewrite.roles import Role
-from ibscope.wire import mad
+from ibscope.wire import mad, offsets
 from ibscope.wire import numbers as n
 
 # A notice's details by offset: a role, or a count of bytes that identify nobody.
@@ -42,6 +42,7 @@ _DETAILS_AT = 10
 _TABLE_RECORDS = {0x30: "SMP_GUID_INFO", 0x33: "SMP_P_KEY_TABLE"}
 _TABLE_AT = 8
 _DATA_AT, _RECORDS_AT, _RETURN_ROUTE_AT = 64, 56, 192
+_HOP_COUNT_AT, _RMPP_FLAGS_AT, _SEGMENT_AT, _STRIDE_AT = 7, 26, 28, 44
 _MOST_TRANSFERS = 64
 
 _Parts = list[tuple[int, int]]  # each header's offset and kind
@@ -55,20 +56,25 @@ class Management:
         for header in draft.headers(kinds.MAD, slot.LIMIT):
             self._body(header)
         for header in draft.headers(kinds.CM_IP):
-            version = header.number(1) >> 4
+            version = header.number(offsets.CM_IP_IPV) >> 4
             if version in (4, 6):
                 header.keep(0, 4)
                 header.change(*((Role.IPV4, 16, 32) if version == 4 else (Role.GID, 4, 20)))
 
     def _body(self, header: Header) -> None:
-        group, attribute = header.number(1), header.number(16, 2)
+        group, attribute = header.number(offsets.MAD_MGMTCLASS), header.number(offsets.MAD_ATTRIBUTEID, 2)
         if group not in mad.CLASS_HEADERS:
             return
         header.part(n.MAD_HEADER_SIZE, n.MAD_SIZE).edit(KINDS[mad.CLASS_HEADERS[group]])
         parts = _parts(group, attribute)
         data = header.part(_RECORDS_AT if group == mad.SA else _DATA_AT, n.MAD_SIZE)
-        stride = 8 * header.number(44, 2)
-        if group == mad.SA and header.number(26) & mad.RMPP_ACTIVE and parts and stride > parts[-1][0]:
+        stride = 8 * header.number(_STRIDE_AT, 2)
+        if (
+            group == mad.SA
+            and header.number(_RMPP_FLAGS_AT) & mad.RMPP_ACTIVE
+            and parts
+            and stride > parts[-1][0]
+        ):
             self._table(header, parts, stride)
             return
         for at, kind in parts:
@@ -81,17 +87,17 @@ class Management:
                     data.keep(_DETAILS_AT + at, part)
         if group == mad.DIRECTED:
             for route in (mad.ROUTE_AT, _RETURN_ROUTE_AT):
-                header.keep(route, min(header.number(7) + 1, mad.ROUTE_SIZE))
+                header.keep(route, min(header.number(_HOP_COUNT_AT) + 1, mad.ROUTE_SIZE))
 
     def _table(self, header: Header, parts: _Parts, stride: int) -> None:
-        """A table's records run on from one RMPP segment into the next, even in the midst of a field."""
+        """Edit a table, whose records run on from one RMPP segment into the next, even within a field."""
         draft, size = header.draft, mad.SA_DATA_SIZE
-        data, segment = header.part(_RECORDS_AT, size), max(header.number(28, 4), 1)
-        transfer = addresses(draft.batch, header.row)[0] + header.read(8, 8)
+        data, segment = header.part(_RECORDS_AT, size), max(header.number(_SEGMENT_AT, 4), 1)
+        transfer = addresses(draft.batch, header.row)[0] + header.read(offsets.MAD_TRANSACTIONID, 8)
         number, earlier = self._segments.pop(transfer, (0, data))
         if number != segment - 1 or not number:
             earlier = data.part(0, 0)
-        if not header.number(26) & mad.RMPP_LAST:
+        if not header.number(_RMPP_FLAGS_AT) & mad.RMPP_LAST:
             self._segments[transfer] = segment, data
             if len(self._segments) > _MOST_TRANSFERS:
                 del self._segments[next(iter(self._segments))]

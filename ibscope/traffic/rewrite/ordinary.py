@@ -7,13 +7,13 @@ from ibscope.decode import kinds
 from ibscope.decode.layouts import HEADER_SIZES
 from ibscope.traffic.rewrite.draft import Draft, Header
 from ibscope.traffic.rewrite.roles import Role, offset
+from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 
-_SOLICITED_NODE = bytes.fromhex("ff0200000000000000000001ff")
 _IPOIB_ADDRESS_SIZE = 20  # a cooked header has its first 8 bytes, with the QP number
 
 _ICMP_WITHOUT_ADDRESS = (0, 3, 8, 11)  # in its second word: echoes, unreachable, time exceeded
-_ROUTER_ADVERTISEMENT, _SOLICITATION = 134, 135
+_ROUTER_ADVERTISEMENT = 134
 _ND_LINK_ADDRESSES, _ND_PREFIX, _ND_MTU = (1, 2), 3, 5
 _LLDP_CHASSIS, _LLDP_PORT, _LLDP_TTL, _LLDP_CAPABILITIES, _LLDP_MANAGEMENT, _LLDP_VENDOR = 1, 2, 3, 7, 8, 127
 _LLDP_MACS = ((_LLDP_CHASSIS, 4), (_LLDP_PORT, 3))
@@ -37,7 +37,7 @@ def rewrite_ordinary(draft: Draft) -> None:
 
 
 def _group_macs(draft: Draft) -> None:
-    """The MAC of an IP multicast group ends as the group's address does."""
+    """Make each IP multicast group's MAC end as the group's new address does."""
     facts = draft.batch.facts
     is_group = np.frombuffer(draft.old, np.uint8).take(facts[:, slot.ETHERNET], mode="clip") & 1
     rows = np.flatnonzero(is_group & (facts[:, slot.ETHERNET] > 0))
@@ -48,9 +48,10 @@ def _group_macs(draft: Draft) -> None:
 
 
 def _mac_of(group: bytes) -> bytes | None:
-    if len(group) == Role.IPV4.size and group[0] >> 4 == 0xE:
-        return b"\x01\0\x5e" + bytes([group[1] & 0x7F]) + group[2:]
-    return b"\x33\x33" + group[12:] if len(group) == Role.GID.size and group[0] == 0xFF else None
+    is_ipv4_group = len(group) == Role.IPV4.size and group[0] >> 4 == 0xE
+    return (
+        inet.group_mac(group) if is_ipv4_group or (len(group) == Role.GID.size and group[0] == 0xFF) else None
+    )
 
 
 def _cooked(header: Header) -> None:
@@ -77,8 +78,8 @@ def _ipoib_capture(header: Header) -> None:
 
 
 def _arp(header: Header) -> None:
-    hardware, protocol = header.read(4, 2)
-    for at in (8, 8 + hardware + protocol):
+    hardware, protocol = header.read(offsets.ARP_HWLEN, 2)
+    for at in (offsets.ARP_HWSRC, offsets.ARP_HWSRC + hardware + protocol):
         if hardware == Role.MAC.size:
             header.change(Role.MAC, at)
         if protocol == Role.IPV4.size:
@@ -93,18 +94,18 @@ def _icmp(header: Header) -> None:
 def _icmpv6(header: Header) -> None:
     message = header.number(0)
     header.keep(4, 12 if message == _ROUTER_ADVERTISEMENT else 4)
-    if message >= _SOLICITATION:
+    if message >= inet.ND_SOLICITATION:
         header.change(Role.GID, 8, 24)
-    if message == _SOLICITATION:
+    if message == inet.ND_SOLICITATION:
         _follow_target(header)
 
 
 def _follow_target(header: Header) -> None:
-    """A solicitation goes to a group, and a MAC, that end as its target does."""
-    draft, target = header.draft, header.read(8, 16)
+    """Make a solicitation's group address and MAC end as its new target does."""
+    draft, target = header.draft, header.read(offsets.ICMPV6_TGT, 16)
     destination, ethernet = draft.batch.facts[header.row, [slot.DESTINATION, slot.ETHERNET]].tolist()
     ending = header.changed(Role.GID, target)[13:]
-    if draft.old[destination : destination + 16] == _SOLICITED_NODE + target[13:]:
+    if draft.old[destination : destination + 16] == inet.solicited_node_group(target):
         draft.new[destination + 13 : destination + 16] = ending
         if ethernet and draft.old[ethernet : ethernet + 6] == b"\x33\x33\xff" + target[13:]:
             draft.new[ethernet + 3 : ethernet + 6] = ending
@@ -142,7 +143,7 @@ def _lldp(header: Header) -> None:
 
 
 def _terminate(header: Header) -> None:
-    """It may quote the length and the headers of the segment that caused it."""
+    """Edit an iWARP Terminate, which may quote the length and headers of the segment that caused it."""
     if not header.number(2) & 0x40:
         return
     header.keep(4, 4)

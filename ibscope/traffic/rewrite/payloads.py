@@ -56,7 +56,7 @@ class Payloads:
                 self._xdr(message)
 
     def _xdr(self, message: Header) -> None:
-        """XDR has counts and lengths between its headers, and without them no reader finds the next."""
+        """Keep the counts and lengths between XDR's headers, without which no reader finds the next."""
         hosts = addresses(message.draft.batch, message.row)
         walk = _Walk(message, *hosts, self._calls.setdefault(frozenset(hosts), {}))
         if len(self._calls) > _MOST_HOST_PAIRS:
@@ -66,7 +66,7 @@ class Payloads:
 
 
 class _Walk:
-    """Stands in for a Message, and keeps the words by which the dissector steers.
+    """Stands in for a Message, and keeps the words that the dissector reads to find its way.
 
     In a broken message such a word could be anything, so there only small counts are kept.
     """
@@ -100,7 +100,7 @@ class _Walk:
 
 
 def _nvme(draft: Draft) -> None:
-    """Only a keyed descriptor names memory. In any other, the key's first byte is part of the length."""
+    """Edit NVMe's keyed descriptors, which name memory. In others, the key's first byte is in the length."""
     for kind in _NVME_COMMANDS:
         for command in draft.headers(kind):
             if len(command) > 39 and command.number(39) >> 4 != nvme.SGL_KEYED >> 4:
@@ -108,7 +108,7 @@ def _nvme(draft: Draft) -> None:
 
 
 def _mark_strangers(draft: Draft) -> None:
-    """Sixteen zeros would pass for an NVMe completion, so a SEND of that size that was none gets a mark."""
+    """Mark each 16-byte SEND that is no NVMe completion, since sixteen zeros would pass for one."""
     facts = draft.batch.facts
     is_unclaimed = facts[:, slot.UPPER] == 0
     rows = np.flatnonzero(is_unclaimed & (facts[:, slot.PAYLOAD_LENGTH] == _COMPLETION_SIZE))

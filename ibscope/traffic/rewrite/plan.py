@@ -39,7 +39,7 @@ class Plan:
 
 
 def number(option: str, text: str, size: int) -> bytes:
-    """Decimal or hexadecimal."""
+    """Parse an option's decimal or hexadecimal number."""
     if re.fullmatch(r"\d{1,12}|0x[0-9a-f]{1,12}", text := text.strip().lower(), re.ASCII):
         value = int(text, 16 if "x" in text else 10)
         if value < 256**size:
@@ -65,7 +65,7 @@ def _pairs(option: str, texts: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def value_map(option: str, texts: Iterable[str], role: Role, unmatched: Unmatched) -> dict[Role, Change]:
-    """All pairs apply at once, so two values can swap."""
+    """Parse an option's pairs of old and new values. All pairs apply at once, so two values can swap."""
     table: dict[bytes, bytes] = {}
     for pair in _pairs(option, texts):
         old, new = (
@@ -100,7 +100,7 @@ def _network(option: str, text: str) -> _Network:
 
 
 def address_map(option: str, texts: Iterable[str], unmatched: Unmatched) -> dict[Role, Change]:
-    """The longest prefix that matches decides."""
+    """Parse an option's pairs of old and new addresses or networks. The longest matching prefix decides."""
     table: dict[_Network, _Network] = {}
     for pair in _pairs(option, texts):
         old, new = (_network(option, text) for text in pair)
@@ -138,7 +138,7 @@ def address_map(option: str, texts: Iterable[str], unmatched: Unmatched) -> dict
 
 
 def marking(dscp: int) -> dict[Role, Change]:
-    """The ECN bits stay."""
+    """Return a change that sets the DSCP and keeps the ECN bits."""
     return {
         Role.TOS: lambda tos: bytes([dscp << 2 | tos[0] & 3]),
         Role.CLASS: lambda opening: (int.from_bytes(opening) & 0xF03F | dscp << 6).to_bytes(2),

@@ -70,7 +70,7 @@ class Pseudonyms:
         return int.from_bytes(hasher.digest())
 
     def _shuffled(self, domain: object, value: int, bits: int) -> int:
-        """A Feistel network."""
+        """Permute a number of so many bits with a keyed Feistel network."""
         for step in range(_ROUNDS):
             right_bits = (bits + step % 2) // 2
             left, right = value >> right_bits, _low(value, right_bits)
@@ -79,7 +79,7 @@ class Pseudonyms:
         return value
 
     def _by_prefix(self, domain: object, value: int, bits: int) -> int:
-        """Each bit is flipped or not by those before it, so addresses that shared a subnet still do."""
+        """Flip each bit according to those before it, so addresses that shared a subnet still do."""
         flips = (self._random(domain, bit, value >> bit + 1) % 2 << bit for bit in range(bits))
         return value ^ sum(flips)
 
@@ -89,7 +89,7 @@ class Pseudonyms:
     # Addresses
 
     def _ending(self, value: int) -> int:
-        """The last three bytes of a MAC, GUID or IPv6 address, which solicited-node groups repeat."""
+        """Replace the last three bytes of a MAC, GUID or IPv6 address, which solicited-node groups repeat."""
         return self._shuffled("ending", _low(value, 24), 24)
 
     def _mac(self, mac: int) -> int:
@@ -135,7 +135,7 @@ class Pseudonyms:
         )
 
     def _ipv4_group(self, group: int) -> int:
-        """Only the 23 bits that its MAC repeats change, and not for the groups that protocols own."""
+        """Replace the 23 bits of a group that its MAC repeats, unless a protocol owns the group."""
         number = _within(
             lambda each: each >= 512, lambda each: self._shuffled("group", each, 23), _low(group, 23)
         )
@@ -177,14 +177,14 @@ class Pseudonyms:
         return gid >> 112 << 112 | opening << 80 | middle << 32 | number
 
     def _service(self, service: int) -> int:
-        """Most name a port or a QP. Storage targets use a GUID."""
+        """Replace a service ID. Most name a port or a QP, but storage targets use a GUID."""
         is_plain = service >> 32 == 0 or groups.is_connected_service(service)
         return service if is_plain else self._guid(service)
 
     # Keys and memory
 
     def _q_key(self, key: int) -> int:
-        """The top bit, which marks a privileged key, stays."""
+        """Replace a Q_Key, keeping the top bit, which marks a privileged key."""
         return _within(
             lambda each: each not in _WELL_KNOWN_Q_KEYS,
             lambda each: each >> 31 << 31 | self._shuffled("q_key", _low(each, 31), 31),
@@ -192,9 +192,10 @@ class Pseudonyms:
         )
 
     def _new_region(self, key: bytes) -> tuple[bytes, int]:
-        """A key's stand-in, and how far its memory moves: whole pages, so that sums and alignment hold.
+        """Choose a memory key's pseudonym, and how many whole pages its addresses move.
 
-        Each region moves by its own distance, or one that is addressed from zero would give all of them away.
+        Whole pages keep sums and alignment. Each region moves by its own distance, or one that is addressed
+        from zero would give all of them away.
         """
         pages = _low(self._random("region", key), 34) + 1
         return self._unless_zero("r_key", int.from_bytes(key), 32).to_bytes(4), pages << _PAGE_BITS

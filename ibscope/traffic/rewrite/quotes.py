@@ -3,15 +3,14 @@
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds
 from ibscope.traffic.rewrite.draft import Draft, Header
-from ibscope.traffic.rewrite.roles import Role, offset
+from ibscope.traffic.rewrite.roles import Role
+from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 
 _ERRORS = {kinds.ICMP: (3, 4, 5, 11, 12), kinds.ICMPV6: (1, 2, 3, 4)}
 _REDIRECT, _GATEWAY_AT = 5, 4
 _QUOTE_AT = 8
-_IPV4_CHECKSUM_AT, _IPV6_SIZE, _UDP_SIZE = 10, 40, 8
-_CHECKSUMS_AT = {n.IP_UDP: 6, n.IP_TCP: 16, n.IP_ICMPV6: 2}  # those that cover the IP addresses
-_BTH_ROLES = {"p_key": Role.P_KEY, "destqp": Role.QP, "psn": Role.PSN}
+_BTH_ROLES = {offsets.BTH_P_KEY: Role.P_KEY, offsets.BTH_DESTQP: Role.QP, offsets.BTH_PSN: Role.PSN}
 
 
 def rewrite_quotes(draft: Draft) -> None:
@@ -26,28 +25,28 @@ def rewrite_quotes(draft: Draft) -> None:
 def _packet(ip: Header) -> None:
     version = ip.number(0) >> 4
     if version == 4:
-        role, addresses = Role.IPV4, ip.part(12, 8)
-        is_later_fragment = ip.number(6, 2) & 0x1FFF
-        protocol, size = 0 if is_later_fragment else ip.number(9), 4 * (ip.number(0) & 15)
+        role, addresses = Role.IPV4, ip.part(offsets.IPV4_SRC, 8)
+        is_later_fragment = ip.number(offsets.IPV4_FLAGS, 2) & 0x1FFF
+        protocol, size = 0 if is_later_fragment else ip.number(offsets.IPV4_PROTO), 4 * (ip.number(0) & 15)
     elif version == 6:
-        role, addresses = Role.GID, ip.part(8, 32)
-        protocol, size = ip.number(6), _IPV6_SIZE
+        role, addresses = Role.GID, ip.part(offsets.IPV6_SRC, 32)
+        protocol, size = ip.number(offsets.IPV6_NH), inet.IPV6_SIZE
     else:
         return
     addresses.change(role, 0, role.size)
     if version == 4:
-        _adjust(ip, _IPV4_CHECKSUM_AT, addresses)
+        _adjust(ip, offsets.IPV4_CHKSUM, addresses)
     transport = ip.part(size, len(ip))
-    is_roce = protocol == n.IP_UDP and transport.number(2, 2) == n.PORT_ROCE
-    bth = transport.part(_UDP_SIZE, n.BTH_SIZE * is_roce)
-    for name, field_role in _BTH_ROLES.items():
-        bth.change(field_role, offset(kinds.BTH, name))
-    if protocol in _CHECKSUMS_AT:
-        _adjust(transport, _CHECKSUMS_AT[protocol], addresses, bth)
+    is_roce = protocol == n.IP_UDP and transport.number(offsets.UDP_DPORT, 2) == n.PORT_ROCE
+    bth = transport.part(inet.UDP_SIZE, n.BTH_SIZE * is_roce)
+    for at, field_role in _BTH_ROLES.items():
+        bth.change(field_role, at)
+    if protocol in (n.IP_UDP, n.IP_TCP, n.IP_ICMPV6):  # their checksums cover the IP addresses
+        _adjust(transport, inet.CHECKSUM_OFFSETS[protocol], addresses, bth)
 
 
 def _adjust(header: Header, at: int, *edited: Header) -> None:
-    """Moves a checksum by as much as the edited parts have changed. A zero means that there is none."""
+    """Update a checksum for the changes in the edited parts. A zero checksum means none, and stays."""
     growth = 0
     for part in edited:
         new = bytes(part.draft.new[part.start : part.start + len(part)])

@@ -3,9 +3,10 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.analysis.passes import Passes
 from ibscope.capture import constants as record
@@ -52,10 +53,10 @@ class Rewriter:
         self._interface_names: dict[str | None, str | None] = {None: None}
 
     def run(self, passes: Passes, filter: "Filter | None" = None) -> Iterator[Records]:
-        """The filter sees the packets as they were."""
+        """Rewrite the capture. The filter sees the packets as they were before any change."""
         plan = self._plan
         reframes = plan.unwraps or plan.to is not None
-        masks: deque[Any] = deque()
+        masks: deque[NDArray[np.bool_]] = deque()
         if filter and (plan.anonymizes or plan.fixes) and not reframes:
             # An FPDU can be rewritten only if all its segments are seen, so the others are dropped last.
             batches = _noting(
@@ -142,7 +143,7 @@ def _chained(first: Change, second: Change) -> Change:
 
 
 def _with_erf_times(batch: Batch) -> Batch:
-    """ERF headers have finer times than a pcap file around them, which must take those over if they go."""
+    """Give the records the times in their ERF headers, which are finer than the pcap file's own."""
     interfaces = tuple(
         each._replace(ticks_per_second=10**9) if each.link == record.LINK_ERF else each
         for each in batch.records.interfaces
@@ -150,7 +151,7 @@ def _with_erf_times(batch: Batch) -> Batch:
     return replace(batch, records=replace(batch.records, interfaces=interfaces))
 
 
-def _noting(batches: Iterable[Batch], filter: "Filter", masks: deque[Any]) -> Iterator[Batch]:
+def _noting(batches: Iterable[Batch], filter: "Filter", masks: deque[NDArray[np.bool_]]) -> Iterator[Batch]:
     for batch in batches:
         masks.append(filter.mask(batch))
         yield batch

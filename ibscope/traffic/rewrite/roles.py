@@ -97,7 +97,7 @@ _FIELDS = {
 
 
 def offset(kind: int, name: str) -> int:
-    """The byte at which a declared field starts."""
+    """Return the byte at which a declared field starts."""
     bit: int = next(
         field["place"][0]
         for field in HEADERS[kind]["fields"]

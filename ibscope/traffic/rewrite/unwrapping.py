@@ -2,9 +2,9 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.capture import constants as record
 from ibscope.capture.reader import Records
@@ -25,7 +25,7 @@ _ETHERTYPES[[kinds.ARP, kinds.LLDP]] = n.ETHERTYPE_ARP, n.ETHERTYPE_LLDP
 
 
 def unwrap(batch: Batch, keeps_infiniband: bool, left_out: Counter[str]) -> Records:
-    """The batch's own records, if they are plain already."""
+    """Return the batch's records as plain Ethernet frames, and count in `left_out` those that cannot be."""
     records, table = batch.records, batch.records.table
     is_native = table[:, record.LINK] == record.LINK_INFINIBAND
     is_plain = (table[:, record.LINK] == record.LINK_ETHERNET) & (table[:, record.ERF] < 0)
@@ -59,8 +59,8 @@ def unwrap(batch: Batch, keeps_infiniband: bool, left_out: Counter[str]) -> Reco
     return replace(records, table=records.table[kept])
 
 
-def _innermost(batch: Batch) -> tuple[Any, Any, Any]:
-    """Each frame's first header inside its last wrapper: the kind, the start, and where its packet ends."""
+def _innermost(batch: Batch) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """Return the kind, start and packet end of each frame's first header inside its last wrapper."""
     spans, count = batch.spans, len(batch)
     kind, start, limit = np.zeros((3, count), np.int64)
     start[:] = batch.records.table[:, record.START]
@@ -78,8 +78,8 @@ def _innermost(batch: Batch) -> tuple[Any, Any, Any]:
     return kind, start, limit
 
 
-def _macs(batch: Batch, rows: Any) -> tuple[Any, Any]:
-    """Made from the IP addresses, since a cooked header has only the sender's and a host should have one."""
+def _macs(batch: Batch, rows: NDArray[np.int64]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """Derive destination and source MACs from the IP addresses. A cooked header has only the sender's."""
     facts = batch.facts[rows]
     size = facts[:, slot.ADDRESS]
     has_address = (size == slot.IPV4) | (size == slot.IPV6)

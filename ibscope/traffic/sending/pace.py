@@ -10,7 +10,7 @@ _SLOWEST, _FASTEST = 1e-6, 1e15
 
 @dataclass(frozen=True)
 class Pace:
-    """At most one of the first four is set. With none, frames keep their own times."""
+    """How fast to send. At most one of the first four fields is set; with none, frames keep their times."""
 
     pps: float | None = None
     bits_per_second: int | None = None  # of the frames' bytes: no preamble, FCS or gap
@@ -41,6 +41,6 @@ class Pace:
 
 
 class Pause(NamedTuple):
-    """Among the batches, a silence that is added at any pace."""
+    """A silence between two batches, which is added whatever the pace."""
 
     nanoseconds: int

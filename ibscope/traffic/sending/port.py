@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ibscope.capture import constants as slot
+from ibscope.capture import constants as record
 from ibscope.errors import PortError
 from ibscope.ports import netdev, netlink, sysfs
 from ibscope.ports.packet_socket import NO_PROTOCOL, PacketSocket
@@ -22,7 +22,7 @@ _IP_RECVERR, _IPV6_RECVERR = 11, 25
 
 
 class Port:
-    """An IPoIB port, or a tun device, takes bare IP packets. Any other takes Ethernet frames."""
+    """A port that is open for sending. IPoIB and tun ports take bare IP packets, and others Ethernet."""
 
     def __init__(self, name: str) -> None:
         if sys.platform != "linux":
@@ -55,7 +55,7 @@ class Port:
             self._cleanup = cleanup.pop_all()
 
     def _ip_sockets(self, cleanup: ExitStack) -> tuple[int, int]:
-        """Raw IP sockets, so that the kernel finds each neighbour and its InfiniBand path."""
+        """Open raw IP sockets, so that the kernel finds each neighbour and its InfiniBand path."""
         ipv4 = cleanup.enter_context(socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW))
         ipv4.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, os.fsencode(self.name))
         ipv4.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
@@ -73,7 +73,7 @@ class Port:
         return netdev.ipv4_address(self.name)
 
     def check_link(self) -> None:
-        """Without a carrier the kernel may take frames and drop them."""
+        """Raise PortError unless the port is up with a carrier. Otherwise frames could vanish silently."""
         try:
             flags = netdev.flags(self.name)
         except OSError:
@@ -85,7 +85,7 @@ class Port:
             raise PortError(f"{self.name} has no carrier; check the cable and the far port{also}")
 
     def largest_frame(self, tagged: bool = False) -> int:
-        """`tagged` is for an outer 802.1Q tag: the only one that Linux allows beyond the MTU."""
+        """Return the largest frame size. Linux allows one outer 802.1Q tag beyond the MTU."""
         return self.mtu if self.is_ipoib else self.mtu + ETHERNET_SIZE + VLAN_SIZE * tagged
 
     def check_frame(self, size: int, tagged: bool = False) -> None:
@@ -96,19 +96,19 @@ class Port:
             )
 
     def too_long(self, data: bytearray, table: NDArray[np.int64]) -> NDArray[np.intp]:
-        """The rows of the frames that are above the MTU."""
-        rows = np.flatnonzero(table[:, slot.CAPTURED] > self.largest_frame())
-        fits_with_tag = table[rows, slot.CAPTURED] <= self.largest_frame(True)
-        return np.compress(~(fits_with_tag & _are_tagged(data, table[rows, slot.START])), rows)
+        """Return the rows of the frames that are above the MTU."""
+        rows = np.flatnonzero(table[:, record.CAPTURED] > self.largest_frame())
+        fits_with_tag = table[rows, record.CAPTURED] <= self.largest_frame(True)
+        return np.compress(~(fits_with_tag & _are_tagged(data, table[rows, record.START])), rows)
 
     def check_frames(self, data: bytearray, table: NDArray[np.int64]) -> None:
         """Raises PortError unless every frame can leave by this port."""
         if not len(table):
             return
-        starts, sizes = table[:, slot.START], table[:, slot.CAPTURED]
+        starts, sizes = table[:, record.START], table[:, record.CAPTURED]
         if starts.min() < 0 or (starts + sizes).max() > len(data):
             raise ValueError("a frame lies outside its batch")
-        if (table[:, slot.LINK] != (slot.LINK_RAW if self.is_ipoib else slot.LINK_ETHERNET)).any():
+        if (table[:, record.LINK] != (record.LINK_RAW if self.is_ipoib else record.LINK_ETHERNET)).any():
             raise PortError(
                 f"{self.name} is an IPoIB port and carries only IP; for RDMA traffic use generate --device"
                 if self.is_ipoib
@@ -150,7 +150,7 @@ def _index_of(name: str) -> int:
 
 
 def next_hop(port: Port, address: str | IPv4Address | IPv6Address, vlan: int | None = None) -> bytes:
-    """The MAC address that frames for `address` go to from this port. `vlan` tags any question asked."""
+    """Return the MAC address that frames for `address` go to from this port. `vlan` tags any ARP or ND."""
     target = ip_address(address)
     if isinstance(target, IPv6Address) and target.ipv4_mapped:
         target = target.ipv4_mapped

@@ -7,7 +7,7 @@ from posix.uio cimport iovec
 from ibscope.native cimport *
 from ibscope.ports.mailbox cimport MSG_DONTWAIT, mmsghdr, sendmmsg
 cimport ibscope.capture.constants as record
-cimport ibscope.traffic.sending.constants as slot
+cimport ibscope.traffic.sending.constants as constants
 
 cdef extern from "<sys/socket.h>" nogil:
     enum: AF_INET, AF_INET6
@@ -38,9 +38,9 @@ cdef inline Flag is_queue_full(i64 error) noexcept nogil:
     return error == EAGAIN or error == ENOBUFS or error == EINTR
 
 cdef inline i64 send_rows(i64 descriptor, Flag is_ip, Bytes data, Longs table, i64 row, i64 count) noexcept nogil:
-    cdef mmsghdr messages[slot.BURST]
-    cdef iovec pieces[slot.BURST]
-    cdef sockaddr_in6 addresses[slot.BURST]
+    cdef mmsghdr messages[constants.BURST]
+    cdef iovec pieces[constants.BURST]
+    cdef sockaddr_in6 addresses[constants.BURST]
     cdef Bytes frame
     cdef i64 index
     memset(messages, 0, count * sizeof(mmsghdr))

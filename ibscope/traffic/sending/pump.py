@@ -1,20 +1,20 @@
 """The hot loop that hands frames to the kernel when they are due."""
 
-from typing import Any
-
 import cython
+import numpy as np
+from numpy.typing import NDArray
 
 if not cython.compiled:
     from ibscope.capture import constants as record
     from ibscope.native import Bytes, Flag, Longs, bytes_of, i64, longs_of
-    from ibscope.traffic.sending import constants as slot
+    from ibscope.traffic.sending import constants
     from ibscope.traffic.sending.system import clock_ns, is_queue_full, send_rows, sleep_ns
 
 
 @cython.final
 @cython.cclass
 class Pump:
-    """One thread runs it. Another may read its totals, and set `halted`.
+    """Sends frames when they are due. One thread runs it; another may read its totals and set `halted`.
 
     A frame counts as sent when its system call returns, so gaps and lateness are upper bounds.
     """
@@ -38,7 +38,7 @@ class Pump:
     table: Longs
     due: Longs
 
-    def __init__(self, channels: Any, duration_ns: i64) -> None:
+    def __init__(self, channels: NDArray[np.int64], duration_ns: i64) -> None:
         self.owner = channels
         self.channels = longs_of(channels)
         self.duration_ns = duration_ns
@@ -51,8 +51,8 @@ class Pump:
         if self.first_ns:
             self.origin_ns = (self.last_ns if from_now else self.origin_ns) + nanoseconds
 
-    def run(self, data: bytearray, table: Any, due: Any) -> Flag:
-        """False at a halt, a failure or the end of the duration. Port.check_frames must have passed."""
+    def run(self, data: bytearray, table: NDArray[np.int64], due: NDArray[np.int64]) -> Flag:
+        """Send a batch that Port.check_frames has passed. Return False if the run ended before it did."""
         self.data = bytes_of(data)
         self.table = longs_of(table)
         self.due = longs_of(due)
@@ -75,15 +75,15 @@ class Pump:
     @cython.nogil
     @cython.exceptval(check=False)
     def _wait(self, until: i64) -> i64:
-        """The time afterwards; or 0 if the run is over."""
+        """Wait until that time. Return the time afterwards, or 0 if the run is over."""
         while True:
             now: i64 = clock_ns()
             if self._is_over(max(now, until)):
                 return 0
             if now >= until:
                 return now
-            if until - now > slot.SPIN_NS:
-                sleep_ns(min(until - now - slot.SPIN_NS, slot.NAP_NS))
+            if until - now > constants.SPIN_NS:
+                sleep_ns(min(until - now - constants.SPIN_NS, constants.NAP_NS))
 
     @cython.cfunc
     @cython.nogil
@@ -95,9 +95,9 @@ class Pump:
     @cython.nogil
     @cython.exceptval(check=False)
     def _burst(self, row: i64, rows: i64, elapsed: i64) -> i64:
-        """How many frames from this one on are due, and leave by the same socket."""
+        """Return how many frames from this row on are due and leave by the same socket."""
         descriptor: i64 = self._descriptor(row)
-        stop: i64 = min(rows, row + slot.BURST)
+        stop: i64 = min(rows, row + constants.BURST)
         end: i64 = row + 1
         while end < stop and self.due[end] <= elapsed and self._descriptor(end) == descriptor:
             end += 1
@@ -107,19 +107,19 @@ class Pump:
     @cython.nogil
     @cython.exceptval(check=False)
     def _descriptor(self, row: i64) -> i64:
-        channel: i64 = self.table[row * record.WIDTH + record.INTERFACE] * slot.CHANNEL_WIDTH
+        channel: i64 = self.table[row * record.WIDTH + record.INTERFACE] * constants.CHANNEL_WIDTH
         start: i64 = self.table[row * record.WIDTH + record.START]
-        if self.channels[channel + slot.IS_IP] and self.data[start] >> 4 == 6:
-            return self.channels[channel + slot.SOCKET_IPV6]
-        return self.channels[channel + slot.SOCKET]
+        if self.channels[channel + constants.IS_IP] and self.data[start] >> 4 == 6:
+            return self.channels[channel + constants.SOCKET_IPV6]
+        return self.channels[channel + constants.SOCKET]
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def _send(self, row: i64, count: i64) -> i64:
-        """How many frames the kernel took; 0 if the run is over."""
+        """Return how many of the frames the kernel took, or 0 if the run is over."""
         side: i64 = self.table[row * record.WIDTH + record.INTERFACE]
-        is_ip: Flag = self.channels[side * slot.CHANNEL_WIDTH + slot.IS_IP] != 0
+        is_ip: Flag = self.channels[side * constants.CHANNEL_WIDTH + constants.IS_IP] != 0
         full_since: i64 = 0
         while True:
             taken: i64 = send_rows(self._descriptor(row), is_ip, self.data, self.table, row, count)
@@ -127,13 +127,13 @@ class Pump:
                 return taken
             now: i64 = clock_ns()
             full_since = full_since or now
-            if not is_queue_full(-taken) or now - full_since > slot.PATIENCE_NS:
-                self.failure = slot.QUEUE_STAYED_FULL if is_queue_full(-taken) else -taken
+            if not is_queue_full(-taken) or now - full_since > constants.PATIENCE_NS:
+                self.failure = constants.QUEUE_STAYED_FULL if is_queue_full(-taken) else -taken
                 self.failed_side = side
                 return 0
             if self._is_over(now):
                 return 0
-            sleep_ns(slot.RETRY_NS)
+            sleep_ns(constants.RETRY_NS)
 
     @cython.cfunc
     @cython.nogil

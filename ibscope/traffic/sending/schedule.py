@@ -11,7 +11,7 @@ _NEVER = float(1 << 61)
 
 
 class Schedule:
-    """Times count from the first frame, not from the previous one, so that lateness does not add up."""
+    """Says when frames are due. Times count from the first frame, so that lateness does not add up."""
 
     def __init__(self, pace: Pace) -> None:
         self._pace = pace
@@ -21,7 +21,7 @@ class Schedule:
         self._elapsed = 0.0
 
     def due(self, table: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Nanoseconds after the start, for the next frames. There is at least one."""
+        """Return when each of the next frames is due, in nanoseconds from the start. There must be one."""
         pace = self._pace
         if pace.topspeed:
             return np.zeros(len(table), np.int64)

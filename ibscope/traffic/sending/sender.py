@@ -20,7 +20,7 @@ from ibscope import units
 from ibscope.capture import constants as record
 from ibscope.capture.frames import Frames
 from ibscope.errors import IbscopeError, PortError
-from ibscope.traffic.sending import constants as slot
+from ibscope.traffic.sending import constants
 from ibscope.traffic.sending.pace import Pace, Pause
 from ibscope.traffic.sending.port import Port
 from ibscope.traffic.sending.pump import Pump
@@ -46,10 +46,10 @@ def send(
     stop: threading.Event | None = None,
     on_progress: Callable[[Sent], None] | None = None,
 ) -> Sent:
-    """A frame leaves by ports[its INTERFACE]; None leaves that side out. A batch must not change once given.
+    """Send each frame by the port that its INTERFACE column indexes, or leave it out if that port is None.
 
-    An IbscopeError is raised only if nothing was sent. Later, it is the `error` of the result.
-    `stop` and KeyboardInterrupt both end the run with `interrupted` set.
+    A batch must not change once given. An IbscopeError is raised only if nothing was sent; later, it is the
+    `error` of the result. `stop` and KeyboardInterrupt both end the run with `interrupted` set.
     """
     run = _Run(batches, ports, pace)
     interrupted = False
@@ -166,9 +166,9 @@ class _Run:
     def _failure(self) -> PortError:
         port = self._ports[self._pump.failed_side]
         assert port is not None
-        if self._pump.failure == slot.QUEUE_STAYED_FULL:
+        if self._pump.failure == constants.QUEUE_STAYED_FULL:
             return PortError(
-                f"{port.name} took no frame for {units.duration(slot.PATIENCE_NS)}: "
+                f"{port.name} took no frame for {units.duration(constants.PATIENCE_NS)}: "
                 "it is paused, or it drops this frame every time"
             )
         reasons = {
@@ -184,7 +184,7 @@ class _Run:
             port.check_link()
 
     def is_overdue(self) -> bool:
-        """The pump minds the duration itself, but only while it has frames."""
+        """Return whether the duration is over, which the pump notices only while it has frames."""
         began = self._pump.first_ns or self._first_load_ns
         return bool(began) and time.monotonic_ns() - began > self._duration_ns
 

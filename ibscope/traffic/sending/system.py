@@ -23,7 +23,7 @@ def is_queue_full(error: i64) -> Flag:
 
 
 def send_rows(descriptor: i64, is_ip: Flag, data: Bytes, table: Longs, row: i64, count: i64) -> i64:
-    """How many of the frames the kernel took, which here is at most one; or an errno, negated."""
+    """Send one frame, where the compiled version sends `count`. Return 1, or a negated errno."""
     start = table[row * record.WIDTH + record.START]
     frame = bytes(data[start : start + table[row * record.WIDTH + record.CAPTURED]])
     address = _destination(frame) if is_ip else None
@@ -33,7 +33,7 @@ def send_rows(descriptor: i64, is_ip: Flag, data: Bytes, table: Longs, row: i64,
 
 
 def _destination(packet: bytes) -> bytes:
-    """A sockaddr_in or sockaddr_in6."""
+    """Return a sockaddr_in or sockaddr_in6 for the packet's destination."""
     if packet[0] >> 4 == 6:
         return bytes(ctypes.c_ushort(socket.AF_INET6)) + bytes(6) + packet[24:40] + bytes(4)
     return bytes(ctypes.c_ushort(socket.AF_INET)) + bytes(2) + packet[16:20] + bytes(8)

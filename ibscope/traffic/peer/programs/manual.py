@@ -10,7 +10,7 @@ _LEAST_MEMORY = 1 << 20
 
 
 class Client(Load):
-    """Every message goes to the one address, so a READ after a WRITE can be checked against it."""
+    """A client that sends every message to one address, so a READ can be checked against a WRITE."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

@@ -30,7 +30,7 @@ _WINDOW, _NOISE, _DIGEST_KEY = 0x100, 0x200, 0x300
 
 
 def offered(private: bytes) -> dict[str, Buffer]:
-    """By the reply's private data. `read` is the noise, which cannot be written."""
+    """Return the buffers that a server's private data offers. `read` holds noise, and cannot be written."""
     if not private.startswith(MAGIC) or len(private) < REPLY.size:
         raise Refused("the server is not `ibscope serve`; name its program with --program")
     _, key, address, length = REPLY.unpack_from(private)
@@ -115,7 +115,7 @@ class Client(Load):
 
 class Server(Role):
     def hear_request(self, private: bytes) -> None:
-        """Any client is taken, but only ours can read the reply."""
+        """Accept any client, though only ibscope's can read the reply."""
         is_ours = private.startswith(MAGIC) and len(private) >= REQUEST.size
         _, flags, psn, length = REQUEST.unpack_from(private) if is_ours else (b"", 0, NO_PSN, USUAL_BYTES)
         application, chance = self.application, self.job.chance

@@ -60,7 +60,7 @@ def _agreed_mtu(own: int, said: bytes) -> int:
 
 
 def _hear_keys(mtu: int, text: bytes = b"") -> Generator[Hear, bytes, tuple[Card, int, int]]:
-    """The peer's card, key and address."""
+    """Parse the peer's bootstrap text into its card, key and address."""
     text += yield Hear(bootstraps.PERFTEST_LOCAL_SIZE - len(text))
     if bootstraps.PERFTEST.fullmatch(text):
         raise Refused("it names no GID; give it one with -x")
@@ -120,7 +120,7 @@ class Client(Load):
             yield from _hear_keys(0)
 
     def _report(self, roles: list[Role]) -> bytes:
-        """For the server to print. We measure no peak, and perftest gives 0 when it does not."""
+        """Build the results that the server prints. The peak is 0, as in perftest when it measures none."""
         totals = [role.totals for role in roles if role.totals.messages]
         messages, size = sum(each.messages for each in totals), sum(each.payload_bytes for each in totals)
         if not messages:
@@ -132,7 +132,7 @@ class Client(Load):
 
 
 class Server(Role):
-    """It answers whatever comes, so it need not know the client's size, count or QPs."""
+    """A perftest server that answers whatever comes, so it need not know the client's size, count or QPs."""
 
     def __init__(self, job: Job, right: str | None) -> None:
         super().__init__(job)

@@ -19,7 +19,7 @@ _USUAL_SIZE = 64
 
 
 def _text(number: int, size: int) -> bytes:
-    """Only its last byte is zero, since the server returns it as a C string."""
+    """Return a ping's text. Only its last byte is zero, since the server returns it as a C string."""
     first = number % len(_LETTERS)
     letters = bytes(islice(cycle(_LETTERS), first, first + size))
     return (b"rdma-ping-%d: " % number + letters)[: size - 1] + b"\0"
