@@ -1,17 +1,21 @@
-"""Compile the hot loops: every module that has a .pxd file beside it.
+"""Compiles the hot loops, which are the modules that have a .pxd file beside them.
 
-Without a working C compiler the same .py files are installed and run interpreted.
+The build is all or nothing. If the C compiler is missing or fails on any module, no compiled module is
+kept, and the same .py files run interpreted.
 """
 
 import ast
+import gc
 import os
 import runpy
 from collections.abc import Iterable, Iterator
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import BaseError, CCompilerError
 
 # Their upper-case integers become C constants, so Python and C share one definition.
 CONSTANT_MODULES = (
@@ -23,9 +27,30 @@ CONSTANT_MODULES = (
 )
 # Their Record classes become C structs; see ibscope/analysis/tracking/tables.py.
 RECORD_MODULES = ("ibscope/analysis/tracking/records.py", "ibscope/traffic/generate/bulk/records.py")
-HEADER_ONLY = (Path("ibscope/native.pxd"), Path("ibscope/wire/psn.pxd"))
+# These modules spend their time in Python's own functions, yet they make most of the generated C.
+# Optimizing them fully would take most of the build and gain next to nothing.
+LIGHTLY_OPTIMIZED = (
+    "ibscope/analysis/protocols/",
+    "ibscope/analysis/tracking/iwarp/",
+    "ibscope/decode/dispatch/message",
+    "ibscope/decode/dispatch/stage",
+    "ibscope/decode/mpa",
+    "ibscope/decode/tcp",
+    "ibscope/traffic/endpoints/",
+    "ibscope/traffic/generate/workload",
+    "ibscope/traffic/peer/load",
+)
+# These declare only inline functions, so their .py files are not compiled.
+HEADER_ONLY = {Path("ibscope/native.pxd"), Path("ibscope/wire/psn.pxd")}
 GENERATED = Path("build/pxd")
-DIRECTIVES = {"language_level": 3, "cdivision": True, "embedsignature": False}
+# Without `binding`, a module needs no copy of Cython's introspectable function type.
+DIRECTIVES = {"language_level": 3, "cdivision": True, "binding": False}
+C_FLAGS = [
+    "-g0",
+    "-fno-plt",  # Calls into Python skip one jump.
+    "-DCYTHON_SMALL_CODE=__attribute__((cold, optimize(0)))",  # This marks code that runs once, on import.
+    "-w",  # Warnings about generated C help nobody who installs it.
+]
 
 
 def declared_constants(module: str) -> Iterator[str]:
@@ -59,36 +84,52 @@ def write_declarations(module: str, lines: Iterable[str]) -> None:
 
 class CompileHotLoops(build_ext):
     def run(self) -> None:
+        self.parallel = os.cpu_count()
+        self.translate_to_c()
+        roots = [Path(self.build_lib), Path()] if self.inplace else [Path(self.build_lib)]
+        try:
+            super().run()
+        except (BaseError, CCompilerError) as error:
+            self.warn(f"ibscope will run interpreted, because the C compiler failed: {error}")
+            self.extensions = []
+        for root in roots:
+            self.remove_other_modules(root)
+
+    def translate_to_c(self) -> None:
         for module in CONSTANT_MODULES:
             write_declarations(module, declared_constants(module))
         for module in RECORD_MODULES:
             write_declarations(module, declared_records(module))
-        for extension in self.extensions:
-            [translated] = cythonize(
-                extension,
-                build_dir="build/c",
-                include_path=[".", str(GENERATED)],
-                compiler_directives=DIRECTIVES,
-                annotate=bool(os.environ.get("IBSCOPE_ANNOTATE")),
-            )
-            extension.sources = translated.sources
-        self.parallel = os.cpu_count()
-        super().run()
-
-
-def hot_loops() -> list[Extension]:
-    sources = [
-        pxd.with_suffix(".py") for pxd in sorted(Path("ibscope").rglob("*.pxd")) if pxd not in HEADER_ONLY
-    ]
-    return [
-        Extension(
-            ".".join(source.with_suffix("").parts),
-            [str(source)],
-            extra_compile_args=["-g0", "-O3"],
-            optional=True,
+        gc.set_threshold(500_000)  # Cython would spend much of its time in the garbage collector.
+        translated = cythonize(
+            self.extensions,
+            nthreads=self.parallel,
+            build_dir="build/c",
+            include_path=[".", str(GENERATED)],
+            compiler_directives=DIRECTIVES,
+            annotate=bool(os.environ.get("IBSCOPE_ANNOTATE")),
         )
-        for source in sources
-    ]
+        for extension, in_c in zip(self.extensions, translated, strict=True):
+            extension.sources = in_c.sources
+        # The largest start first, so that all cores finish together.
+        self.extensions.sort(key=lambda extension: -os.path.getsize(extension.sources[0]))
+
+    def remove_other_modules(self, root: Path) -> None:
+        """Deletes the compiled modules that are not of this build, since each would hide its .py file."""
+        built = {root / self.get_ext_filename(extension.name) for extension in self.extensions}
+        for path in set(root.glob(f"ibscope/**/*{EXTENSION_SUFFIXES[0]}")) - built:
+            path.unlink()
 
 
-setup(ext_modules=hot_loops(), cmdclass={"build_ext": CompileHotLoops})
+def hot_loop(source: Path) -> Extension:
+    level = "-O1" if str(source).startswith(LIGHTLY_OPTIMIZED) else "-O2"
+    name = ".".join(source.with_suffix("").parts)
+    return Extension(name, [str(source)], extra_compile_args=[level, *C_FLAGS])
+
+
+if __name__ == "__main__":
+    declarations = sorted(set(Path("ibscope").rglob("*.pxd")) - HEADER_ONLY)
+    setup(
+        ext_modules=[hot_loop(pxd.with_suffix(".py")) for pxd in declarations],
+        cmdclass={"build_ext": CompileHotLoops},
+    )
