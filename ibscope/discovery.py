@@ -6,7 +6,7 @@ from typing import Any
 
 
 def offered(package: str, name: str) -> list[Any]:
-    """The items of each file's list of that name, in the order of the files' names."""
+    """Returns the items of the list called `name` in each file of a package, ordered by file name."""
     files = sorted(os.listdir(import_module(package).__path__[0]))
     modules = (
         import_module(f"{package}.{each[:-3]}") for each in files if each.endswith(".py") and each[0] != "_"

@@ -28,7 +28,7 @@ def honour_request() -> None:
 
 
 def name() -> str:
-    """`compiled` or `python`."""
+    """Returns `compiled` or `python`. A build is all or nothing, so one module tells for all."""
     from importlib.util import find_spec
 
     spec = find_spec("ibscope.decode.scanner")

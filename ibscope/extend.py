@@ -45,7 +45,7 @@ _MOST_CODES = 62  # a frame's findings are bits of one number
 
 
 def declare(layer: type[Header], name: str) -> int:
-    """Makes the layer's fields filterable as `name.field`. Gives the kind that `Message.take` wants."""
+    """Makes the layer's fields filterable as `name.field`. Returns the kind that `Message.take` wants."""
     if not _NAME.fullmatch(name) or registry.find(name):
         raise IbscopeError(f"{name!r} cannot name a header: it is taken, or is not like myproto.request")
     protocols = list(dict.fromkeys((name.partition(".")[0], name)))
@@ -67,7 +67,7 @@ class Check:
     severity: ClassVar[str] = WARNING
 
     def judge(self, packet: Packet) -> str | None:
-        """A sentence on what is wrong with it, or None. A flow's first becomes the summary."""
+        """Returns a sentence on what is wrong with the packet, or None. A flow's first is the summary."""
         raise NotImplementedError
 
 

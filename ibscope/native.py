@@ -36,7 +36,7 @@ def words_of(array: Any) -> Words:
 
 
 def scratch_bytes(size: int) -> bytearray:
-    """Compiled, its content is undefined, which saves clearing it."""
+    """Returns a buffer to write into. The compiled form saves time by leaving its content undefined."""
     return bytearray(size)
 
 
@@ -45,7 +45,7 @@ def copy_bytes(target: WritableBytes, at: i64, source: Bytes, start: i64, size: 
 
 
 def view_of(data: Bytes, start: i64, stop: i64) -> memoryview:
-    """Compiled, it does not keep the bytes alive: pass it to a function that keeps nothing."""
+    """Returns a view of some bytes. The compiled form does not keep them alive, so never store the view."""
     return memoryview(data)[start:stop]
 
 
@@ -54,7 +54,7 @@ def joined_bytes(data: Bytes, start: i64, size: i64, other_start: i64, other_siz
 
 
 def prefetch(data: Bytes, at: i64) -> None:
-    """Compiled, starts to fetch bytes that will be needed soon. Any offset is safe."""
+    """Starts to fetch bytes that will be needed soon, when compiled. Any offset is safe."""
 
 
 def _flat(buffer: Any) -> memoryview:
@@ -87,6 +87,6 @@ def le32(data: Bytes, at: i64) -> i64:
 
 
 def serial_distance(later: i64, earlier: i64, bits: i64) -> i64:
-    """The signed distance between two sequence numbers that wrap at 2**bits."""
+    """Returns the signed distance between two sequence numbers that wrap at 2**bits."""
     half = 1 << (bits - 1)
     return ((later - earlier + half) & (2 * half - 1)) - half

@@ -46,7 +46,7 @@ def _quantity(text: str, unit: str) -> tuple[Decimal, str] | None:
 
 
 def parse_bit_rate(text: str) -> int:
-    """Bits per second, from such as 100G or 2.5Gb/s; 1 GB/s is 8G."""
+    """Returns the bits per second of a text such as 100G or 2.5Gb/s. 1 GB/s is 8G."""
     found = _quantity(text, r"([kmgt]?)(?:b/s|bps|bits?/s|bits?|be|b)?")
     bits = round(found[0] * 1000 ** " kmgt".index(found[1] or " ")) if found else 0
     bits *= 8 if text.strip().endswith("B/s") else 1
@@ -58,7 +58,7 @@ def parse_bit_rate(text: str) -> int:
 
 
 def parse_duration(text: str) -> int:
-    """Nanoseconds, from such as 10us or 1.5s. A bare number is seconds."""
+    """Returns the nanoseconds of a text such as 10us or 1.5s. A bare number is seconds."""
     scales = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "sec": 10**9, "": 10**9}
     scales |= {"min": 60 * 10**9, "h": 3600 * 10**9}
     found = _quantity(re.sub("[µμ]", "u", text), r"(ns|us|ms|sec|s|min|h)?")
@@ -68,7 +68,7 @@ def parse_duration(text: str) -> int:
 
 
 def parse_size(text: str) -> int:
-    """Bytes. As in perftest, 64k, 64 KB and 64KiB are all 65,536."""
+    """Returns the bytes of a size. As in perftest, 64k, 64 KB and 64KiB are all 65,536."""
     found = _quantity(text, r"(?:([kmg])i?)?\s*(?:bytes?|b)?")
     if not found or (found[0] % 1 and not found[1]):
         raise IbscopeError(f"{text[:40]!r} is not a size; write it like 4096, 64KiB or 1MiB")
@@ -76,7 +76,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_rate(text: str) -> int:
-    """A link's speed in bits per second."""
+    """Returns a link's speed in bits per second."""
     with contextlib.suppress(IbscopeError):
         if (bits := parse_bit_rate(text)) >= 1_000_000:
             return bits

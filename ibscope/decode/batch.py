@@ -14,6 +14,9 @@ from ibscope.decode import gather
 from ibscope.decode.kinds import COUNT, TCP
 
 Indexes = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+Numbers = NDArray[np.uint64]
+Table = NDArray[np.int32]  # It holds spans or facts, in the columns that constants.py names.
 
 
 class Column(NamedTuple):
@@ -33,8 +36,8 @@ class Column(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Batch:
     records: Records  # its data is followed by the PDUs that were reassembled
-    spans: NDArray[np.int32]
-    facts: NDArray[np.int32]
+    spans: Table
+    facts: Table
     numbers: NDArray[np.int64]
     previous_times: NDArray[np.int64]
     kinds: frozenset[int]  # no other kind of header is in it
@@ -56,7 +59,7 @@ class Batch:
 
     @property
     def inner_lengths(self) -> NDArray[np.int64]:
-        """Each frame's length on the wire, without what a mirror or tunnel put before its Ethernet header."""
+        """Returns each frame's length on the wire, without a mirror's or tunnel's outer headers."""
         table = self.records.table
         wrapping = np.maximum(self.facts[:, slot.ETHERNET] - table[:, record.START], 0)
         lengths: NDArray[np.int64] = table[:, record.LENGTH] - wrapping
@@ -87,7 +90,7 @@ class Batch:
         return self._cache[key]
 
     def spans_of(self, row: int) -> list[list[int]]:
-        """One frame's spans, in the order of their bytes."""
+        """Returns one frame's spans, in the order of their bytes."""
         ordered, edges = self.cached("spans by frame", Batch._group_spans)
         spans: list[list[int]] = ordered[edges[row] : edges[row + 1]].tolist()
         return spans
@@ -97,7 +100,7 @@ class Batch:
         return ordered, np.searchsorted(ordered[:, slot.ROW], np.arange(len(self) + 1))
 
     def take(self, rows: Indexes) -> "Batch":
-        """The batch of just these frames; `rows` ascends."""
+        """Returns the batch of just these frames. `rows` must ascend."""
         if len(rows) == len(self):
             return self
         new_rows = np.full(len(self), -1, np.int32)

@@ -11,7 +11,7 @@ from ibscope.capture import constants as record
 from ibscope.codes import NUMBERS
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, header_fields, kinds
-from ibscope.decode.batch import Batch, Column, Indexes
+from ibscope.decode.batch import Batch, Column, Indexes, Numbers
 from ibscope.decode.dispatch.catalog import protocols
 from ibscope.decode.field import Field, objects, slices
 from ibscope.decode.long_lids import long_lids
@@ -47,7 +47,7 @@ def _every(values: _PerFrame) -> _Compute:
     return lambda batch: Column(np.arange(len(batch)), values(batch).astype(np.uint64))
 
 
-def _where(present: _PerFrame, values: _PerFrame, dtype: Any = np.uint64) -> _Compute:
+def _where(present: _PerFrame, values: _PerFrame, dtype: type = np.uint64) -> _Compute:
     def compute(batch: Batch) -> Column:
         rows = np.flatnonzero(present(batch))
         return Column(rows, values(batch)[rows].astype(dtype))
@@ -115,11 +115,11 @@ def _malformations(batch: Batch) -> list[tuple[int, str]]:
 
 def _notes(
     kind: int,
-    value: Callable[[Batch, Indexes], Any] | None = None,
+    value: Callable[[Batch, Indexes], Numbers] | None = None,
     checked: bool | None = None,
     size: int = 0,
 ) -> _Compute:
-    """A value for each span of one kind: its note, unless `value` reads another."""
+    """Makes a column with a value for each span of one kind: its note, unless `value` reads another."""
 
     def compute(batch: Batch) -> Column:
         found = gather.find(batch.spans, kind, size)
@@ -134,12 +134,12 @@ def _notes(
     return compute
 
 
-def _word(batch: Batch, found: Indexes) -> Any:
+def _word(batch: Batch, found: Indexes) -> Numbers:
     return gather.numbers(batch.data, batch.spans[found, slot.START], 0, 32)
 
 
-def _captured_size(batch: Batch, found: Indexes) -> Any:
-    return (batch.spans[found, slot.STOP] - batch.spans[found, slot.START]).astype(np.uint64)
+def _captured_size(batch: Batch, found: Indexes) -> Numbers:
+    return np.asarray(batch.spans[found, slot.STOP] - batch.spans[found, slot.START], np.uint64)
 
 
 def _carrier(batch: Batch) -> NDArray[Any]:
@@ -149,7 +149,7 @@ def _carrier(batch: Batch) -> NDArray[Any]:
 
 
 def _payload_lengths(batch: Batch) -> Column:
-    """After a BTH's headers, or in each DDP segment."""
+    """Returns the length of the payload after each BTH's headers, and in each DDP segment."""
     rows = np.flatnonzero(batch.facts[:, slot.BTH])
     segments = _notes(kinds.DATA)(batch)
     in_iwarp = batch.facts[segments.rows, slot.TCP_NOTE] & slot.IS_MPA != 0
@@ -189,7 +189,7 @@ def _group(gid: bytes) -> str | None:
 
 
 def _primary_gid(side: str, as_ipv4: bool) -> _Compute:
-    """Wireshark has two names for a REQ's GID, and chooses by the packet that carries it."""
+    """Makes the column of a REQ's GID. Wireshark names it differently when IPv4 carries the REQ."""
 
     def compute(batch: Batch) -> Column:
         rows, gids = header_fields.merged(f"cm.req.prim_{side}_gid").column(batch)

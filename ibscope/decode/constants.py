@@ -37,7 +37,7 @@ TCP_ACKNOWLEDGED = 20
 MRC = 20  # a packet with an MRC opcode has no TCP header, so they share the column
 TCP_NOTE = 21
 ETHERNET = 22  # the innermost
-UPPER = 23  # the number of the protocol above the transport, in upper/catalog.py
+UPPER = 23  # the number of the protocol above the transport, in dispatch/catalog.py
 FACT_WIDTH = 24
 
 # PROBLEM
@@ -101,7 +101,7 @@ OPCODE_ANSWER = 6  # likewise an AETH
 OPCODE_HEADERS = 7  # their kinds, closed by NONE
 OPCODE_WIDTH = 12
 
-SPANS_PER_STEP = 12  # the most that one header's method, and the frame's trailer, can add
+SPANS_PER_STEP = 12  # The room for what one header and the frame's trailer add. The scanner checks it.
 FAR = 1 << 24  # beyond any packet's end, yet safe in 32 bits
 
 # How numbers are printed
@@ -129,5 +129,15 @@ RAN_OUT = 1
 BROKEN = 2
 FAILED = 3
 
-TRUSTED = 2
-FINGERPRINTS = 1 << 15
+TRUSTED = 2  # From this much trust on, a bad message is blamed on its sender and not on the guess.
+FINGERPRINTS = 1 << 15  # The fast path remembers this many channels.
+
+# The fast path's table of shortcuts: a row for each kind of header, with the fields of a Shortcut.
+SHORTCUT_PROTOCOL = 0
+SHORTCUT_SIZE = 1
+SHORTCUT_IS_ALONE = 2
+SHORTCUT_OTHER_OPENING = 3
+SHORTCUT_DATA_FLAG_AT = 4
+SHORTCUT_DATA_FLAG = 5
+SHORTCUT_DATA_LENGTH_AT = 6
+SHORTCUT_WIDTH = 7

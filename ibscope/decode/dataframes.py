@@ -25,14 +25,14 @@ def import_pandas() -> Any:
 
 
 def unformatted(field: Field) -> Field:
-    """The field that gives a date as nanoseconds, where `field` would give it as text."""
+    """Returns the field in a form that gives a date as nanoseconds and not as text."""
     return replace(field, type="time") if field.type == "date" else field
 
 
 def dataframe(
     fields: Mapping[str, Field], columns: Mapping[str, "np.ma.MaskedArray[Any, Any]"]
 ) -> "pandas.DataFrame":
-    """`columns` holds the values of each field, read as `unformatted`."""
+    """Builds the DataFrame. `columns` holds each field's values, read through `unformatted`."""
     pandas = import_pandas()
 
     def convert(field: Field, column: "np.ma.MaskedArray[Any, Any]") -> Any:

@@ -38,7 +38,10 @@ class Chunks(Protocol):
 
 
 class Decoder:
-    """Chunks must come in order. With `keeps_journal`, `journal` lets a new Decoder repeat the last one."""
+    """Decodes chunks, which must come in order.
+
+    With `keeps_journal`, `journal` holds the state from which a new Decoder can repeat the last chunk.
+    """
 
     def __init__(
         self,
@@ -86,7 +89,10 @@ class Decoder:
         return Batch(records, spans, facts, numbers, previous, found, problems)
 
     def batches(self, reader: Chunks, count: int | None = None) -> Iterator[Batch]:
-        """The first `count` frames, or all. Frames of an unknown link type raise an error at the end."""
+        """Yields the first `count` frames, or all.
+
+        Frames of an unknown link type raise an error at the end.
+        """
         unknown_link, unknown_count = 0, 0
         for records in reader:
             if count is not None:

@@ -50,7 +50,7 @@ class Place(NamedTuple):
     little: Sequence[int] = ()  # those bits are a little-endian word: the shift and width of the value in it
 
     def number_in(self, data: bytes | bytearray, start: int = 0) -> int:
-        """The value in the header at `start`, before scaling."""
+        """Returns the value in the header at `start`, before scaling."""
         word = bits_at(data, 8 * start + self.offset, self.bits)
         if not self.little:
             return word
@@ -71,7 +71,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """Read from `places`, or else worked out by `compute`."""
+    """A filterable field, which is read from `places` or else worked out by `compute`."""
 
     name: str
     label: str
@@ -88,7 +88,7 @@ class Field:
         return column
 
     def rows(self, batch: Batch) -> Indexes:
-        """The frames that have the field, without reading its values if that can be helped."""
+        """Returns the frames that have the field, if possible without reading its values."""
         if self.compute:
             return self.column(batch).rows
         return np.concatenate([batch.spans[self._find(batch, place), slot.ROW] for place in self.places])
@@ -124,7 +124,7 @@ class Field:
         order = np.lexsort((found, rows))
         return Column(rows[order], values[order])
 
-    def values_at(self, batch: Batch, place: Place, found: Indexes) -> Any:
+    def values_at(self, batch: Batch, place: Place, found: Indexes) -> NDArray[Any]:
         starts = gather.cells(batch.spans, found, slot.START)
         if self.type == "ipv6":
             return gather.octets(batch.data, starts + place.offset // 8, 16)
@@ -136,8 +136,8 @@ class Field:
             return values if place.scale == 1 else values * np.uint64(place.scale)
         starts = starts + place.offset // 8
         end = slot.LIMIT if self.type == "protocol" else slot.STOP
-        values = slices(batch, starts, starts + place.bits // 8 if place.bits else batch.spans[found, end])
-        return objects(list(map(text_of, values))) if self.type == "text" else values
+        runs = slices(batch, starts, starts + place.bits // 8 if place.bits else batch.spans[found, end])
+        return objects(list(map(text_of, runs))) if self.type == "text" else runs
 
 
 def text_of(data: bytes) -> str:

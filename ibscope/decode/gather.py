@@ -4,6 +4,7 @@ from typing import Any
 
 import cython
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.wire.checksums import vcrc
 
@@ -30,8 +31,8 @@ if not cython.compiled:
     from ibscope.wire.checksums import long_icrc, short_icrc
 
 
-def find(spans: Any, kind: i64, size: i64) -> Any:
-    """The indexes of the spans of one kind that have `size` captured bytes or more from their start."""
+def find(spans: NDArray[np.int32], kind: i64, size: i64) -> NDArray[np.int64]:
+    """Returns the indexes of the spans of one kind that have at least `size` captured bytes."""
     table: Ints = ints_of(spans)
     found = np.empty(len(spans), np.int64)
     indexes: Longs = longs_of(found)
@@ -50,8 +51,8 @@ def find(spans: Any, kind: i64, size: i64) -> Any:
     return found[:count]
 
 
-def rows_noting(spans: Any, kind: i64, note: i64) -> Any:
-    """The frame of each span of one kind that has this note, which few are expected to."""
+def rows_noting(spans: NDArray[np.int32], kind: i64, note: i64) -> NDArray[np.int32]:
+    """Returns the frame of each span of one kind that has this note. It is quick only if few have."""
     table: Ints = ints_of(spans)
     total: i64 = len(spans)
     rows = []
@@ -63,8 +64,8 @@ def rows_noting(spans: Any, kind: i64, note: i64) -> Any:
     return np.array(rows, np.int32)
 
 
-def cells(spans: Any, found: Any, column: i64) -> Any:
-    """As spans[found, column], which is several times slower and holds the GIL."""
+def cells(spans: NDArray[np.int32], found: NDArray[np.integer[Any]], column: i64) -> NDArray[np.int32]:
+    """Returns spans[found, column], several times faster than NumPy and without holding the GIL."""
     found, values = np.ascontiguousarray(found, np.int64), np.empty(len(found), np.int32)
     table: Ints = ints_of(spans)
     indexes: Longs = longs_of(found)
@@ -77,8 +78,8 @@ def cells(spans: Any, found: Any, column: i64) -> Any:
     return values
 
 
-def spans_of_rows(spans: Any, new_rows: Any) -> Any:
-    """The spans of the frames that have a new row (not -1), renumbered."""
+def spans_of_rows(spans: NDArray[np.int32], new_rows: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Returns the spans of the frames that have a new row (not -1), renumbered."""
     kept = np.empty_like(spans)
     table: Ints = ints_of(spans)
     result: Ints = ints_of(kept)
@@ -98,8 +99,8 @@ def spans_of_rows(spans: Any, new_rows: Any) -> Any:
     return kept[: filled // slot.SPAN_WIDTH]
 
 
-def numbers(chunk: bytearray, starts: Any, offset: int, bits: int) -> Any:
-    """The big-endian number `offset` bits after each start. It must lie within eight bytes."""
+def numbers(chunk: bytearray, starts: NDArray[np.integer[Any]], offset: int, bits: int) -> NDArray[np.uint64]:
+    """Returns the big-endian number `offset` bits after each start. It must lie within eight bytes."""
     starts, values = np.ascontiguousarray(starts, np.int32), np.empty(len(starts), np.uint64)
     data: Bytes = bytes_of(chunk)
     places: Ints = ints_of(starts)
@@ -119,13 +120,14 @@ def numbers(chunk: bytearray, starts: Any, offset: int, bits: int) -> Any:
     return values
 
 
-def octets(chunk: bytearray, starts: Any, size: int) -> Any:
-    """The `size` bytes at each start, as NumPy byte strings."""
-    return np.ndarray(max(len(chunk) - size + 1, 0), f"S{size}", chunk, strides=(1,))[starts]
+def octets(chunk: bytearray, starts: NDArray[np.integer[Any]], size: int) -> NDArray[np.bytes_]:
+    """Returns the `size` bytes at each start, as NumPy byte strings."""
+    windows: NDArray[np.bytes_] = np.ndarray(max(len(chunk) - size + 1, 0), f"S{size}", chunk, strides=(1,))
+    return windows[starts]
 
 
-def previous_times(records: Any, before: i64) -> Any:
-    """For each record, the last time that there was before it."""
+def previous_times(records: NDArray[np.int64], before: i64) -> NDArray[np.int64]:
+    """Returns, for each record, the time of the last record before it that has one."""
     times = np.empty(len(records), np.int64)
     result: Longs = longs_of(times)
     table: Longs = longs_of(records)
@@ -139,8 +141,8 @@ def previous_times(records: Any, before: i64) -> Any:
     return times
 
 
-def cut_among(facts: Any, chosen: Any, most: i64) -> tuple[int, list[int]]:
-    """How many of the chosen frames are cut short, and the first rows."""
+def cut_among(facts: NDArray[np.int32], chosen: NDArray[np.int32], most: i64) -> tuple[int, list[int]]:
+    """Returns how many of the chosen frames are cut short, and the rows of the first `most`."""
     table: Ints = ints_of(facts)
     marks: Ints = ints_of(chosen)
     total: i64 = len(facts)
@@ -155,7 +157,7 @@ def cut_among(facts: Any, chosen: Any, most: i64) -> tuple[int, list[int]]:
     return count, rows
 
 
-def icrc_statuses(chunk: bytearray, facts: Any) -> Any:
+def icrc_statuses(chunk: bytearray, facts: NDArray[np.int32]) -> NDArray[np.uint8]:
     statuses = np.zeros(len(facts), np.uint8)
     result: WritableBytes = bytes_of(statuses)
     data: Bytes = bytes_of(chunk)
@@ -188,7 +190,7 @@ def icrc_statuses(chunk: bytearray, facts: Any) -> Any:
     return statuses
 
 
-def vcrc_statuses(chunk: bytearray, facts: Any) -> Any:
+def vcrc_statuses(chunk: bytearray, facts: NDArray[np.int32]) -> NDArray[np.uint8]:
     statuses = np.zeros(len(facts), np.uint8)
     result: WritableBytes = bytes_of(statuses)
     data: Bytes = bytes_of(chunk)

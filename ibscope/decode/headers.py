@@ -5,7 +5,7 @@ from typing import Any
 
 from ibscope.decode import constants as slot
 from ibscope.decode import gather
-from ibscope.decode.batch import Batch, Indexes
+from ibscope.decode.batch import Batch, Indexes, Mask
 from ibscope.decode.field import Field
 from ibscope.decode.header_fields import header_entries
 
@@ -19,8 +19,8 @@ def _fields(kind: int, names: str) -> list[Field]:
     ]
 
 
-def read_columns(batch: Batch, kind: int, names: str, among: Any = None) -> tuple[Indexes, list[Any]]:
-    """The spans in which all the named fields were captured, and each field's raw values there.
+def read_columns(batch: Batch, kind: int, names: str, among: Mask | None = None) -> tuple[Indexes, list[Any]]:
+    """Returns the spans in which all the named fields were captured, and each field's raw values there.
 
     `names` are the fields' last parts, with spaces between. `among` is a mask of the frames to look at.
     """
@@ -31,13 +31,15 @@ def read_columns(batch: Batch, kind: int, names: str, among: Any = None) -> tupl
     return found, [field.values_at(batch, field.places[0], found) for field in fields]
 
 
-def read_headers(batch: Batch, kind: int, names: str, among: Any = None) -> tuple[Indexes, list[list[Any]]]:
-    """The same, as lists."""
+def read_headers(
+    batch: Batch, kind: int, names: str, among: Mask | None = None
+) -> tuple[Indexes, list[list[Any]]]:
+    """Returns what `read_columns` does, with each column as a list."""
     found, columns = read_columns(batch, kind, names, among)
     return found, [column.tolist() for column in columns]
 
 
 def addresses(batch: Batch, row: int) -> tuple[bytes, bytes]:
-    """A frame's innermost source and destination."""
+    """Returns a frame's innermost source and destination."""
     size, source, destination = batch.facts[row, slot.ADDRESS : slot.DESTINATION + 1].tolist()
     return bytes(batch.data[source : source + size]), bytes(batch.data[destination : destination + size])

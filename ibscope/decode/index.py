@@ -22,7 +22,7 @@ _LONGEST_RUN = 64
 
 
 class CaptureIndex:
-    """One thread runs `build`; others may read what it has indexed so far."""
+    """Finds a capture's frames by number. One thread runs `build`; others may read what is indexed so far."""
 
     def __init__(self, store: Store, rules: PortRules) -> None:
         self.store = store
@@ -53,18 +53,18 @@ class CaptureIndex:
             self.is_complete = True
 
     def scan(self, chunk: int) -> Batch:
-        """A chunk's batch, read anew; `batch` caches it."""
+        """Reads and decodes a chunk anew. `batch` is the cached form of this method."""
         start, end = self._journal_edges[chunk : chunk + 2]
         journal = self._journals.read(start, end - start) if self._journals else b""
         return Decoder(self._rules, journal=journal).decode(self.store.read(chunk))
 
     def frame(self, number: int) -> tuple[Batch, int]:
-        """Its batch, and its row there."""
+        """Returns the batch that holds a frame, and the frame's row in it."""
         chunk = self.store.chunk_of(number)
         return self.batch(chunk), number - self.store.first_number(chunk)
 
     def frames(self, numbers: Any) -> Iterator[Batch]:
-        """Batches of just these frames, whose numbers ascend."""
+        """Yields batches of just these frames. Their numbers must ascend."""
         numbers = np.asarray(numbers, np.int64)
         while len(numbers):
             batch, _ = self.frame(int(numbers[0]))
@@ -73,7 +73,7 @@ class CaptureIndex:
             numbers = numbers[taken:]
 
     def sweep(self) -> Iterator[Batch | None]:
-        """Every frame, in batches as large as can be. None means that the next is not indexed yet."""
+        """Yields every frame, in batches as large as can be, and None while the next is not indexed yet."""
         chunk, decoder = 0, Decoder(self._rules)
         while not self.is_complete or chunk < self.chunk_count:
             if chunk == self.chunk_count:

@@ -19,7 +19,7 @@ SIZES = [0] * kinds.COUNT
 
 
 def add_header(header: dict[str, Any]) -> int:
-    """Gives its kind."""
+    """Adds a header's description to the table, and returns the number of its kind."""
     kind = KINDS[header["kind"]] = getattr(kinds, header["kind"], len(SIZES))
     HEADERS[kind] = header
     SIZES[kind : kind + 1] = [header["size"]]

@@ -14,6 +14,7 @@ import numpy as np
 from fastcrc import crc32
 
 from ibscope.decode import kinds
+from ibscope.decode.batch import Table
 from ibscope.decode.layouts import HEADER_SIZES
 from ibscope.wire import iwarp
 
@@ -49,7 +50,7 @@ class Output:
     kinds: Ints
     chunk: bytearray
     data: Bytes
-    table: Any
+    table: Table
     spans: Ints
     count: i64
     capacity: i64
@@ -59,7 +60,7 @@ class Output:
     segment_start: i64
     segment_captured: i64
 
-    def __init__(self, chunk: bytearray, facts: Any) -> None:
+    def __init__(self, chunk: bytearray, facts: Table) -> None:
         self.arena = bytearray()
         self.present = np.zeros(kind.COUNT, np.int32)
         self.kinds = ints_of(self.present)
@@ -81,7 +82,7 @@ class Output:
         self.row = row
         self.span(kind.DATA, start, start + captured, start + captured, length)
 
-    def found(self) -> Any:
+    def found(self) -> Table:
         return self.table[: self.count]
 
     @cython.cfunc
@@ -103,15 +104,14 @@ class Output:
         return stop <= limit
 
     @cython.cfunc
-    def _grow(self) -> Flag:
+    def _grow(self) -> cython.void:
         self.capacity *= 2
         self.table = np.resize(self.table, (self.capacity, slot.SPAN_WIDTH))
         self.spans = ints_of(self.table)
-        return True
 
     @cython.cfunc
     def place(self, buffer: bytearray, at: i64, size: i64, position: i64) -> i64:
-        """Where, in the batch's data, `size` bytes of the stream are."""
+        """Returns where `size` bytes of the stream are in the batch's data, copying them there if need be."""
         inside: i64 = position - self.segment_position
         if inside >= 0 and inside + size <= self.segment_captured:
             return self.segment_start + inside
@@ -124,16 +124,14 @@ class Output:
         return start
 
     @cython.cfunc
-    def hide(self, count: i64) -> Flag:
+    def hide(self, count: i64) -> cython.void:
         fact: i64 = self.row * slot.FACT_WIDTH + slot.TCP_NOTE
         count = max(min(self.facts[fact] // HIDDEN_UNIT + count, _MOST_HIDDEN), -_MOST_HIDDEN)
         self.facts[fact] = count * HIDDEN_UNIT
-        return True
 
     @cython.cfunc
-    def problem(self, problem: i64) -> Flag:
+    def problem(self, problem: i64) -> cython.void:
         self.facts[self.row * slot.FACT_WIDTH + slot.PROBLEM] = problem
-        return True
 
 
 @cython.final
@@ -143,9 +141,8 @@ class Session:
 
     peer: Session
     is_mpa = cython.declare(Flag, visibility="public")
-    ruled_out = cython.declare(
-        Flag, visibility="public"
-    )  # it opened with something else, or the hunt was given up
+    # A stream is ruled out if it opened with something else, or if the hunt was given up.
+    ruled_out = cython.declare(Flag, visibility="public")
     flags: i64  # of its start-up frame
     first_fpdu: i64
     markers: i64  # where one lies; or NO_MARKERS
@@ -168,7 +165,7 @@ class Session:
 
     @cython.cfunc
     def uses_crc(self) -> i64:
-        """1, 0 or UNKNOWN."""
+        """Returns 1 if the connection uses CRCs, 0 if it does not, or UNKNOWN."""
         peer: Session = self.peer
         if (self.flags >= 0 and self.flags & n.MPA_CRC) or (peer.flags >= 0 and peer.flags & n.MPA_CRC):
             return 1
@@ -191,7 +188,7 @@ def feed_aligned(run: Any, position: i64, row: i64, start: i64, length: i64, out
 
 
 def worth_a_look(chunk: bytearray, start: i64, captured: i64, length: i64) -> Flag:
-    """Whether a segment of a ruled-out stream opens with a start-up frame, or is exactly one FPDU."""
+    """Returns whether a ruled-out stream's segment opens with a start-up frame, or is exactly one FPDU."""
     if captured < n.MPA_KEY_SIZE:
         return False
     data: Bytes = bytes_of(chunk)
@@ -228,7 +225,7 @@ def _is_marker(position: i64, origin: i64) -> Flag:
 @cython.cfunc
 @cython.inline
 def _plausible(data: Bytes, at: i64) -> Flag:
-    """Whether four bytes could open an FPDU: both versions 1, reserved bits clear."""
+    """Returns whether four bytes could open an FPDU: both versions are 1 and the reserved bits are clear."""
     if data[at + 2] & 0x3F != 1 or data[at + 3] >> 4 != 4:
         return False
     opcode: i64 = data[at + 3] & 15
@@ -240,7 +237,7 @@ def _plausible(data: Bytes, at: i64) -> Flag:
 
 @cython.cfunc
 def _sound_untagged(data: Bytes, at: i64) -> Flag:
-    """Whether a plausible header of 16 bytes or more is untagged, on its opcode's queue, and has an MSN."""
+    """Returns whether a plausible header of 16 bytes is untagged, on its opcode's queue, and has an MSN."""
     opcode: i64 = data[at + 3] & 15
     if data[at + 2] & n.DDP_TAGGED or (be32(data, at + 4) and opcode not in iwarp.INVALIDATING):
         return False
@@ -355,14 +352,13 @@ class Framer:
         return position - self.end + len(self.buffer)
 
     @cython.cfunc
-    def _discard(self, position: i64) -> Flag:
+    def _discard(self, position: i64) -> cython.void:
         if self._index(position) > 0:
             del self.buffer[: self._index(position)]
-        return True
 
     @cython.cfunc
-    def _jump(self, end: i64) -> Flag:
-        """Goes on at `end` without the bytes before it."""
+    def _jump(self, end: i64) -> cython.void:
+        """Drops the buffered bytes, and goes on at `end`."""
         boundary: i64 = self._boundary()
         self.buffer.clear()
         self.end = end
@@ -370,7 +366,6 @@ class Framer:
             self.next = boundary
         else:
             self._start_hunt(end, slot.UNKNOWN)
-        return True
 
     @cython.cfunc
     def _start_hunt(self, position: i64, expected: i64) -> Flag:
@@ -379,7 +374,7 @@ class Framer:
 
     @cython.cfunc
     def _boundary(self) -> i64:
-        """The first FPDU boundary known at or after `end`, or UNKNOWN."""
+        """Returns the first FPDU boundary known at or after `end`, or UNKNOWN."""
         if self.mode != slot.FRAMED:
             return slot.UNKNOWN
         if self.next >= self.end:
@@ -389,7 +384,7 @@ class Framer:
 
     @cython.cfunc
     def _announced_size(self) -> i64:
-        """The bytes that the FPDU at `next` takes in the stream; 0 until its first four have come."""
+        """Returns the stream bytes that the FPDU at `next` takes, or 0 until its first four have come."""
         origin: i64 = self.session.marker_origin()
         header: i64 = self.next + (n.MARKER_SIZE if _is_marker(self.next, origin) else 0)
         if header + 4 > self.end:
@@ -504,8 +499,13 @@ class Framer:
         return self._found(position, size)
 
     @cython.cfunc
-    def _dissect(self, data: Bytes, at: i64, available: i64, start: i64, status: i64, output: Output) -> Flag:
-        """`data[at:]` holds the FPDU's first `available` bytes (four or more), at `start` in the batch."""
+    def _dissect(
+        self, data: Bytes, at: i64, available: i64, start: i64, status: i64, output: Output
+    ) -> cython.void:
+        """Records the headers of an FPDU that is at `start` in the batch.
+
+        `data[at:]` holds its first `available` bytes, which are four or more.
+        """
         length: i64 = be16(data, at)
         end: i64 = start + 2 + length
         limit: i64 = min(end, start + available)
@@ -531,10 +531,9 @@ class Framer:
         if crc + 4 <= start + available:
             output.span(kind.MPA_PAD, end, crc, crc, 0)
             output.span(kind.MPA_CRC, crc, crc + 4, crc + 4, status)
-        return True
 
     @cython.cfunc
-    def _snapped(self, missing: i64, output: Output) -> Flag:
+    def _snapped(self, missing: i64, output: Output) -> cython.void:
         """Shows what there is of the PDU that the snapshot cut, then skips the bytes it left out."""
         if self.mode == slot.OPENING:
             self._open(output, True)
@@ -548,11 +547,11 @@ class Framer:
             output.hide(hidden)
             if self.first_found < 0:
                 self.hidden_head += hidden
-        return self._jump(self.end + missing)
+        self._jump(self.end + missing)
 
     @cython.cfunc
     def _take_snapped(self, position: i64, missing: i64, output: Output) -> Flag:
-        """With no CRC to check, the header has to be sound or its length has to fit the segment."""
+        """Takes a snapped FPDU. It has no CRC, so its header must be sound or its length fit the segment."""
         origin: i64 = max(self.session.marker_origin(), slot.NO_MARKERS)
         header: i64 = position + (n.MARKER_SIZE if _is_marker(position, origin) else 0)
         if position < 0 or self._index(position) < 0 or header + 16 > self.end:
@@ -616,7 +615,7 @@ class Framer:
 
     @cython.cfunc
     def _origins(self, header: i64) -> list[int]:
-        """Where markers may lie, for an FPDU at `header`: nowhere, just before it, or pointing to it."""
+        """Returns where markers may lie for an FPDU at `header`: nowhere, before it, or pointing to it."""
         if self.session.marker_origin() != slot.UNKNOWN:
             return [self.session.markers]
         data: Bytes = bytes_of(self.buffer)

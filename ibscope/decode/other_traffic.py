@@ -11,7 +11,7 @@ _FIRST_UNPRIVILEGED_PORT = 1024
 
 
 def discovery_name(source: int, destination: int) -> str | None:
-    """Storage discovery, by port alone. A client of a well-known service may have drawn the same number."""
+    """Names a storage discovery protocol by its port, unless the other port is a well-known service's."""
     low, high = sorted((source, destination))
     return _DISCOVERY_PORTS.get(low) or (
         _DISCOVERY_PORTS.get(high) if low >= _FIRST_UNPRIVILEGED_PORT else None
@@ -19,7 +19,7 @@ def discovery_name(source: int, destination: int) -> str | None:
 
 
 def describe_udp(ports: tuple[int, int], payload: bytes) -> tuple[str, str] | None:
-    """The protocol and a summary, for a datagram on one of UDP_PORTS."""
+    """Returns the protocol and a summary for a datagram on one of UDP_PORTS."""
     import dpkt  # slow to import, and most captures never need it
 
     try:

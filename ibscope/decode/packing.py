@@ -33,7 +33,7 @@ def size(kind: int) -> int:
 
 
 def place_of(kind: int, name: str) -> slice:
-    """The bytes of the header that hold a field."""
+    """Returns the slice of the header's bytes that holds a field."""
     shift, bits, _, _ = _layout(kind)[name]
     return slice(size(kind) - (shift + bits + 7) // 8, size(kind) - shift // 8)
 
@@ -43,7 +43,7 @@ def _swapped(value: int, bits: int) -> int:
 
 
 def pack(kind: int, /, **fields: int | bytes) -> bytes:
-    """Fields are named as in the Scapy layer. Those left out are zero, and so is the rest of short bytes."""
+    """Builds a header from fields named as in its Scapy layer. Missing fields and bytes are zero."""
     layout, whole = _layout(kind), 0
     for name, given in fields.items():
         shift, bits, is_little, _ = layout[name]
@@ -54,7 +54,7 @@ def pack(kind: int, /, **fields: int | bytes) -> bytes:
 
 
 def unpack(kind: int, data: bytes, at: int = 0) -> dict[str, Any]:
-    """Numbers as int; bytes, text and GIDs as bytes. Bytes that are missing count as zeros."""
+    """Returns a header's fields: numbers as int, and the rest as bytes. Missing bytes count as zeros."""
     whole = int.from_bytes(data[at : at + size(kind)].ljust(size(kind), b"\0"))
     fields: dict[str, Any] = {}
     for name, (shift, bits, is_little, is_number) in _layout(kind).items():

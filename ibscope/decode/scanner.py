@@ -5,11 +5,11 @@ the wire, and `captured` is where its captured bytes end. A header that crosses 
 that only crosses `captured` was snapped. No byte is read before `_take` or a comparison with `captured`.
 """
 
-from typing import Any
-
 import cython
 import numpy as np
+from numpy.typing import NDArray
 
+from ibscope.decode.batch import Table
 from ibscope.decode.layouts import HEADER_SIZES, OPCODE_TABLE
 
 if not cython.compiled:
@@ -33,6 +33,7 @@ if not cython.compiled:
         prefetch,
     )
     from ibscope.wire import numbers as n
+    from ibscope.wire import offsets
     from ibscope.wire.ipoib import opens_ipoib
     from ibscope.wire.mrc import is_mrc_opcode, opens_mrc
 
@@ -40,7 +41,10 @@ if not cython.compiled:
 @cython.final
 @cython.cclass
 class Scanner:
-    """Each header's method records it and returns the kind of the next, or NONE."""
+    """Finds the headers of frames.
+
+    Each header's method records it and returns the next one's kind, or NONE.
+    """
 
     problems = cython.declare(i64, visibility="readonly")  # a bit for each kind that the last scan found
     has_sends = cython.declare(Flag, visibility="readonly")
@@ -54,6 +58,7 @@ class Scanner:
     facts: Ints
     kinds: Ints
     span_count: i64
+    span_room: i64
     first_span: i64
     row: i64
     fact: i64
@@ -72,11 +77,11 @@ class Scanner:
         self.sizes = ints_of(HEADER_SIZES)
         self.opcodes = ints_of(OPCODE_TABLE)
 
-    def scan(self, chunk: bytearray, table: Any) -> tuple[Any, Any, Any]:
-        """The spans and the facts of the records in `table`, and which kinds of header there were."""
+    def scan(self, chunk: bytearray, table: NDArray[np.int64]) -> tuple[Table, Table, NDArray[np.int32]]:
+        """Returns the spans and the facts of the records in `table`, and which kinds of header there were."""
         count: i64 = len(table)
         most_per_frame: i64 = limits.HEADERS_PER_FRAME + slot.SPANS_PER_STEP
-        spans: Any = np.empty((0, slot.SPAN_WIDTH), np.int32)
+        spans = np.empty((0, slot.SPAN_WIDTH), np.int32)
         facts = np.empty((count, slot.FACT_WIDTH), np.int32)
         records: Longs = longs_of(table)
         self.data = bytes_of(chunk)
@@ -88,10 +93,8 @@ class Scanner:
         row: i64 = 0
         while row < count:
             room: i64 = 2 * self.span_count + 7 * (count - row)
-            found, spans = (
-                spans[: self.span_count],
-                np.empty((room + most_per_frame, slot.SPAN_WIDTH), np.int32),
-            )
+            self.span_room = room + most_per_frame + 1
+            found, spans = spans[: self.span_count], np.empty((self.span_room, slot.SPAN_WIDTH), np.int32)
             spans[: self.span_count] = found
             self.spans = ints_of(spans)
             with cython.nogil:
@@ -101,12 +104,14 @@ class Scanner:
                     prefetch(self.data, records[soon + record.START] + 60)
                     self._frame(records, row)
                     row += 1
+            if self.span_count == self.span_room:
+                raise RuntimeError("a frame has more spans than SPANS_PER_STEP leaves room for")
         return spans[: self.span_count], facts, present
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _frame(self, records: Longs, row: i64) -> Flag:
+    def _frame(self, records: Longs, row: i64) -> cython.void:
         entry: i64 = row * record.WIDTH
         self.row = row
         self.fact = row * slot.FACT_WIDTH
@@ -144,7 +149,6 @@ class Scanner:
         if 0 < self.trailer < frame_end:
             self.captured = frame_end
             self._span(kind.TRAILER, self.trailer, frame_end)
-        return True
 
     @cython.cfunc
     @cython.nogil
@@ -164,14 +168,12 @@ class Scanner:
             return self._ipv6()
         if header == kind.TCP:
             return self._tcp()
-        if header == kind.VLAN or header == kind.SERVICE_VLAN:
+        if header in (kind.VLAN, kind.SERVICE_VLAN, kind.RWH):
             return self._typed(header, 4, 2)
         if header == kind.LRH:
             return self._lrh()
         if header == kind.GRH:
             return self._grh()
-        if header == kind.RWH:
-            return self._typed(header, 4, 2)
         if header == kind.IPOIB:
             return self._typed(header, 4, 0)
         if header == kind.MAD:
@@ -207,7 +209,9 @@ class Scanner:
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def _span(self, header: i64, start: i64, stop: i64) -> Flag:
+    def _span(self, header: i64, start: i64, stop: i64) -> cython.void:
+        if self.span_count == self.span_room:
+            return
         entry: i64 = self.span_count * slot.SPAN_WIDTH
         spans: Ints = self.spans
         spans[entry + slot.KIND] = header
@@ -218,7 +222,6 @@ class Scanner:
         spans[entry + slot.NOTE] = stop - start if header != kind.DATA else self.end - start
         self.span_count += 1
         self.kinds[header] = True
-        return True
 
     @cython.cfunc
     @cython.inline
@@ -251,8 +254,8 @@ class Scanner:
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def _enclose(self, end: i64) -> Flag:
-        """A length field says that the packet ends at `end`."""
+    def _enclose(self, end: i64) -> cython.void:
+        """Ends the packet at `end`, as one of its length fields says."""
         if end > self.end:
             self.facts[self.fact + slot.CUT] = slot.TRUNCATED
         if not self.trailer:
@@ -260,26 +263,23 @@ class Scanner:
         self.end = end
         self.end_is_known = True
         self.captured = min(self.captured, end)
-        return True
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _continues_elsewhere(self) -> Flag:
-        """What follows was cut on purpose, so running out of bytes is no fault."""
+    def _continues_elsewhere(self) -> cython.void:
+        """Notes that what follows was cut on purpose, so that running out of bytes is no fault."""
         self.end = self.at + slot.FAR
         self.end_is_known = False
-        return True
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def _addresses(self, size: i64, source: i64, destination: i64) -> Flag:
+    def _addresses(self, size: i64, source: i64, destination: i64) -> cython.void:
         self.facts[self.fact + slot.ADDRESS] = size
         self.facts[self.fact + slot.SOURCE] = source
         self.facts[self.fact + slot.DESTINATION] = destination
-        return True
 
     @cython.cfunc
     @cython.inline
@@ -334,12 +334,12 @@ class Scanner:
     @cython.nogil
     @cython.exceptval(check=False)
     def _is_mislabelled_ethernet(self) -> Flag:
-        """ibdump --erf labels an Ethernet port's frames InfiniBand."""
+        """Detects the Ethernet frames that `ibdump --erf` labels as InfiniBand."""
         if self.at + 14 > self.captured:
             return False
-        spare: i64 = self.end - self.at - 4 * (be16(self.data, self.at + 4) & 0x7FF)
+        spare: i64 = self.end - self.at - 4 * (be16(self.data, self.at + offsets.LRH_PKTLEN) & 0x7FF)
         fits_lrh: Flag = (spare == 0 or spare == n.VCRC_SIZE) and self.data[self.at] & 15 == 0
-        ethertype: i64 = be16(self.data, self.at + 12)
+        ethertype: i64 = be16(self.data, self.at + offsets.ETHERNET_TYPE)
         return not fits_lrh and self._by_ethertype(ethertype) != kind.DATA
 
     @cython.cfunc
@@ -349,9 +349,9 @@ class Scanner:
     def _ethernet(self) -> i64:
         if not self._take(kind.ETHERNET, 14):
             return kind.NONE
-        self._addresses(slot.MAC, self.header + 6, self.header)
+        self._addresses(slot.MAC, self.header + offsets.ETHERNET_SRC, self.header)
         self.facts[self.fact + slot.ETHERNET] = self.header
-        return self._by_ethertype(be16(self.data, self.header + 12))
+        return self._by_ethertype(be16(self.data, self.header + offsets.ETHERNET_TYPE))
 
     @cython.cfunc
     @cython.nogil
@@ -422,8 +422,8 @@ class Scanner:
         header: i64 = kind.ARP
         size: i64 = 8
         if self.at + 6 <= self.captured:
-            size += 2 * (self.data[self.at + 4] + self.data[self.at + 5])
-            if be16(self.data, self.at + 4) == 20 << 8 | 4:
+            size += 2 * (self.data[self.at + offsets.ARP_HWLEN] + self.data[self.at + offsets.ARP_PLEN])
+            if be16(self.data, self.at + offsets.ARP_HWLEN) == 20 << 8 | 4:
                 header = kind.ARP_IPOIB
         if self._take(header, size):
             self._enclose(self.at)
@@ -441,16 +441,16 @@ class Scanner:
         size: i64 = 4 * (data[start] & 15) if start < self.captured else 20
         if not self._take(kind.IPV4, max(size, 20)):
             return kind.NONE
-        length: i64 = be16(data, start + 2)
-        self._addresses(slot.IPV4, start + 12, start + 16)
+        length: i64 = be16(data, start + offsets.IPV4_LEN)
+        self._addresses(slot.IPV4, start + offsets.IPV4_SRC, start + offsets.IPV4_DST)
         if data[start] >> 4 != 4 or size < 20 or 0 < length < size:
             return self._problem(slot.BAD_IP_HEADER)
         if length:  # segmentation offload leaves it 0
             self._enclose(start + length)
             self.spans[(self.span_count - 1) * slot.SPAN_WIDTH + slot.LIMIT] = self.captured
         self.network = start
-        is_fragment: Flag = be16(data, start + 6) & 0x3FFF != 0
-        return kind.DATA if is_fragment else self._by_ip_protocol(data[start + 9])
+        is_fragment: Flag = be16(data, start + offsets.IPV4_FLAGS) & 0x3FFF != 0
+        return kind.DATA if is_fragment else self._by_ip_protocol(data[start + offsets.IPV4_PROTO])
 
     @cython.cfunc
     @cython.nogil
@@ -460,13 +460,13 @@ class Scanner:
             return kind.NONE
         data: Bytes = self.data
         start: i64 = self.header
-        self._addresses(slot.IPV6, start + 8, start + 24)
+        self._addresses(slot.IPV6, start + offsets.IPV6_SRC, start + offsets.IPV6_DST)
         if data[start] >> 4 != 6:
             return self._problem(slot.BAD_IP_HEADER)
-        if be16(data, start + 4):  # 0 in jumbograms
-            self._enclose(self.at + be16(data, start + 4))
+        if be16(data, start + offsets.IPV6_PLEN):  # 0 in jumbograms
+            self._enclose(self.at + be16(data, start + offsets.IPV6_PLEN))
         self.network = start
-        protocol: i64 = data[start + 6]
+        protocol: i64 = data[start + offsets.IPV6_NH]
         while protocol in (n.IP_HOP_BY_HOP, n.IP_ROUTING, n.IP_FRAGMENT, n.IP_DESTINATION_OPTIONS):
             if self.span_count - self.first_span >= limits.HEADERS_PER_FRAME:
                 return self._problem(slot.TOO_DEEP)
@@ -503,8 +503,8 @@ class Scanner:
         if not self._take(kind.UDP, 8):
             return kind.NONE
         start: i64 = self.header
-        end: i64 = start + be16(self.data, start + 4)
-        port: i64 = be16(self.data, start + 2)
+        end: i64 = start + be16(self.data, start + offsets.UDP_LEN)
+        port: i64 = be16(self.data, start + offsets.UDP_DPORT)
         rule: i64 = (self.rules[port] or self.rules[be16(self.data, start)]) if self.has_rules else 0
         if not rule and port == n.PORT_ROCE:
             rule = slot.AS_ROCE
@@ -537,7 +537,7 @@ class Scanner:
     @cython.exceptval(check=False)
     def _tcp(self) -> i64:
         start: i64 = self.at
-        size: i64 = 4 * (self.data[start + 12] >> 4) if start + 13 <= self.captured else 20
+        size: i64 = 4 * (self.data[start + offsets.TCP_DATAOFS] >> 4) if start + 13 <= self.captured else 20
         self._take(kind.TCP, max(size, 20))
         if size < 20:
             return self._problem(slot.BAD_TCP_HEADER)
@@ -634,8 +634,8 @@ class Scanner:
         if not self._take(kind.LRH, n.LRH_SIZE):
             return kind.NONE
         start: i64 = self.header
-        end: i64 = start + 4 * (be16(self.data, start + 4) & 0x7FF)
-        self._addresses(slot.LID, start + 6, start + 2)
+        end: i64 = start + 4 * (be16(self.data, start + offsets.LRH_PKTLEN) & 0x7FF)
+        self._addresses(slot.LID, start + offsets.LRH_SLID, start + offsets.LRH_DLID)
         self.facts[self.fact + slot.LRH] = start
         if end < self.at:
             return self._problem(slot.LENGTHS_DISAGREE)
@@ -645,7 +645,7 @@ class Scanner:
                 self.facts[self.fact + slot.VCRC] = end
                 self._span(kind.VCRC, end, self.end)
         self._enclose(end)
-        next_header: i64 = self.data[start + 1] & 3
+        next_header: i64 = self.data[start + offsets.LRH_LNH] & 3
         if next_header == n.LNH_BTH:
             return self._carried(n.IB_LOCAL, start)
         return kind.GRH if next_header == n.LNH_GRH else kind.IPV6 if next_header == n.LNH_IPV6 else kind.RWH
@@ -659,14 +659,14 @@ class Scanner:
         if not self._take(kind.GRH, n.GRH_SIZE):
             return kind.NONE
         start: i64 = self.header
-        end: i64 = self.at + be16(self.data, start + 4)
+        end: i64 = self.at + be16(self.data, start + offsets.GRH_PAYLEN)
         native: Flag = self.facts[self.fact + slot.LRH] != 0
-        self._addresses(slot.IPV6, start + 8, start + 24)
+        self._addresses(slot.IPV6, start + offsets.GRH_SGID, start + offsets.GRH_DGID)
         if not native:
             self._enclose(end)
         elif end != self.end:
             self._problem(slot.LENGTHS_DISAGREE)
-        if self.data[start + 6] != n.IP_BTH:
+        if self.data[start + offsets.GRH_NXTHDR] != n.IP_BTH:
             return kind.DATA
         return self._carried(n.IB_GLOBAL if native else n.ROCE_V1, start)
 
@@ -679,7 +679,7 @@ class Scanner:
         bth: i64 = self.header
         entry: i64 = self.data[bth] * slot.OPCODE_WIDTH
         self.facts[self.fact + slot.BTH] = bth
-        if not self._close_transport(self.data[bth + 1] >> 4 & pad_mask):
+        if not self._close_transport(self.data[bth + offsets.BTH_PADCNT] >> 4 & pad_mask):
             return kind.NONE
         payload: i64 = self.at + self.opcodes[entry + slot.OPCODE_HEADERS_SIZE]
         verb: i64 = self.opcodes[entry + slot.OPCODE_VERB]
@@ -693,7 +693,7 @@ class Scanner:
             position += 1
         self.facts[self.fact + slot.PAYLOAD] = payload
         if self.data[bth] == n.UD_SEND_ONLY and (
-            be24(self.data, bth + 5) <= n.GENERAL_SERVICES_QP
+            be24(self.data, bth + offsets.BTH_DESTQP) <= n.GENERAL_SERVICES_QP
             or be24(self.data, payload - 3) == n.GENERAL_SERVICES_QP
         ):
             return kind.MAD
@@ -726,7 +726,8 @@ class Scanner:
         if self.end <= self.captured:
             self.facts[self.fact + slot.ICRC] = icrc
             self._span(kind.ICRC, icrc, self.end)
-        return self._enclose(icrc - pad)
+        self._enclose(icrc - pad)
+        return True
 
     @cython.cfunc
     @cython.nogil
@@ -740,8 +741,11 @@ class Scanner:
             self._problem(slot.TOO_SHORT)
         if not self._take(kind.MAD, self.sizes[kind.MAD]):
             return kind.NONE
-        attribute: i64 = be16(self.data, self.header + 16)
-        if self.data[self.header + 1] != n.CLASS_CM or not n.CM_REQ <= attribute <= n.CM_APR:
+        attribute: i64 = be16(self.data, self.header + offsets.MAD_ATTRIBUTEID)
+        if (
+            self.data[self.header + offsets.MAD_MGMTCLASS] != n.CLASS_CM
+            or not n.CM_REQ <= attribute <= n.CM_APR
+        ):
             return kind.DATA
         message: i64 = kind.CM_REQ + attribute - n.CM_REQ
         start: i64 = self.at
@@ -751,8 +755,8 @@ class Scanner:
         if (
             is_request
             and private < self.captured
-            and be32(self.data, start + 8) == 0
-            and self.data[start + 12] == 1
+            and be32(self.data, start + offsets.CM_REQ_SERVICE_ID) == 0
+            and self.data[start + offsets.CM_REQ_SERVICE_ID + 4] == 1  # These are RDMA-CM's service IDs.
         ):
             self._span(kind.CM_IP, private, self.captured)
         return kind.NONE
@@ -782,12 +786,12 @@ class Scanner:
         self._carried(n.OMNI_PATH, start)
         if not self._take(kind.OPA_9B, n.LRH_SIZE):
             return kind.NONE
-        self._addresses(slot.LID, start + 6, start + 2)
-        end: i64 = start + 4 * (be16(self.data, start + 4) & 0xFFF)
+        self._addresses(slot.LID, start + offsets.LRH_SLID, start + offsets.LRH_DLID)
+        end: i64 = start + 4 * (be16(self.data, start + offsets.LRH_PKTLEN) & 0xFFF)
         if end < self.at:
             return self._problem(slot.LENGTHS_DISAGREE)
         self._enclose(end)
-        next_header: i64 = self.data[start + 1] & 3
+        next_header: i64 = self.data[start + offsets.LRH_LNH] & 3
         if next_header < n.LNH_BTH:
             return kind.DATA
         return self._opa_transport(kind.OPA_9B_BTH, next_header == n.LNH_GRH, 3)
@@ -822,7 +826,10 @@ class Scanner:
     @cython.nogil
     @cython.exceptval(check=False)
     def _opa_transport(self, header: i64, has_grh: Flag, pad_mask: i64) -> i64:
-        """The LIDs stay the addresses, since a GRH comes and goes within one connection."""
+        """Scans Omni-Path's GRH and BTH.
+
+        The LIDs stay the addresses, since a connection's GRH is optional.
+        """
         if has_grh and not self._take(kind.GRH, n.GRH_SIZE):
             return kind.NONE
         bth: i64 = self.at
@@ -847,7 +854,10 @@ class Scanner:
     @cython.nogil
     @cython.exceptval(check=False)
     def _newer_transport(self, rule: i64, port: i64, udp_end: i64) -> i64:
-        """What follows a UDP header, or NONE. A switch that trims a packet leaves its UDP length."""
+        """Returns the kind of an MRC, Ultra Ethernet or Falcon header that follows UDP, or NONE.
+
+        A switch that trims a packet leaves its UDP length as it was.
+        """
         at: i64 = self.at
         if self.facts[self.fact + slot.CARRIER] or at >= self.captured:
             return kind.NONE
@@ -881,7 +891,10 @@ class Scanner:
     @cython.nogil
     @cython.exceptval(check=False)
     def _is_cut_by_srv6(self) -> Flag:
-        """Whether the frame's first IPv6 header ends inside the packet that it wraps. A mirror's has GRE."""
+        """Returns whether an SRv6 header ends inside the packet that it wraps.
+
+        A mirror would have GRE too.
+        """
         if self.facts[self.fact + slot.CUT] != slot.TRUNCATED or self.trailer != self.captured:
             return False
         index: i64
@@ -911,7 +924,7 @@ class Scanner:
             if self.facts[self.fact + slot.CUT] == slot.TRUNCATED:
                 self.facts[self.fact + slot.CUT] = 0
             return kind.NONE
-        if not self._close_transport(self.data[bth + 1] >> 4 & 3):
+        if not self._close_transport(self.data[bth + offsets.BTH_PADCNT] >> 4 & 3):
             return kind.NONE
         if self.data[bth] <= n.MRC_WRITE_ONLY_IMMEDIATE:  # for when its headers were snapped
             size: i64 = 20 + 4 * (_has_timestamp(self.data, bth) + _has_immediate(self.data, bth))
@@ -941,7 +954,7 @@ class Scanner:
     @cython.nogil
     @cython.exceptval(check=False)
     def _psp(self) -> i64:
-        """It hides what it carries, but may leave the start in the clear."""
+        """Scans a PSP header. PSP encrypts what it carries, but may leave the start in the clear."""
         data: Bytes = self.data
         start: i64 = self.at
         if start + 4 > self.captured or data[start + 2] >> 6 or data[start + 3] & 0x31 != 1:
@@ -960,7 +973,7 @@ class Scanner:
 @cython.nogil
 @cython.exceptval(check=False)
 def _has_timestamp(data: Bytes, bth: i64) -> Flag:
-    return data[bth + 8] & n.MRC_HAS_TIMESTAMP != 0
+    return data[bth + offsets.BTH_ACKREQ] & n.MRC_HAS_TIMESTAMP != 0
 
 
 @cython.cfunc

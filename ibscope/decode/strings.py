@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import cython
 import numpy as np
+from numpy.typing import NDArray
 
 if not cython.compiled:
     from ibscope.decode import constants as slot
@@ -28,12 +29,12 @@ if not cython.compiled:
 
 _PAIRS = "".join(f"{number:02}" for number in range(100)).encode()
 _HEX_DIGITS = b"0123456789abcdef"
-_LONGEST_NUMBER = 32
+_LONGEST_NUMBER = 21  # No style writes more characters for 64 bits, apart from the `digits` asked for.
 
 
 class Strings(NamedTuple):
     data: bytes | bytearray
-    edges: Any  # where each string starts, and where the last ends
+    edges: NDArray[np.int64]  # where each string starts, and where the last ends
 
     def tolist(self) -> list[str]:
         edges = self.edges.tolist()
@@ -47,8 +48,8 @@ class Piece(NamedTuple):
     """One part of every line. A line may have no value of it, or several."""
 
     strings: Strings
-    rows: Any = None  # each value's line, ascending; by default one value for each
-    picks: Any = None  # each value's string; by default they come in order
+    rows: NDArray[np.integer[Any]] | None = None  # each value's line, ascending; by default one each
+    picks: NDArray[np.integer[Any]] | None = None  # each value's string; by default they come in order
     before: bytes = b""  # if the line has a value
     between: bytes = b","
     width: int = 0  # to pad a value to: on the left, or on the right if negative
@@ -61,11 +62,14 @@ def strings_of(texts: Sequence[str]) -> Strings:
     return Strings(data, np.cumsum(np.fromiter((0, *sizes), np.int64, len(texts) + 1)))
 
 
-def numerals(values: Any, style: i64, digits: i64 = 0) -> Strings:
-    """Numbers in a style from slots.py. `digits` is the least in hex, or the decimals of seconds."""
+def numerals(values: NDArray[np.integer[Any]], style: i64, digits: i64 = 0) -> Strings:
+    """Formats numbers in a style from constants.py.
+
+    `digits` is the least in hex, or the decimals of seconds.
+    """
     count: i64 = len(values)
     values = np.ascontiguousarray(values, np.int64 if style == slot.SECONDS else np.uint64)
-    data, edges = scratch_bytes(count * _LONGEST_NUMBER + 1), np.zeros(count + 1, np.int64)
+    data, edges = scratch_bytes(count * (_LONGEST_NUMBER + digits) + 1), np.zeros(count + 1, np.int64)
     text: WritableBytes = bytes_of(data)
     ends: Longs = longs_of(edges)
     numbers: Words = words_of(values)
@@ -130,7 +134,7 @@ def _decimal(text: WritableBytes, at: i64, value: u64, digits: i64, pairs: Bytes
 
 
 def weave(lines: i64, pieces: Sequence[Piece]) -> Strings:
-    """Each line's pieces, joined."""
+    """Joins the pieces of each line into one string."""
     sizes = np.zeros(lines + 1, np.int64)
     for piece in pieces:
         _lay(piece, lines, sizes[1:], None)
@@ -143,7 +147,7 @@ def weave(lines: i64, pieces: Sequence[Piece]) -> Strings:
 
 
 @cython.cfunc
-def _lay(piece: Any, lines: i64, cursors: Any, output: Any) -> Flag:
+def _lay(piece: Any, lines: i64, cursors: NDArray[np.int64], output: Any) -> cython.void:
     """Moves each line's cursor over the piece, and writes it there if there is an `output`."""
     count: i64 = len(piece.strings.edges) - 1 if piece.picks is None else len(piece.picks)
     if count != (lines if piece.rows is None else len(piece.rows)):
@@ -187,4 +191,3 @@ def _lay(piece: Any, lines: i64, cursors: Any, output: Any) -> Flag:
             elif writes:
                 copy_bytes(text, places[index], words, before + between, closing)
             places[index] += closing
-    return True

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, header_fields, kinds, other_traffic, phrases, text
-from ibscope.decode.batch import Batch, Indexes
+from ibscope.decode.batch import Batch, Indexes, Mask
 from ibscope.decode.computed import FRAME_FIELDS, PROBLEMS, PROTOCOL_FIELDS
 from ibscope.decode.decoder import link_name
 from ibscope.decode.dispatch.wording import titles, upper_phrases
@@ -85,7 +86,7 @@ def summarise(batch: Batch) -> Summaries:
 
 
 def summary_pieces(batch: Batch) -> tuple[Piece, Piece, Piece, list[Piece]]:
-    """The same columns, for printing in bulk. Plain transport packets get no Python string of their own."""
+    """Returns the columns as pieces for printing in bulk, so that plain packets need no Python string."""
     top, carriers = batch.facts[:, slot.TOP], batch.facts[:, slot.CARRIER]
     in_transport = (top >= kinds.BTH) & (top <= kinds.CNP) & (batch.facts[:, slot.BTH] != 0)
     info = list(_transport_phrases(batch, in_transport))
@@ -113,7 +114,7 @@ def summary_pieces(batch: Batch) -> tuple[Piece, Piece, Piece, list[Piece]]:
     )
 
 
-def _transport_phrases(batch: Batch, in_transport: Any) -> Iterator[Piece]:
+def _transport_phrases(batch: Batch, in_transport: Mask) -> Iterator[Piece]:
     for kind, template in phrases.TRANSPORT.items():
         if kind in batch.kinds:
             parts = _TEMPLATE_PART.findall(template)
@@ -129,8 +130,8 @@ def _transport_phrases(batch: Batch, in_transport: Any) -> Iterator[Piece]:
     yield Piece(numerals(batch.facts[rows, slot.PAYLOAD_LENGTH], slot.DECIMAL), rows, before=b" Len=")
 
 
-def _describe(batch: Batch) -> tuple[Any, list[str]]:
-    """The protocol and the words for frames that do not end in the transport layer."""
+def _describe(batch: Batch) -> tuple[NDArray[np.object_], list[str]]:
+    """Returns the protocol and the summary of frames that do not end in the transport layer."""
     top = batch.facts[:, slot.TOP]
     protocol, info = _BY_TOP[top], [""] * len(batch)
     _append(info, *_header_phrases(batch))
@@ -186,14 +187,14 @@ def _header_phrases(batch: Batch) -> tuple[Indexes, Iterable[str]]:
 
 
 def _innermost(batch: Batch, kind: int, fields: str) -> dict[int, tuple[Any, ...]]:
-    """For frames that end in this kind of header: the span and the fields of the last one."""
+    """Maps each frame that ends in this kind of header to that header's span and fields."""
     found, values = read_headers(batch, kind, fields, batch.facts[:, slot.TOP] == kind)
     return dict(
         zip(batch.spans[found, slot.ROW].tolist(), zip(found.tolist(), *values, strict=True), strict=True)
     )
 
 
-def _describe_tcp(batch: Batch, protocol: Any, info: list[str]) -> None:
+def _describe_tcp(batch: Batch, protocol: NDArray[np.object_], info: list[str]) -> None:
     headers = _innermost(batch, kinds.TCP, "srcport dstport flags")
     rows = np.flatnonzero(batch.facts[:, slot.TCP])
     columns = [slot.TCP_LENGTH, slot.TCP_SEQUENCE, slot.TCP_ACKNOWLEDGED, slot.TCP_NOTE]
@@ -215,7 +216,7 @@ def _describe_tcp(batch: Batch, protocol: Any, info: list[str]) -> None:
         )
 
 
-def _describe_udp(batch: Batch, protocol: Any, info: list[str]) -> None:
+def _describe_udp(batch: Batch, protocol: NDArray[np.object_], info: list[str]) -> None:
     for row, (span, source, destination, length) in _innermost(
         batch, kinds.UDP, "srcport dstport length"
     ).items():

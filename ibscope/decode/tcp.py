@@ -12,6 +12,7 @@ from typing import Any
 
 import cython
 
+from ibscope.decode.batch import Table
 from ibscope.decode.mpa import Framer, Output, Session, worth_a_look
 
 if not cython.compiled:
@@ -32,6 +33,7 @@ if not cython.compiled:
         view_of,
     )
     from ibscope.wire import numbers as n
+    from ibscope.wire import offsets
 
 
 @cython.final
@@ -87,7 +89,7 @@ class Reassembler:
             self.directions[direction.key] = direction
             self.directions[direction.peer.key] = direction.peer
 
-    def process(self, chunk: bytearray, facts: Any) -> tuple[Output, bytes]:
+    def process(self, chunk: bytearray, facts: Table) -> tuple[Output, bytes]:
         """Reads the TCP segments. Also returns what `restore` needs, if a journal is kept."""
         output = Output(chunk, facts)
         self.batch_count += 1
@@ -104,7 +106,7 @@ class Reassembler:
         return output, pickle.dumps(before) if self.keeps_journal else b""
 
     @cython.cfunc
-    def _forget_others(self) -> Flag:
+    def _forget_others(self) -> cython.void:
         """Drops the older connections that showed no iWARP. One that goes on gets a new stream number."""
         oldest: i64 = self.stream_count - limits.TCP_OTHER_CONNECTIONS // 2
         directions, self.directions, self.kept = self.directions, {}, 0
@@ -118,7 +120,6 @@ class Reassembler:
                 # Or their cycles would wait long for the collector.
                 direction.peer = None  # type: ignore[assignment]
                 direction.session.unpair()
-        return True
 
     @cython.cfunc
     def _direction(self, data: Bytes, facts: Ints, fact: i64) -> Direction:
@@ -131,11 +132,11 @@ class Reassembler:
             if self.journal is not None and direction.journal_mark != self.batch_count:
                 self.journal.append(pickle.dumps(direction))
                 direction.journal_mark = direction.peer.journal_mark = self.batch_count
-            opens: Flag = data[tcp + 13] & (n.TCP_SYN | n.TCP_ACK) == n.TCP_SYN
-            if not opens or direction.base in (-1, be32(data, tcp + 4)):
+            opens: Flag = data[tcp + offsets.TCP_DATAOFS + 1] & (n.TCP_SYN | n.TCP_ACK) == n.TCP_SYN
+            if not opens or direction.base in (-1, be32(data, tcp + offsets.TCP_SEQ)):
                 return direction
             self.held -= direction.held + direction.peer.held  # its ports are used again
-        rule: i64 = self.port_rules[be16(data, tcp + 2)] or self.port_rules[be16(data, tcp)]
+        rule: i64 = self.port_rules[be16(data, tcp + offsets.TCP_DPORT)] or self.port_rules[be16(data, tcp)]
         direction = Direction(key, self.stream_count, rule)
         peer: Direction = Direction(
             key[size:-4] + key[:size] + key[-2:] + key[-4:-2], self.stream_count, rule
@@ -149,7 +150,7 @@ class Reassembler:
         return direction
 
     @cython.cfunc
-    def _segment(self, chunk: bytearray, data: Bytes, facts: Ints, row: i64, output: Output) -> Flag:
+    def _segment(self, chunk: bytearray, data: Bytes, facts: Ints, row: i64, output: Output) -> cython.void:
         fact: i64 = row * slot.FACT_WIDTH
         direction: Direction = self._direction(data, facts, fact)
         position: i64 = _number(direction, data, facts, fact)
@@ -162,7 +163,7 @@ class Reassembler:
             and feed_aligned(direction.runs[-1], position, row, start, length, output)
         ):
             facts[fact + slot.TCP_NOTE] = slot.IS_MPA | direction.side
-            return True
+            return
         session = direction.session
         note: i64 = 0
         if (
@@ -179,7 +180,6 @@ class Reassembler:
             facts[fact + slot.TCP_NOTE] |= note | slot.IS_MPA | direction.side
         elif captured:
             output.plain_data(row, start, captured, length)
-        return True
 
     @cython.cfunc
     def _account(self, direction: Direction) -> Flag:
@@ -209,16 +209,18 @@ class Reassembler:
 def _number(direction: Direction, data: Bytes, facts: Ints, fact: i64) -> i64:
     """Notes Wireshark's stream and relative numbers, and returns the data's place in the stream."""
     tcp: i64 = facts[fact + slot.TCP]
-    flags: i64 = data[tcp + 13]
-    sequence: i64 = be32(data, tcp + 4)
+    flags: i64 = data[tcp + offsets.TCP_DATAOFS + 1]
+    sequence: i64 = be32(data, tcp + offsets.TCP_SEQ)
     is_syn: i64 = 1 if flags & n.TCP_SYN else 0
     peer: Direction = direction.peer
     if direction.base < 0 or (is_syn and not direction.runs):
         direction.base = sequence if is_syn else _before(sequence)
     if flags & n.TCP_ACK:
         if peer.base < 0:
-            peer.base = _before(be32(data, tcp + 8))
-        facts[fact + slot.TCP_ACKNOWLEDGED] = serial_distance(be32(data, tcp + 8), peer.base, 32)
+            peer.base = _before(be32(data, tcp + offsets.TCP_ACK))
+        facts[fact + slot.TCP_ACKNOWLEDGED] = serial_distance(
+            be32(data, tcp + offsets.TCP_ACK), peer.base, 32
+        )
     facts[fact + slot.TCP_STREAM] = direction.stream
     facts[fact + slot.TCP_SEQUENCE] = serial_distance(sequence, direction.base, 32)
     direction.latest += serial_distance(sequence, direction.base + direction.latest, 32)

@@ -73,7 +73,7 @@ def formatter(field: Field) -> Callable[[Any], str]:
 
 
 def map_distinct(function: Callable[[Any], Any], values: NDArray[Any]) -> list[Any]:
-    """`function` of each value, called once per distinct value if they seem to repeat, as most fields' do."""
+    """Returns `function` of each value. If the values seem to repeat, it is called once for each."""
     sample = values[:: max(len(values) // 256, 1)]
     if len(values) < 512 or values.dtype == object or len(set(sample.tolist())) > 0.8 * len(sample):
         return list(map(function, values.tolist()))
@@ -89,7 +89,7 @@ def texts(field: Field, values: NDArray[Any]) -> list[str]:
 
 
 def as_strings(field: Field, values: NDArray[Any]) -> Strings:
-    """The same as `texts`, for printing in bulk."""
+    """Returns what `texts` does, in the form for printing in bulk."""
     if field.type in ("uint", "bool"):
         return numerals(values, slot.HEX if field.hex else slot.DECIMAL, field.hex)
     if field.type in ("ipv4", "time"):
@@ -98,7 +98,7 @@ def as_strings(field: Field, values: NDArray[Any]) -> Strings:
 
 
 def python_values(field: Field, values: NDArray[Any]) -> list[Any]:
-    """Numbers and times as int, flags as bool, bytes as bytes, and the rest as str."""
+    """Converts numbers and times to int, flags to bool, bytes to bytes, and the rest to str."""
     if field.type in TYPES_AS_TEXT:
         return texts(field, values)
     result: list[Any] = (values.astype(bool) if field.type == "bool" else values).tolist()
@@ -125,7 +125,7 @@ def masked_type(field: Field) -> Any:
 
 
 def masked(field: Field, batch: Batch, last: bool = False) -> Any:
-    """An entry for each frame, masked where it lacks the field: its first value, or its last."""
+    """Returns each frame's first value, or its last, in an array that is masked where the field is absent."""
     rows, values = field.column(batch).one_per_frame(last)
     column = np.ma.array(np.zeros(len(batch), masked_type(field)), mask=True)
     column[rows] = objects(texts(field, values)) if field.type in TYPES_AS_TEXT else values
@@ -133,7 +133,7 @@ def masked(field: Field, batch: Batch, last: bool = False) -> Any:
 
 
 def address(value: bytes) -> str:
-    """A LID, IPv4 address, MAC, or IPv6 address or GID, by its size."""
+    """Formats a LID, IPv4 address, MAC, IPv6 address or GID, telling them apart by size."""
     if len(value) == 16:
         return ipv6(value)
     number = int.from_bytes(value)

@@ -40,7 +40,7 @@ _STATUS_OF = {kinds.ICRC: "icrc.status", kinds.VCRC: "vcrc.status"}
 
 @dataclass
 class Node:
-    """`start` and `stop` index `Tree.sources[source]`. `value` is as `text.python_values` gives it."""
+    """One line of the tree. `start` and `stop` index `Tree.sources[source]`; `value` is a Python value."""
 
     label: str
     name: str = ""
@@ -82,7 +82,7 @@ def build_tree(batch: Batch, row: int) -> Tree:
 
 
 def _shown(spans: list[list[int]]) -> list[list[int]]:
-    """A payload that an upper layer has taken apart is shown only as its headers."""
+    """Returns the spans to show, without a payload that an upper layer has taken apart."""
     starts = [span[slot.START] for span in spans if span[slot.KIND] >= kinds.COUNT]
     return [
         span

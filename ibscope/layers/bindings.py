@@ -54,7 +54,7 @@ def _bind_carriers() -> None:
 
 
 def _bind_mrc() -> None:
-    """Its port does not settle it, so the packet's shape has to."""
+    """Binds MRC to UDP by the packet's shape, because the port alone does not identify it."""
     bind_top_down(UDP, MrcBTH, sport=0xC000, chksum=0, dport=n.PORT_MRC)
     by_port = UDP.guess_payload_class
 

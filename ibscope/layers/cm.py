@@ -29,7 +29,7 @@ def _ids(local: str | None = ".localcommid", remote: str | None = ".remotecommid
 
 
 def _small(name: str, bits: int, label: str, wireshark: str | None, default: int = 0, **spec: Any) -> Uint:
-    """A field that Wireshark prints as one hex byte."""
+    """Returns a field that Wireshark prints as one hex byte."""
     return Uint(name, bits, label, default, hex=2, wireshark=wireshark and f".{wireshark}", **spec)
 
 
@@ -89,7 +89,7 @@ class _Request(Header):
     ],
 )
 class ConnectRequest(_Request):
-    """`starting_psn` is the PSN that the sender expects to receive."""
+    """A CM REQ. Its `starting_psn` is the PSN that the sender expects to receive."""
 
     name = "CM Connect Request (REQ)"
     fields_desc = [
@@ -151,7 +151,7 @@ class ConnectReject(Header):
 
 @declare("CM_REP", "cm.rep", "infiniband.cm.rep", views=[_private(36)])
 class ConnectReply(Header):
-    """`starting_psn` is the PSN that the sender expects to receive."""
+    """A CM REP. Its `starting_psn` is the PSN that the sender expects to receive."""
 
     name = "CM Connect Reply (REP)"
     fields_desc = [
@@ -309,7 +309,7 @@ def _address_views(field: str, name: str, label: str) -> list[View]:
     ],
 )
 class RDMACM(Header):
-    """Opens the private data of a request to an IP port."""
+    """The header with which RDMA-CM opens the private data of a request to an IP port."""
 
     name = "RDMA-CM IP Header"
     fields_desc = [

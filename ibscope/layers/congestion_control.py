@@ -42,7 +42,7 @@ class CC(Part):
     ],
 )
 class CCLog(Part):
-    """It takes the place of CC, whose reserved bytes it fills."""
+    """The congestion log. It takes the place of the CC header, whose reserved bytes it fills."""
 
     name = "CongestionLog"
     fields_desc = [

@@ -14,7 +14,10 @@ SAME = "="
 
 @dataclass(frozen=True)
 class Spec:
-    """`wireshark` is a full name, a suffix after a dot, SAME for the field's own suffix, or None."""
+    """How a field is labelled, filtered and printed.
+
+    `wireshark` is a full name, a suffix after a dot, SAME for the field's own suffix, or None.
+    """
 
     label: str
     wireshark: str | None = SAME
@@ -28,7 +31,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class When:
-    """Holds when `bits` bits, `skip` bits into a field, are (or are not) among `values`."""
+    """A condition: `bits` bits, `skip` bits into a field, are (or are not) among `values`."""
 
     of: str
     values: Sequence[int]
@@ -97,7 +100,7 @@ def declare(
 def declare_views(
     kind: str, title: str, prefix: str, views: Sequence[View], wireshark: str | None = None
 ) -> None:
-    """A header of no fixed size, and with no layer."""
+    """Declares a header that has no fixed size and no Scapy layer."""
     DECLARATIONS.append(Declaration(kind, title, prefix, None, wireshark, views=views))
 
 
@@ -109,7 +112,7 @@ def declare_checksum(kind: str, title: str, name: str, bits: int, wireshark: str
 def declare_bytes(
     kind: str, title: str, name: str, wireshark: str | None = None, protocol: str | None = None
 ) -> None:
-    """A run of bytes with no structure."""
+    """Declares a run of bytes with no structure."""
     view = View("", None, Spec(title, wireshark, type="bytes"), shown=True)
     DECLARATIONS.append(
         Declaration(kind, title, name, protocols=[protocol] if protocol else [], views=[view])
@@ -121,7 +124,10 @@ def _letters(name: str) -> str:
 
 
 class Uint(BitField):
-    """Big-endian unless `little`. A default of None is computed; an enum's names serve as values."""
+    """An unsigned field, big-endian unless `little`.
+
+    A default of None is computed when the packet is built. An enum's names serve as values.
+    """
 
     __slots__ = ["spec"]
 
@@ -164,7 +170,7 @@ class Octets(XStrFixedLenField):
 
 
 class Text(StrFixedLenField):
-    """Filled up with zeros."""
+    """A text field of fixed size, padded with zeros."""
 
     __slots__ = ["spec"]
 
@@ -228,7 +234,7 @@ def checksum_status(value: object) -> str:
 
 
 def layout(layer: type[Packet]) -> Iterator[tuple[Any, int, int]]:
-    """Each field with its offset and width in bits."""
+    """Yields each field of the layer with its offset and width in bits."""
     offset = 0
     for declared in layer.fields_desc:
         bits = round(declared.sz * 8)
@@ -248,7 +254,7 @@ class Header(Packet):
         return conf.raw_layer if _pkt and len(_pkt) < size_of(cls) else cls
 
     def computed(self, payload: bytes) -> Mapping[str, int]:
-        """Values for the fields that were left None."""
+        """Returns the values for the fields that were left None."""
         return {}
 
     def assemble(self, header: bytes, payload: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Between a capture's frames and Scapy's packets."""
+"""Converts between a capture's frames and Scapy's packets."""
 
 from decimal import Decimal
 

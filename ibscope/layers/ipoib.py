@@ -20,7 +20,7 @@ def looks_like_ipoib(payload: bytes, whole: bool) -> bool:
 
 
 def _address(name: str, label: str, qpn: int = 0, gid: str = "::") -> list[Any]:
-    """The 20 bytes that stand where Ethernet has a MAC."""
+    """Returns the fields of the 20-byte link address that IPoIB has in place of a MAC."""
     return [
         Uint(f"{name}_flags", 8, f"{label} connected modes", hex=2, enum=_MODES, wireshark=None),
         Uint(f"{name}_qpn", 24, f"{label} QP", qpn, hex=6, wireshark=None),
@@ -121,7 +121,7 @@ class IPoIBLinkAddress(_ICMPv6NDGuessPayload, Header):
 
 @declare("IPOIB_CM", "ipoib.cm", None, ["ipoib.cm"])
 class IPoIBPrivateData(Header):
-    """In connected mode's REQ and REP."""
+    """The private data of a REQ or REP in IPoIB's connected mode."""
 
     name = "IPoIB Connection Data"
     fields_desc = [

@@ -72,7 +72,7 @@ def _opening(opcode: int, *specific: Uint) -> list[Uint]:
 
 @declare("ISCSI_COMMAND", "iscsi", "iscsi", ["iscsi"])
 class ISCSICommand(Header):
-    """The SCSI command block that follows is the rest of the basic header."""
+    """An iSCSI command PDU. The SCSI command block that follows completes its basic header."""
 
     name = "iSCSI Command"
     fields_desc = [

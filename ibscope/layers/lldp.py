@@ -23,7 +23,10 @@ def vendor_opening(oui: int, subtype: int, length: int | None = None) -> list[An
 
 
 class LLDPVariable(Header):
-    """With `length` left out, all that is stacked on it is its value; so join TLVs as bytes."""
+    """A TLV of variable length.
+
+    If `length` is left out, all that is stacked on it is its value, so several TLVs must be joined as bytes.
+    """
 
     def computed(self, payload: bytes) -> dict[str, int]:
         return {"length": size_of(type(self)) - lldp.TLV_HEADER_SIZE + len(payload)}
@@ -32,7 +35,7 @@ class LLDPVariable(Header):
 def value(
     name: str, at: int, label: str, type: str, wireshark: str | None, *when: When, bits: int = 0
 ) -> View:
-    """From byte `at` of the TLV; without `bits`, to its end."""
+    """Returns a view from byte `at` of the TLV. Without `bits`, the view runs to the TLV's end."""
     return View(name, None, Spec(label, wireshark, type=type), 8 * at, bits or None, when, shown=True)
 
 

@@ -40,7 +40,10 @@ _CM_MESSAGE = Spec("CM message", None, hex=4, enum=names.CM_MESSAGES, alias="cm.
     ],
 )
 class MAD(Header):
-    """What is stacked on it is filled up to the 256 bytes of a MAD, and sets its class and attribute."""
+    """The common MAD header.
+
+    What is stacked on it sets its class and attribute, and is padded to 256 bytes.
+    """
 
     name = "Management Datagram"
     fields_desc = [
@@ -87,7 +90,7 @@ class Part(Header):
         return _layer(parts[depth]) if depth < len(parts) else conf.raw_layer
 
     def implied(self, management_class: int) -> dict[str, int]:
-        """The MAD's fields that follow from this header and what is stacked on it."""
+        """Returns the MAD's fields that follow from this header and what is stacked on it."""
         stacked = [type(each) for each in self.payload.iterpayloads()] if self.payload else []
         for attribute, parts in mad.PARTS.get(management_class, {}).items():
             if [*map(_layer, parts[:2])] == stacked[: len(parts[:2])]:
@@ -100,14 +103,14 @@ def bind_class(layer: type[Part], management_class: int, version: int) -> None:
 
 
 def unused(size: int) -> list[Uint]:
-    """So many reserved bytes, as numbers, which the tree leaves out while they are zero."""
+    """Returns `size` reserved bytes as numeric fields, which the tree leaves out while they are zero."""
     return [reserved(8 * min(size - at, 8), f"reserved{at // 8 + 1}") for at in range(0, size, 8)]
 
 
 def entries(
     name: str, label: str, places: Sequence[int], bits: int, empty: int | None = 0, **spec: Any
 ) -> Iterator[View]:
-    """One field with a value for each entry that is in use, in a layer's `table`. `places` are in bits."""
+    """Yields the views that make one field of the used entries of a layer's `table`. `places` are in bits."""
     for index, place in enumerate(places):
         when = [] if empty is None else [When("table", [empty], place, bits, negated=True)]
         yield View(name, "table", Spec(label.format(index), None, **spec), place, bits, when, shown=True)

@@ -44,7 +44,7 @@ def _startup_fields(key: bytes, wireshark: str) -> list[Any]:
 
 
 class _Startup(Header):
-    """What is stacked on it is its private data; MPAEnhanced there makes it revision 2."""
+    """An MPA Request or Reply. What is stacked on it is private data; MPAEnhanced makes it revision 2."""
 
     def computed(self, payload: bytes) -> Mapping[str, int]:
         enhanced = isinstance(self.payload, MPAEnhanced)
@@ -96,7 +96,10 @@ class MPAEnhanced(Header):
 
 @declare("FPDU", "mpa", "iwarp_mpa", ["mpa.fpdu", "iwarp_mpa.fpdu"])
 class FPDU(Header):
-    """Give `stream_offset`, counted from the end of the start-up frame, to build it with markers."""
+    """One framed PDU.
+
+    To build it with markers, give `stream_offset`, counted from the start-up frame's end.
+    """
 
     name = "MPA Framed PDU"
     fields_desc = [
@@ -120,7 +123,7 @@ class FPDU(Header):
 
     @property
     def crc_status(self) -> str:
-        """A zero CRC is `unchecked`: it is what senders write when CRCs are off."""
+        """Returns the CRC's status. Zero is `unchecked`, because senders write that when CRCs are off."""
         return checksum_status(self.crc or None)
 
     def computed(self, payload: bytes) -> Mapping[str, int]:
@@ -152,7 +155,7 @@ class FPDUs(Packet):
 
 
 def guess_mpa_class(segment: bytes) -> type[Packet] | None:
-    """The layer for a TCP payload that is plainly MPA on its own, with no stream to go by."""
+    """Returns the layer for a TCP payload that can be recognised as MPA without its stream, or None."""
     if startup := {iwarp.REQUEST_KEY: MPARequest, iwarp.REPLY_KEY: MPAReply}.get(segment[: n.MPA_KEY_SIZE]):
         return startup
     at = count = 0

@@ -62,7 +62,7 @@ class MrcBTH(BTH):
         return [MrcMETH, *[MrcTSETH] * self.has_timestamp, RETH, *[ImmDt] * has_immediate]
 
     def _length(self, s: bytes) -> int:
-        """A NACK has the UDP length of the packet that was trimmed."""
+        """Returns the length after this header. A NACK's UDP length is that of the trimmed packet."""
         return min(super()._length(s), 20 + n.ICRC_SIZE) if self.opcode == n.MRC_NACK else super()._length(s)
 
 

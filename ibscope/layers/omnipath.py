@@ -93,7 +93,7 @@ class OpaCapture(Header):
 
 class _Link(Header):
     def packet_size(self) -> int:
-        """After this header, up to the end of the ICRC."""
+        """Returns the bytes from the end of this header to the end of the ICRC."""
         raise NotImplementedError
 
 
@@ -140,7 +140,7 @@ class Opa9B(_Link):
     ],
 )
 class Opa16B(_Link):
-    """Its words are little-endian, and each LID lies in two of them. `between` builds one from LIDs."""
+    """The 16B header. Its words are little-endian and split each LID, so `between` builds one from LIDs."""
 
     name = "Omni-Path 16B Header"
     fields_desc = [
@@ -167,7 +167,7 @@ class Opa16B(_Link):
         return {"l4": n.OPA_L4_GRH if isinstance(self.payload, GRH) else n.OPA_L4_BTH}
 
     def assemble(self, header: bytes, payload: bytes) -> bytes:
-        """A length of 0 is filled in."""
+        """Joins the header, the payload and the tail, and fills in a length that was left 0."""
         word = int.from_bytes(header[:4], "little")
         if not word >> 20 & 0x7FF and not self.original:
             word |= (n.OPA_16B_SIZE + len(payload) + 8) // 8 << 20
@@ -200,7 +200,7 @@ class OpaGRH(GRH):
 
 
 class _OpaBTH(BTH):
-    """No public source says what its ICRC covers, so one that is left out is built as zeros."""
+    """Omni-Path's BTH. No public source says what its ICRC covers, so an omitted ICRC is built as zeros."""
 
     def _icrc_to_build(self, body: bytes) -> bytes:
         return bytes(n.ICRC_SIZE)
@@ -255,7 +255,7 @@ class Opa9BBTH(_OpaBTH):
 
 @declare("OPA_16B_BTH", "opa.16b.bth", protocols=["opa.16b.bth", "bth"])
 class Opa16BBTH(_OpaBTH):
-    """The partition key and the congestion bits are in the 16B header."""
+    """The BTH of a 16B packet, whose partition key and congestion bits are in the 16B header."""
 
     name = "Omni-Path 16B Base Transport Header"
     fields_desc = [
@@ -289,7 +289,7 @@ class OpaTidRdma(TransportHeader):
 
 @declare("OPA_MANAGEMENT", "opa.16b.management", protocols=["opa.16b.management"])
 class OpaManagement(Header):
-    """It stands for the BTH and DETH of a 16B MAD."""
+    """The header that a 16B MAD has in place of a BTH and a DETH."""
 
     name = "Omni-Path Management Header"
     fields_desc = [

@@ -28,7 +28,7 @@ class _MacControl(Header):
 
 @declare("PAUSE", "pause", "macc", ["pause", "macc"])
 class Pause(_MacControl):
-    """A quantum is 512 bit times; 0 resumes."""
+    """A global pause frame. A quantum is 512 bit times, and 0 quanta resume the traffic."""
 
     name = "Ethernet Pause"
     fields_desc = [
@@ -54,7 +54,7 @@ class Pause(_MacControl):
     ],
 )
 class PFC(_MacControl):
-    """Left alone, `enable` names the priorities whose quanta were given."""
+    """A priority flow control frame. By default, `enable` names the priorities whose quanta were given."""
 
     name = "Priority Flow Control"
     fields_desc = [

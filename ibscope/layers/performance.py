@@ -50,7 +50,7 @@ class PerfPortCounters(Part):
 
 @declare("PERF_COUNTERS_EXTENDED", "portcounters_ext", "infiniband.portcounters_ext", ["portcounters_ext"])
 class PerfPortCountersExtended(Part):
-    """The fields from SymbolErrorCounter on mean nothing unless the port's ClassPortInfo announces them."""
+    """The 64-bit port counters. Those from SymbolErrorCounter on are valid only if ClassPortInfo says so."""
 
     name = "PortCountersExtended"
     fields_desc = [

@@ -36,7 +36,7 @@ def _control(tagged: int, opcode: int) -> list[Any]:
 
 @declare("DDP_TAGGED", "ddp", "iwarp_ddp", [*_PROTOCOLS, "iwarp_ddp.tagged"])
 class DDPTagged(Header):
-    """An RDMA Write or Read Response."""
+    """The header of an RDMA Write or Read Response."""
 
     name = "DDP Tagged Segment"
     fields_desc = [
@@ -69,7 +69,7 @@ _KEEPS = When("opcode", iwarp.INVALIDATING, negated=True)
     ],
 )
 class DDPUntagged(Header):
-    """Any other message. Left alone, opcode and queue follow from what is stacked on it."""
+    """The header of an untagged message. By default, opcode and queue follow from what is stacked on it."""
 
     name = "DDP Untagged Segment"
     fields_desc = [
@@ -153,7 +153,7 @@ _RDMAP, _DDP, _MPA = (When("layer", [layer]) for layer in range(3))
     ],
 )
 class Terminate(Header):
-    """As flagged, the offending segment's length, DDP header and RDMAP header follow."""
+    """A Terminate message. Its flags say if the offending segment's length and headers follow."""
 
     name = "RDMAP Terminate"
     fields_desc = [

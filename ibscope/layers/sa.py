@@ -28,7 +28,7 @@ def _rmpp_word(name: str, of: str, label: str, types: list[int]) -> View:
     ],
 )
 class SA(Part):
-    """With the RMPP header, which is there even when it is not in use."""
+    """The SA header, with the RMPP header that is present even when RMPP is not in use."""
 
     name = "Subnet Administration"
     fields_desc = [
@@ -46,7 +46,7 @@ class SA(Part):
     ]
 
     def guess_payload_class(self, payload: bytes) -> type[Packet]:
-        """A table's first record, if the table fits in one segment."""
+        """Returns the layer of a table's first record, if the table fits in one segment."""
         is_whole = self.rmpp_type == mad.RMPP_DATA and self.segment == 1 and self.rmpp_flags & mad.RMPP_LAST
         if self.rmpp_flags & mad.RMPP_ACTIVE and not (is_whole and self.length > mad.SA_HEADER_SIZE):
             return conf.raw_layer
@@ -146,7 +146,7 @@ class SALinkRecord(Part):
 
 @declare("SA_RECORD_ID", "sa", "infiniband.sa")
 class SARecordID(Part):
-    """Opens a NodeRecord, SwitchInfoRecord or SMInfoRecord. The SMP attributes are stacked on it."""
+    """The start of a NodeRecord, SwitchInfoRecord or SMInfoRecord. The SMP attributes are stacked on it."""
 
     name = "Record ID"
     fields_desc = [Uint("lid", 16, "LID", hex=4), reserved(16)]
@@ -154,7 +154,7 @@ class SARecordID(Part):
 
 @declare("SA_PORT_RECORD_ID", "sa", "infiniband.sa")
 class SAPortRecordID(Part):
-    """Opens a PortInfoRecord."""
+    """The start of a PortInfoRecord."""
 
     name = "Port Record ID"
     fields_desc = [
@@ -166,7 +166,7 @@ class SAPortRecordID(Part):
 
 @declare("SA_ISSUER", "notice")
 class SANoticeIssuer(Part):
-    """Follows a Notice, where there is more room than in an SMP."""
+    """The issuer, which follows a Notice in the classes that have more room than an SMP."""
 
     name = "Notice Issuer"
     fields_desc = [Gid("issuergid", "Issuer GID")]

@@ -42,7 +42,10 @@ def _sender(peer: str, gid: str, mac: str) -> list[Any]:
 
 
 def _buffer(theirs: str) -> list[Uint]:
-    """Wireshark names these differently in the two messages that have them."""
+    """Returns the fields that describe a buffer.
+
+    `theirs` lists Wireshark's names, which differ by message.
+    """
     qp, key, index, token, size, mtu, address, psn = map(_their, theirs.split())
     return [
         Uint("qpn", 24, "Queue pair", hex=6, **qp),

@@ -25,7 +25,7 @@ _PATHS_AT = 8 * (mad.ROUTE_AT - n.MAD_HEADER_SIZE)
 
 
 def _hex(name: str, bits: int, label: str, default: int = 0, **spec: Any) -> Uint:
-    """Printed as Wireshark does, in whole bytes of hex."""
+    """Returns a field that is printed in whole bytes of hex, as Wireshark does."""
     return Uint(name, bits, label, default, hex=(bits + 7) // 8 * 2, **spec)
 
 
@@ -55,7 +55,7 @@ class SMP(Part):
     ],
 )
 class SMPDirected(Part):
-    """`path` is the port by which it leaves each node, and `return_path` that by which it came in."""
+    """A directed-route SMP. `path` lists each node's exit port, and `return_path` its entry port."""
 
     name = "Directed Subnet Management"
     fields_desc = [
@@ -283,7 +283,7 @@ class SMPVLArbitrationTable(Part):
     [*entries("port", "Port for the block's LID {}", range(0, 512, 8), 8, 0xFF)],
 )
 class SMPLinearForwardingTable(Part):
-    """The attribute modifier counts blocks of 64 LIDs."""
+    """One block of a switch's forwarding table. The attribute modifier counts blocks of 64 LIDs."""
 
     name = "LinearForwardingTable"
     fields_desc = _table()

@@ -92,7 +92,7 @@ class SRPLoginRejection(Header):
 
 @declare("SRP_COMMAND", "srp", None, ["srp"])
 class SRPCommand(Header):
-    """A SCSI command block follows, and then the descriptors: first for data out, then for data in."""
+    """An SRP command. A SCSI command block follows, then the descriptors for data out and data in."""
 
     name = "SRP Command"
     fields_desc = [

@@ -34,7 +34,7 @@ def _wireshark_name(declaration: Declaration, name: str, spec: Spec) -> str | No
 
 
 def _views(declaration: Declaration) -> Iterator[tuple[View, str | None]]:
-    """Every field as a view, with the Scapy field that it is, if any."""
+    """Yields every field as a view, with the name of its Scapy field if it has one."""
     for declared in declaration.layer.fields_desc if declaration.layer else ():
         if declared.name in declaration.borrowed:
             name, spec = declaration.borrowed[declared.name]
@@ -100,7 +100,7 @@ def describe(declaration: Declaration) -> dict[str, Any]:
 
 
 def render() -> dict[Path, str]:
-    """A file for the scanner's headers, and one for each other module's. A line per field diffs well."""
+    """Returns the text of each JSON file: one for the scanner's headers, and one for each other module."""
     files: dict[str, list[str]] = {}
     for declaration in sorted(DECLARATIONS, key=lambda declaration: declaration.kind):
         package, _, module = declaration.module.rpartition(".")

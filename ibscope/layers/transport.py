@@ -38,7 +38,7 @@ _GENERAL_SERVICES_Q_KEY = 0x80010000
 
 
 def like_bth(name: str, bits: int, label: str, default: int | None = 0, alias: str = "", **spec: Any) -> Uint:
-    """A field of another fabric's BTH, which the plain BTH's names reach too."""
+    """Returns a field of another fabric's BTH that filters can also reach by the plain BTH's name."""
     return Uint(name, bits, label, default, alias=f"bth.{name} {alias}", **spec)
 
 
@@ -77,7 +77,7 @@ class TransportHeader(Header):
 
 @declare("BTH", "bth", "infiniband.bth", ["bth", "infiniband.bth"])
 class BTH(TransportHeader):
-    """Left alone, the opcode follows from the headers stacked on it, as a single-packet message."""
+    """The Base Transport Header. By default, it is a single-packet message of the headers stacked on it."""
 
     name = "Base Transport Header"
     fields_desc = [
@@ -146,7 +146,7 @@ class BTH(TransportHeader):
         return body + checksum_bytes(self.icrc, n.ICRC_SIZE, lambda: self._icrc_to_build(body))
 
     def _route(self) -> tuple[int, list[Packet]]:
-        """The carrier, and the headers below that the ICRC covers, innermost first."""
+        """Returns the carrier, and the headers below that the ICRC covers, innermost first."""
         below = self.underlayer
         if isinstance(below, LRH):
             return n.IB_LOCAL, [below]
@@ -173,7 +173,7 @@ class BTH(TransportHeader):
         return icrc(built, carrier, 0, bth, bth + len(body)).to_bytes(n.ICRC_SIZE, "little")
 
     def _length(self, s: bytes) -> int:
-        """Of what follows this header on the wire, with the ICRC."""
+        """Returns the length on the wire of what follows this header, with the ICRC."""
         _, route = self._route()
         return _claimed_length(route[0]) - n.BTH_SIZE if route else len(s)
 

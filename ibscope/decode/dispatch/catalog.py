@@ -8,10 +8,10 @@ from ibscope.discovery import offered
 
 @cache
 def protocols() -> list[Protocol]:
-    """The first stands for none. Plug-ins append theirs."""
+    """Returns the protocols. The first stands for none, and plug-ins append theirs."""
     return [Protocol(), *offered("ibscope.decode.protocols", "PROTOCOLS")]
 
 
 def number_of(name: str) -> int:
-    """0 if there is none of that name."""
+    """Returns the position of the protocol with that name, or 0."""
     return next((number for number, each in enumerate(protocols()) if each.name == name), 0)

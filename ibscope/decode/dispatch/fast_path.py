@@ -1,7 +1,7 @@
 """The hot loop that passes over the messages that need no Python, without taking the GIL.
 
-Those are the messages of channels that are ruled out, and the plain ones of a settled NVMe queue. A small
-table knows such channels by a fingerprint; one that drops out of it is only looked up again.
+Those are the messages of channels that are ruled out, and those that a protocol's Shortcut describes.
+A small table knows such channels by a fingerprint; one that drops out of it is only looked up again.
 """
 
 from __future__ import annotations
@@ -11,14 +11,16 @@ from typing import Any
 import cython
 import numpy as np
 
-from ibscope.decode.layouts import KINDS, OPCODE_TABLE
+from ibscope.decode.batch import Table
+from ibscope.decode.dispatch.catalog import protocols
+from ibscope.decode.layouts import OPCODE_TABLE, SIZES
 
 if not cython.compiled:
     from ibscope.decode import constants as slot
     from ibscope.decode import kinds as kind
-    from ibscope.native import Bytes, Flag, Ints, Longs, be24, be32, bytes_of, i64, ints_of, longs_of
+    from ibscope.native import Bytes, Flag, Ints, Longs, be24, be32, bytes_of, i64, ints_of, le32, longs_of
     from ibscope.wire import numbers as n
-    from ibscope.wire.capsules import is_plain_command
+    from ibscope.wire import offsets
 
 
 @cython.cfunc
@@ -29,8 +31,8 @@ def _place(fingerprint: i64) -> i64:
     return 2 * ((fingerprint >> 2 ^ fingerprint >> 19) & (slot.FINGERPRINTS - 1))
 
 
-def bearers_in_order(spans: Any, facts: Any) -> Any:
-    """By frame, without the headers that most of a TCP capture consists of and that bear no message."""
+def bearers_in_order(spans: Table, facts: Table) -> Table:
+    """Sorts the spans by frame, leaving out the common headers of a TCP capture that bear no message."""
     found = np.empty(len(spans), np.int64)
     indexes: Longs = longs_of(found)
     table: Ints = ints_of(spans)
@@ -61,38 +63,45 @@ def bearers_in_order(spans: Any, facts: Any) -> Any:
 
 @cython.final
 @cython.cclass
-class Sieve:
+class FastPath:
+    """Finds the next span that the stage has to look at."""
+
     table: Any
     settled: Longs  # pairs of a fingerprint and its messages' kind, which is 0 if it is ruled out
     fingerprint: i64  # of the span that `next` stopped at
     opcodes: Ints
-    nvme: i64
-    completion: i64
+    shortcut_table: Any
+    rules: Ints
     data: Bytes
     spans: Ints
     facts: Ints
     count: i64
     holding: Flag
-    noted: Any
+    noted: Table
     shortcuts: Ints
     shortcut_count: i64
+    shortcut_room: i64
 
-    def __init__(self, nvme: i64) -> None:
+    def __init__(self) -> None:
         self.table = np.zeros((slot.FINGERPRINTS, 2), np.int64)
         self.settled = longs_of(self.table)
         self.opcodes = ints_of(OPCODE_TABLE)
-        self.nvme, self.completion = nvme, KINDS["NVME_COMPLETION"]
+        self.shortcut_table = np.zeros((len(SIZES), slot.SHORTCUT_WIDTH), np.int32)
+        for number, protocol in enumerate(protocols()):
+            for header, shortcut in protocol.shortcuts.items():
+                self.shortcut_table[header] = number, SIZES[header], *shortcut
+        self.rules = ints_of(self.shortcut_table)
 
-    def start(self, chunk: bytearray, spans: Any, facts: Any) -> None:
+    def start(self, chunk: bytearray, spans: Table, facts: Table) -> None:
         self.data = bytes_of(chunk)
         self.spans = ints_of(spans)
         self.facts = ints_of(facts)
         self.noted = np.empty((len(facts), slot.SPAN_WIDTH), np.int32)
         self.shortcuts = ints_of(self.noted)
-        self.count, self.shortcut_count = len(spans), 0
+        self.count, self.shortcut_count, self.shortcut_room = len(spans), 0, len(facts)
 
     def next(self, index: i64, holding: Flag) -> i64:
-        """The first span from `index` on that needs a look, or the count of spans."""
+        """Returns the first span from `index` on that needs a look, or the count of spans."""
         self.holding = holding
         soon: i64 = min(index + 64, self.count)  # letting go of the GIL for so few would cost more
         while index < soon:
@@ -104,11 +113,11 @@ class Sieve:
                 index += 1
         return index
 
-    def found(self) -> Any:
+    def found(self) -> Table:
         return self.noted[: self.shortcut_count]
 
     def settle(self, header: i64) -> None:
-        """The current span's channel: 0 rules it out, a kind gives it a shortcut, and -1 undoes either."""
+        """Rules the current span's channel out (0), gives it a shortcut (a kind), or undoes either (-1)."""
         place: i64 = _place(self.fingerprint)
         if header >= 0 or self.settled[place] == self.fingerprint:
             self.settled[place], self.settled[place + 1] = self.fingerprint * (header >= 0), header
@@ -135,7 +144,7 @@ class Sieve:
                 return False
             if not (self.opcodes[opcode + slot.OPCODE_BEGINS] or self.holding):
                 return False
-            self.fingerprint = self._fingerprint(fact, start + 5, 3)
+            self.fingerprint = self._fingerprint(fact, start + offsets.BTH_DESTQP, 3)
         elif header == kind.DATA:
             if not self.facts[fact + slot.TCP] or self.facts[fact + slot.TCP_NOTE]:
                 return False
@@ -159,7 +168,7 @@ class Sieve:
     @cython.nogil
     @cython.exceptval(check=False)
     def _fingerprint(self, fact: i64, at: i64, size: i64) -> i64:
-        """Of the destination, and of a QP number or of both ports and the source."""
+        """Hashes the destination with a QP number (`size` 3), or with the ports and the source (`size` 4)."""
         value: i64 = be24(self.data, at) if size == 3 else be32(self.data, at)
         index: i64
         for index in range(self.facts[fact + slot.ADDRESS]):
@@ -173,26 +182,32 @@ class Sieve:
     @cython.nogil
     @cython.exceptval(check=False)
     def _shortcut(self, entry: i64, opcode: i64, header: i64) -> Flag:
-        """Notes a plain NVMe command or completion, as its dissector would."""
+        """Records the header as its dissector would. Returns False if the message is not plain enough."""
         fact: i64 = self.spans[entry + slot.ROW] * slot.FACT_WIDTH
         start: i64 = self.facts[fact + slot.PAYLOAD]
         size: i64 = self.facts[fact + slot.PAYLOAD_LENGTH]
         limit: i64 = min(self.spans[entry + slot.LIMIT], start + size)
         is_whole: Flag = self.opcodes[opcode + slot.OPCODE_ENDS] != 0
-        if not self.opcodes[opcode + slot.OPCODE_BEGINS]:
+        rule: i64 = header * slot.SHORTCUT_WIDTH
+        header_size: i64 = self.rules[rule + slot.SHORTCUT_SIZE]
+        if not self.opcodes[opcode + slot.OPCODE_BEGINS] or self.shortcut_count == self.shortcut_room:
             return False
-        if header == self.completion:
-            if not is_whole or size != 16 or limit < start + size:
+        if limit < start + header_size or self.data[start] == self.rules[rule + slot.SHORTCUT_OTHER_OPENING]:
+            return False
+        if self.rules[rule + slot.SHORTCUT_IS_ALONE] and not (is_whole and size == header_size):
+            return False
+        flag: i64 = self.data[start + self.rules[rule + slot.SHORTCUT_DATA_FLAG_AT]]
+        if flag == self.rules[rule + slot.SHORTCUT_DATA_FLAG]:
+            length: i64 = le32(self.data, start + self.rules[rule + slot.SHORTCUT_DATA_LENGTH_AT])
+            if header_size + length > (size if is_whole else slot.FAR):
                 return False
-        elif not is_plain_command(self.data, start, limit - start, size if is_whole else slot.FAR):
-            return False
         span: i64 = self.shortcut_count * slot.SPAN_WIDTH
         self.shortcuts[span + slot.KIND] = header
         self.shortcuts[span + slot.ROW] = self.spans[entry + slot.ROW]
         self.shortcuts[span + slot.START] = start
-        self.shortcuts[span + slot.STOP] = start + (16 if header == self.completion else 64)
+        self.shortcuts[span + slot.STOP] = start + header_size
         self.shortcuts[span + slot.LIMIT] = limit
         self.shortcuts[span + slot.NOTE] = 0
         self.shortcut_count += 1
-        self.facts[fact + slot.UPPER] = self.nvme
+        self.facts[fact + slot.UPPER] = self.rules[rule + slot.SHORTCUT_PROTOCOL]
         return True

@@ -10,7 +10,7 @@ from ibscope import limits
 
 @dataclass(slots=True)
 class Channel:
-    """What goes to one QP, or one way along a TCP stream."""
+    """The state of the messages that go to one QP, or one way along a TCP stream."""
 
     protocol: int = 0
     from_client: bool | None = None
@@ -41,7 +41,7 @@ class Memory:
             self._entries[key] = saved and pickle.loads(saved)
 
     def channel(self, key: bytes) -> Channel | None:
-        """None if it is new."""
+        """Returns the channel with this key, or None if it is new."""
         found: Channel | None = self._entries.get(key)
         if self._journal is not None and key not in self._journal and not (found and found.is_ruled_out):
             self._journal[key] = None if found is None else pickle.dumps(found)
@@ -53,7 +53,10 @@ class Memory:
             self._forget_unknown()
 
     def reset(self, key: bytes) -> bool:
-        """A new connection uses its QP number. Says whether the old one may have been settled."""
+        """Forgets a channel whose QP number is used again.
+
+        Returns whether the fast path may know the old one.
+        """
         old: Channel | None = self._entries.get(key)
         if self.is_replay or old:
             self._entries[key] = None

@@ -8,6 +8,7 @@ import cython
 import numpy as np
 
 from ibscope.decode import packing
+from ibscope.decode.batch import Table
 from ibscope.decode.dispatch.protocol import Cut, Malformed
 from ibscope.decode.layouts import SIZES
 
@@ -20,7 +21,7 @@ if not cython.compiled:
 @cython.final
 @cython.cclass
 class Message:
-    """One object serves a whole batch, so a protocol must not keep it."""
+    """A cursor over one message. One object serves a whole batch, so a protocol must not keep it."""
 
     data = cython.declare(bytes, visibility="readonly")  # what was captured
     size = cython.declare(i64, visibility="readonly")  # on the wire; unless it `is_whole`, of its first part
@@ -34,7 +35,7 @@ class Message:
     _start: i64
     _row: i64
     _count: i64
-    _table: Any
+    _table: Table
     _spans: Ints
     _capacity: i64
 
@@ -76,7 +77,7 @@ class Message:
         self.at += size
 
     def peek(self, size: i64, ahead: i64 = 0) -> bytes:
-        """The bytes `ahead` of `at`, which stays."""
+        """Returns `size` bytes that lie `ahead` of `at`, without moving on."""
         start: i64 = self.at + ahead
         if start < 0 or size < 0 or (self.is_whole and start + size > self.size):
             raise Malformed
@@ -85,14 +86,14 @@ class Message:
         return bytes(self.data[start : start + size])
 
     def become(self, data: bytes) -> None:
-        """Goes on at the start of what the protocol has put together from several messages."""
+        """Replaces the message by `data`, which the protocol has put together from several messages."""
         self._original = self._original or (self._start, self.data, self.size, self.is_whole)
         self._start = self.stored(data)
         self.data, self.size, self.is_whole, self.at = data, len(data), True, 0
 
     @property
     def source(self) -> bytes:
-        """A LID, an IPv4 or IPv6 address, a GID or a MAC."""
+        """The sender's LID, IPv4 or IPv6 address, GID or MAC."""
         return bytes(self._stage.address(slot.SOURCE))
 
     @property
@@ -113,7 +114,7 @@ class Message:
 
     @property
     def shared(self) -> dict[Any, Any]:
-        """Likewise for all that passes between these two hosts, either way."""
+        """The protocol's state for all that passes between these two hosts, either way."""
         state: dict[Any, Any] = self._stage.shared()
         return state
 
@@ -135,16 +136,16 @@ class Message:
         self.at = self.taken = 0
 
     def stored(self, data: bytes) -> i64:
-        """Where its copy is in the batch's data."""
+        """Appends `data` to the batch's bytes, and returns where it starts there."""
         start: i64 = self._arena_start + len(self.arena)
         self.arena += data
         return start
 
-    def found(self) -> Any:
+    def found(self) -> Table:
         return self._table[: self._count]
 
     @cython.cfunc
-    def _note(self, kind: i64, start: i64, stop: i64) -> Flag:
+    def _note(self, kind: i64, start: i64, stop: i64) -> cython.void:
         if self._count == self._capacity:
             self._capacity *= 2
             self._table = np.resize(self._table, (self._capacity, slot.SPAN_WIDTH))
@@ -158,4 +159,3 @@ class Message:
         self._spans[entry + slot.NOTE] = self.taken  # 0 opens a message
         self._count += 1
         self.taken += 1
-        return True

@@ -1,7 +1,7 @@
 """Chooses a connection's protocol from its CM or MPA set-up."""
 
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ibscope import limits
 from ibscope.decode import constants as slot
@@ -10,6 +10,9 @@ from ibscope.decode.dispatch import catalog
 from ibscope.decode.dispatch.memory import Channel
 from ibscope.decode.dispatch.protocol import SENDS, Setup
 from ibscope.wire import numbers as n
+
+if TYPE_CHECKING:
+    from ibscope.decode.dispatch.stage import Stage
 
 _MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 _IP_HEADER_SIZE = 36
@@ -21,8 +24,8 @@ def qp_key(address: bytes, qp: int) -> bytes:
     return qp.to_bytes(3) + (address[12:] if address.startswith(_MAPPED_IPV4) else address)
 
 
-def handle(stage: Any, kind: int, start: int, data: bytes) -> None:
-    """`data` is what was captured of the message, which is at `start` in the batch."""
+def handle(stage: "Stage", kind: int, start: int, data: bytes) -> None:
+    """Handles a set-up message at `start` in the batch. `data` is what was captured of it."""
     if kind >= kinds.MPA_REQUEST:
         if len(data) >= n.MPA_STARTUP_SIZE:
             _startup(stage, kind, start, data)
@@ -30,8 +33,8 @@ def handle(stage: Any, kind: int, start: int, data: bytes) -> None:
         (_request if kind == kinds.CM_REQ else _answer)(stage, kind, start, data)
 
 
-def _channels(stage: Any, setup: Setup) -> tuple[Channel, Channel] | None:
-    """From the client, and from the server."""
+def _channels(stage: "Stage", setup: Setup) -> tuple[Channel, Channel] | None:
+    """Returns the channels from the client and from the server, or None if no protocol accepts the set-up."""
     forced = stage.forced_for_port(setup.port) if setup.port is not None else 0
     number = max(forced, 0) if forced else _accepted(setup)
     if not (number or forced):
@@ -57,11 +60,11 @@ def _bytes_of(kind: int, name: str) -> slice:
 
 
 def _get(kind: int, data: bytes, name: str) -> bytes:
-    """Far quicker than unpacking it all, and a capture can hold 100,000 set-ups."""
+    """Returns one field's bytes. Unpacking all is too slow for a capture with 100,000 set-ups."""
     return data[_bytes_of(kind, name)]
 
 
-def _request(stage: Any, kind: int, start: int, data: bytes) -> None:
+def _request(stage: "Stage", kind: int, start: int, data: bytes) -> None:
     service_id, at = int.from_bytes(_get(kind, data, "service_id")), packing.size(kind)
     port = service_id & 0xFFFF if service_id >> 24 == 1 else None
     at += _IP_HEADER_SIZE * (port is not None)
@@ -88,7 +91,7 @@ def _request(stage: Any, kind: int, start: int, data: bytes) -> None:
             del pending[next(iter(pending))]
 
 
-def _answer(stage: Any, kind: int, start: int, data: bytes) -> None:
+def _answer(stage: "Stage", kind: int, start: int, data: bytes) -> None:
     pending = stage.between_hosts(_OWNER)
     key, at = (stage.address(slot.DESTINATION), _get(kind, data, "remote_id")), packing.size(kind)
     qp = int.from_bytes(_get(kind, data, "qpn")) if kind == kinds.CM_REP else None
@@ -109,7 +112,7 @@ def _answer(stage: Any, kind: int, start: int, data: bytes) -> None:
                 stage.renew(qp_key(address, own_qp), channel)
 
 
-def _startup(stage: Any, kind: int, start: int, data: bytes) -> None:
+def _startup(stage: "Stage", kind: int, start: int, data: bytes) -> None:
     header = packing.unpack(kind, data)
     at = n.MPA_STARTUP_SIZE + 4 * (header["enhanced"] and header["revision"] >= 2)
     size = max(n.MPA_STARTUP_SIZE + header["private_length"] - at, 0)
@@ -124,4 +127,4 @@ def _startup(stage: Any, kind: int, start: int, data: bytes) -> None:
     if channels and channels[0].protocol:
         _vouch(channels, stage.private_data(channels[0], "dissect_request", start + at, data[at:], size))
     for is_reversed in (False, True):
-        stage.renew(b"W" + stage.stream_key(is_reversed), channels and channels[is_reversed])
+        stage.renew(b"W" + stage.stream_key(is_reversed), channels[is_reversed] if channels else None)

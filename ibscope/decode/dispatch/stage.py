@@ -6,19 +6,26 @@ at its last. A connection that no protocol claims within its first messages is n
 
 from __future__ import annotations
 
-from typing import Any
+import os
+import sys
+import traceback
+from typing import TYPE_CHECKING, Any
 
 import cython
 import numpy as np
 
 from ibscope.decode import kinds
-from ibscope.decode.decode_as import PortRules
+from ibscope.decode.batch import Table
 from ibscope.decode.dispatch import catalog, setups
-from ibscope.decode.dispatch.fast_path import Sieve, bearers_in_order
+from ibscope.decode.dispatch.fast_path import FastPath, bearers_in_order
 from ibscope.decode.dispatch.memory import Channel, Memory
 from ibscope.decode.dispatch.message import Message
 from ibscope.decode.dispatch.protocol import LLDP, MADS, SENDS, TCP, Cut, Malformed
 from ibscope.decode.layouts import OPCODE_TABLE
+from ibscope.terminal import printable
+
+if TYPE_CHECKING:
+    from ibscope.decode.decode_as import PortRules
 
 if not cython.compiled:
     from ibscope import limits
@@ -26,7 +33,10 @@ if not cython.compiled:
     from ibscope.decode import kinds as kind
     from ibscope.native import Bytes, Flag, Ints, be16, be24, be32, bytes_of, i64, ints_of
     from ibscope.wire import numbers as n
+    from ibscope.wire import offsets
+    from ibscope.wire.psn import PSN_MASK
 
+DEBUG_VARIABLE = "IBSCOPE_DEBUG"
 _SETUP_KINDS = frozenset((kinds.CM_REQ, kinds.CM_REP, kinds.CM_REJ, kinds.MPA_REQUEST, kinds.MPA_REPLY))
 
 
@@ -35,20 +45,20 @@ _SETUP_KINDS = frozenset((kinds.CM_REQ, kinds.CM_REP, kinds.CM_REJ, kinds.MPA_RE
 class Stage:
     memory = cython.declare(object, visibility="readonly")
     problems = cython.declare(i64, visibility="readonly")
-    rules: Any
+    rules: PortRules
     protocols: list[Any]
     riders: dict[str, list[int]]
     by_opening: dict[tuple[str, bytes], list[int]]
-    sieve: Any
+    fast_path: FastPath
     takes_shortcuts: Flag
-    nvme: i64
+    shown_tracebacks: set[str]
     opcodes: Ints
     holding: i64
     data: Bytes
     spans: Ints
     facts: Ints
     message: Any
-    channel: Any
+    channel: Channel
     number: i64
     row: i64
     fact: i64
@@ -62,29 +72,31 @@ class Stage:
             self.riders[self.protocols[number].rides].append(number)
         self.by_opening = {}
         self.takes_shortcuts = not keeps_journal and journal is None
-        self.nvme = catalog.number_of("nvme")
-        self.sieve = Sieve(self.nvme)
+        self.shown_tracebacks = set()
+        self.fast_path = FastPath()
         self.opcodes = ints_of(OPCODE_TABLE)
         self.holding = bool(journal)
 
-    def process(self, chunk: bytearray, spans: Any, facts: Any, is_in_order: Flag) -> tuple[Any, bytearray]:
-        """The spans of the upper layers, and the bytes that are to follow the chunk's."""
+    def process(
+        self, chunk: bytearray, spans: Table, facts: Table, is_in_order: Flag
+    ) -> tuple[Table, bytearray]:
+        """Returns the spans of the upper layers, and the bytes that are to follow the chunk's."""
         ordered = spans if is_in_order else bearers_in_order(spans, facts)
         self.message, self.problems = Message(self, len(chunk)), 0
         self.data = bytes_of(chunk)
         self.spans = ints_of(ordered)
         self.facts = ints_of(facts)
-        self.sieve.start(chunk, ordered, facts)
+        self.fast_path.start(chunk, ordered, facts)
         count: i64 = len(ordered)
-        index: i64 = self.sieve.next(0, self.holding > 0)
+        index: i64 = self.fast_path.next(0, self.holding > 0)
         while index < count:
             self._handle(index * slot.SPAN_WIDTH)
-            index = self.sieve.next(index + 1, self.holding > 0)
+            index = self.fast_path.next(index + 1, self.holding > 0)
         message, self.message = self.message, None
-        return np.concatenate([message.found(), self.sieve.found()]), message.arena
+        return np.concatenate([message.found(), self.fast_path.found()]), message.arena
 
     @cython.cfunc
-    def _handle(self, entry: i64) -> Flag:
+    def _handle(self, entry: i64) -> cython.void:
         header: i64 = self.spans[entry + slot.KIND]
         start: i64 = self.spans[entry + slot.START]
         stop: i64 = self.spans[entry + slot.STOP]
@@ -92,10 +104,10 @@ class Stage:
         self.row = self.spans[entry + slot.ROW]
         self.fact = self.row * slot.FACT_WIDTH
         if kind.BTH <= header <= kind.OPA_16B_BTH:
-            return self._send(start, limit)
-        if header == kind.DDP_UNTAGGED:
-            return self._segment(start, stop, limit)
-        if header == kind.DATA:
+            self._send(start, limit)
+        elif header == kind.DDP_UNTAGGED:
+            self._segment(start, stop, limit)
+        elif header == kind.DATA:
             if start == self.facts[self.fact + slot.TCP_DATA] and self._find(
                 b"T" + self.stream_key(False), 0
             ):
@@ -104,20 +116,18 @@ class Stage:
         elif header == kind.LLDP:
             self._lone(LLDP, start, limit, limit - start + slot.FAR * bool(self.facts[self.fact + slot.CUT]))
         elif header == kind.MAD:
-            if stop - start >= n.MAD_HEADER_SIZE and self.data[start + 1] != n.CLASS_CM:
+            if stop - start >= n.MAD_HEADER_SIZE and self.data[start + offsets.MAD_MGMTCLASS] != n.CLASS_CM:
                 self._lone(MADS, start, limit, self.facts[self.fact + slot.PAYLOAD_LENGTH])
         elif header in _SETUP_KINDS:
             setups.handle(self, header, start, bytes(self.data[start:limit]))
-        return True
 
     @cython.cfunc
-    def _begin(self, start: i64, limit: i64, size: i64, is_whole: Flag) -> Flag:
+    def _begin(self, start: i64, limit: i64, size: i64, is_whole: Flag) -> cython.void:
         self.message.begin(self.row, start, bytes(self.data[start : max(start, limit)]), size, is_whole)
-        return True
 
     @cython.cfunc
-    def _lone(self, rides: str, start: i64, limit: i64, size: i64) -> Flag:
-        """A message that belongs to no connection."""
+    def _lone(self, rides: str, start: i64, limit: i64, size: i64) -> cython.void:
+        """Dissects a message that belongs to no connection."""
         self.channel = Channel()
         for number in self.riders[rides]:
             self._begin(start, limit, size, True)
@@ -125,13 +135,12 @@ class Stage:
             if self._recognises():
                 self._close(self._dissect(self.protocols[number].dissect))
                 break
-        return True
 
     # Channels
 
     @cython.cfunc
     def _find(self, key: bytes, forced: i64) -> Flag:
-        """Makes it the current channel, unless it is ruled out."""
+        """Makes the channel with this key the current one. Returns False if it is ruled out."""
         channel = self.memory.channel(key)
         if channel is None:
             channel = Channel()
@@ -140,37 +149,38 @@ class Stage:
             channel.protocol, channel.is_forced, channel.tries = max(forced, 0), True, 0
         if not channel.protocol and channel.tries <= 0:
             if not self.memory.is_replay:
-                self.sieve.settle(0)
+                self.fast_path.settle(0)
             return False
         self.channel = channel
         return True
 
     @cython.cfunc
-    def _send(self, bth: i64, limit: i64) -> Flag:
+    def _send(self, bth: i64, limit: i64) -> cython.void:
         opcode: i64 = self.data[bth] * slot.OPCODE_WIDTH
-        qp: i64 = be24(self.data, bth + 5)
-        psn: i64 = be24(self.data, bth + 9)
+        qp: i64 = be24(self.data, bth + offsets.BTH_DESTQP)
+        psn: i64 = be24(self.data, bth + offsets.BTH_PSN)
         key: bytes = setups.qp_key(self.address(slot.DESTINATION), qp)
         forced: i64 = self.rules.for_qp(qp) if self.rules.qps else 0
         if self._find(key, forced):
             start: i64 = self.facts[self.fact + slot.PAYLOAD]
             size: i64 = self.facts[self.fact + slot.PAYLOAD_LENGTH]
             position: i64 = -1 if self.opcodes[opcode + slot.OPCODE_BEGINS] else psn
-            following: i64 = -1 if self.opcodes[opcode + slot.OPCODE_ENDS] else psn + 1 & 0xFFFFFF
+            following: i64 = -1 if self.opcodes[opcode + slot.OPCODE_ENDS] else psn + 1 & PSN_MASK
             self._part(start, min(limit, start + size), size, position, following)
             channel = self.channel
-            is_steady: Flag = (
-                channel.protocol == self.nvme and channel.trust >= slot.TRUSTED and not channel.failures
-            )
-            self.sieve.settle(channel.own.get("usual", -1) if self.takes_shortcuts and is_steady else -1)
-        return True
+            usual: i64 = -1
+            if self.takes_shortcuts and channel.trust >= slot.TRUSTED and not channel.failures:
+                shortcuts = self.protocols[channel.protocol].shortcuts
+                if shortcuts and channel.own.get("usual") in shortcuts:
+                    usual = channel.own["usual"]
+            self.fast_path.settle(usual)
 
     @cython.cfunc
-    def _segment(self, header: i64, start: i64, limit: i64) -> Flag:
+    def _segment(self, header: i64, start: i64, limit: i64) -> cython.void:
         tcp: i64 = self.facts[self.fact + slot.TCP]
         forced: i64 = 0
         if self.rules.services:
-            forced = self.rules.for_port(be16(self.data, tcp + 2)) or self.rules.for_port(
+            forced = self.rules.for_port(be16(self.data, tcp + offsets.TCP_DPORT)) or self.rules.for_port(
                 be16(self.data, tcp)
             )
         if self._find(b"W" + self.stream_key(False), forced):
@@ -179,11 +189,13 @@ class Stage:
             position: i64 = (be24(self.data, header + 11) << 33) + offset
             following: i64 = -1 if self.data[header] & n.DDP_LAST else position + size
             self._part(start, limit, size, position if offset else -1, following)
-        return True
 
     @cython.cfunc
-    def _part(self, start: i64, limit: i64, size: i64, position: i64, following: i64) -> Flag:
-        """`position` is -1 for a message's first part, and `following` for its last."""
+    def _part(self, start: i64, limit: i64, size: i64, position: i64, following: i64) -> cython.void:
+        """Handles one packet of a SEND.
+
+        `position` is -1 for the first, and `following` is -1 for the last.
+        """
         may_go_on: Flag = following >= 0 and limit - start == size
         if position < 0:
             if size:
@@ -191,26 +203,25 @@ class Stage:
                 if self._deliver(SENDS) == slot.RAN_OUT and may_go_on:
                     self.message.undo()
                     self._hold(following, self.message.data)
-            return True
+            return
         earlier: bytes | None = self.channel.held.pop(position, None)
         if earlier is not None:
             self.holding -= not self.memory.is_replay
             data: bytes = earlier + bytes(self.data[start:limit])
             if may_go_on and len(data) < limits.MESSAGE_BYTES:
-                return self._hold(following, data)
+                self._hold(following, data)
+                return
             self.message.begin(self.row, self.message.stored(data), data, len(earlier) + size, following < 0)
             self._deliver(SENDS)
-        return True
 
     @cython.cfunc
-    def _hold(self, position: i64, data: bytes) -> Flag:
+    def _hold(self, position: i64, data: bytes) -> cython.void:
         held = self.channel.held
         before: i64 = len(held)
         held[position] = data
         if len(held) > limits.MESSAGES_HELD:
             del held[next(iter(held))]
         self.holding += len(held) - before
-        return True
 
     # Protocols
 
@@ -240,7 +251,7 @@ class Stage:
         self.message.undo()
         # One bad message says more about the guess than about the sender, unless the guess is well founded.
         is_sure: Flag = (
-            channel.is_forced or channel.trust >= slot.TRUSTED or (channel.trust and self._recognises())
+            channel.is_forced or channel.trust >= slot.TRUSTED or (channel.trust > 0 and self._recognises())
         )
         if is_sure or outcome == slot.FAILED:
             self._close(self._dissect(self.protocols[self.number].dissect))
@@ -250,7 +261,7 @@ class Stage:
         return outcome
 
     @cython.cfunc
-    def _candidates(self, rides: str, first: bytes) -> Any:
+    def _candidates(self, rides: str, first: bytes) -> list[int]:
         found = self.by_opening.get((rides, first))
         if found is None:
             found = self.by_opening[rides, first] = []
@@ -263,7 +274,10 @@ class Stage:
     def _recognises(self) -> Flag:
         try:
             return bool(self.protocols[self.number].recognises(self.message))
-        except Exception:  # it read past the message's end
+        except (IndexError, Cut, Malformed):  # It read past the message's end.
+            return False
+        except Exception:
+            self._show_traceback()
             return False
         finally:
             self.message.undo()
@@ -276,9 +290,18 @@ class Stage:
             return slot.RAN_OUT
         except Malformed:
             return slot.BROKEN
-        except Exception:  # a plug-in's mistake, or ours, must not cost the rest of the capture
+        except Exception:  # A plug-in's mistake, or ours, must not cost the rest of the capture.
+            self._show_traceback()
             return slot.FAILED
         return slot.SOUND
+
+    @cython.cfunc
+    def _show_traceback(self) -> cython.void:
+        """Prints the current exception if the debug variable is set. Each distinct one is printed once."""
+        if os.environ.get(DEBUG_VARIABLE) and (text := traceback.format_exc()) not in self.shown_tracebacks:
+            self.shown_tracebacks.add(text)
+            heading = f"ibscope: the {self.protocols[self.number].name} dissector failed"
+            print(heading, *map(printable, text.splitlines()), sep="\n", file=sys.stderr)
 
     @cython.cfunc
     def _close(self, outcome: i64) -> i64:
@@ -294,8 +317,8 @@ class Stage:
     def forced_for_port(self, port: int) -> int:
         return int(self.rules.for_port(port))
 
-    def private_data(self, channel: Any, method: str, start: i64, data: bytes, size: i64) -> bool:
-        """Whether the protocol found sound headers in it."""
+    def private_data(self, channel: Channel, method: str, start: i64, data: bytes, size: i64) -> bool:
+        """Dissects a set-up's private data, and returns whether the protocol found sound headers in it."""
         self.channel, self.number = channel, channel.protocol
         self.message.begin(self.row, start, data, size, True)
         if self._dissect(getattr(self.protocols[self.number], method)) >= slot.BROKEN:
@@ -304,10 +327,10 @@ class Stage:
             self._close(slot.SOUND)
         return bool(self.message.taken)
 
-    def renew(self, key: bytes, channel: Any) -> None:
-        """A set-up gives it a new channel, or with None lets it start afresh."""
+    def renew(self, key: bytes, channel: Channel | None) -> None:
+        """Gives a key a new channel after a set-up. With None, the key's protocol will be guessed afresh."""
         if self.memory.reset(key):
-            self.sieve.clear()
+            self.fast_path.clear()
         if channel is not None:
             self.memory.put(key, channel)
 
@@ -321,17 +344,18 @@ class Stage:
         destination: bytes = self.address(slot.DESTINATION) + bytes(self.data[tcp + 2 : tcp + 4])
         return destination + source if is_reversed else source + destination
 
-    def between_hosts(self, owner: Any) -> Any:
+    def between_hosts(self, owner: int | str) -> dict[Any, Any]:
         source, destination = self.address(slot.SOURCE), self.address(slot.DESTINATION)
-        return self.memory.shared((owner, min(source, destination), max(source, destination)))
+        state: dict[Any, Any] = self.memory.shared((owner, *sorted((source, destination))))
+        return state
 
-    def shared(self) -> Any:
+    def shared(self) -> dict[Any, Any]:
         return self.between_hosts(self.number)
 
-    def own(self) -> Any:
+    def own(self) -> dict[Any, Any]:
         return self.channel.own
 
-    def from_client(self) -> Any:
+    def from_client(self) -> bool | None:
         return self.channel.from_client
 
     def announce(self, address: bytes, qp: int, name: str) -> None:

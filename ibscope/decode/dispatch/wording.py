@@ -21,7 +21,7 @@ def titles() -> list[str]:
 
 
 def _said(batch: Batch) -> Iterator[tuple[int, int, str]]:
-    """A row, a span and its words."""
+    """Yields the row, the span and the summary text of each upper-layer header."""
     phrases = {kind: phrase for protocol in protocols() for kind, phrase in protocol.phrases.items()}
     for kind in batch.kinds.intersection(phrases):
         fields, words = phrases[kind]
@@ -31,7 +31,7 @@ def _said(batch: Batch) -> Iterator[tuple[int, int, str]]:
 
 
 def upper_phrases(batch: Batch) -> tuple[Piece, Piece]:
-    """A SEND's words go before the transport's, and all others after what the frame already says."""
+    """Returns the text that goes before a frame's own summary (a SEND's) and the text that goes after it."""
     top = batch.facts[:, slot.TOP]
     follows = (top == kinds.LLDP) | ((top >= kinds.MAD) & (top <= kinds.CM_APR))
     if batch.has_tcp:

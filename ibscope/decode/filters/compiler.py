@@ -1,4 +1,4 @@
-"""A filter's tree to a function from a batch to the frames that match."""
+"""Compiles a filter's syntax tree to a function that finds a batch's matching frames."""
 
 import operator
 from collections.abc import Callable
@@ -43,7 +43,10 @@ _CONNECTIVES = {"either": operator.or_, "exclusive": operator.xor, "both": opera
 
 
 class Filter:
-    """Raises FilterError, with a position, for any mistake; applying it fails only past a limit."""
+    """A compiled display filter.
+
+    A mistake in its text raises FilterError; applying it fails only past a limit.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -190,7 +193,7 @@ def _search(field: Field, comparison: str, token: Token) -> _Check:
 
 
 def _regular_expression(token: Token, is_text: bool) -> Any:
-    """RE2 never backtracks, so a search takes time in proportion to what is searched."""
+    """Compiles a pattern with RE2, which never backtracks, so that a search takes linear time."""
     import re2
 
     options = re2.Options()

@@ -17,7 +17,10 @@ _FORMS = {
 
 
 def nanoseconds(text: str) -> int:
-    """The time since 1970. It is local unless it names a zone. Raises ValueError for any other text."""
+    """Returns the time since 1970, taking it as local unless it names a zone.
+
+    Raises ValueError if it is bad.
+    """
     for form, pattern in _FORMS.items():
         if match := pattern.fullmatch(" ".join(text.split())):
             hour, minute, second = [*map(int, re.findall(r"\d+", match["clock"] or "")[:3]), 0, 0, 0][:3]

@@ -58,7 +58,7 @@ def _words(name: str) -> list[str]:
 
 
 def enum_values(field: Field, token: Token) -> list[int]:
-    """The value with this name. Failing that, all that have it but for their first word, or that start so.
+    """Returns the value with this name, or else all whose names start so or match after their first word.
 
     So `write_only` is that opcode on every transport, and `write` is every WRITE opcode.
     """
@@ -103,7 +103,7 @@ def _suggest(field: Field, text: str) -> str:
 
 
 def _without_scope(group: str) -> str:
-    """A multicast GID drops an IPv6 group's flags and scope, so all of them count as link scope."""
+    """Gives an IPv6 group link scope, because a multicast GID drops the group's flags and scope."""
     return re.sub(r"(?i)^ff[0-9a-fx]{2}:", "ff02:", group)
 
 

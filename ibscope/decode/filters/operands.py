@@ -36,7 +36,7 @@ def _derived(source: Field, compute: Callable[[Batch], Column], **changes: Any) 
 
 
 def _mapped(source: Field, function: Callable[[Any], Any], **changes: Any) -> Field:
-    """`function` of each value, which is dropped where that gives None."""
+    """Returns a field with `function` of each value, leaving out those for which it returns None."""
 
     def compute(batch: Batch) -> Column:
         rows, values = source.column(batch)
@@ -50,7 +50,7 @@ def _mapped(source: Field, function: Callable[[Any], Any], **changes: Any) -> Fi
 
 
 def pairs(left: Column, right: Column) -> tuple[Indexes, NDArray[Any], NDArray[Any]]:
-    """Every value of `left` with every value of `right` in the same frame."""
+    """Pairs every value of `left` with every value of `right` in the same frame."""
     first = np.searchsorted(right.rows, left.rows, "left")
     counts = np.searchsorted(right.rows, left.rows, "right") - first
     if counts.sum() > _MOST_PAIRS:
@@ -78,7 +78,7 @@ def as_bytes(field: Field, node: Node) -> Field:
 
 
 def comparable(field: Field) -> Field:
-    """An IP group is text only because its scope is shown as xx, so it is compared as an address."""
+    """Returns the field to compare. An IP group is shown as text, but is compared as an address."""
     if field.name != literals.IP_GROUP or field.type != "text":
         return field
 
@@ -90,7 +90,7 @@ def comparable(field: Field) -> Field:
 
 
 def resolve(node: Node, other: Field | None = None) -> Field | Token:
-    """A field, or the token of a literal. `other` is the field on the other side, whose value names win."""
+    """Returns a field, or the token of a literal. The value names of `other`, the opposite operand, win."""
     if isinstance(node, Tree):
         build = _BUILDERS.get(node.data)
         if build is None:
@@ -133,7 +133,7 @@ def _slice(node: Tree[Token]) -> Field:
 
 
 def _range(text: str, node: Node) -> tuple[int, int, int]:
-    """The start, and the length or else the last index."""
+    """Parses a slice's range into its start, its length and its last index, of which one is used."""
     match = _RANGE.fullmatch(text)
     start, separator, end = match.groups() if match else (None, None, None)
     if start and not separator:
@@ -178,7 +178,7 @@ def _call(node: Tree[Token]) -> Field:
 
 
 def _folded(node: Tree[Token], operands: list[Any]) -> Token:
-    """Arithmetic on plain numbers, as in `frame.len > 4 * 1024`, is done at once."""
+    """Works out arithmetic on plain numbers, as in `frame.len > 4 * 1024`, when the filter is compiled."""
     if not operands[0][0].isdigit():
         require_field(operands[0])
     value, *others = (literals.intervals(Field("a number", ""), token)[0][0] for token in operands)

@@ -1,4 +1,4 @@
-"""A filter's text to a tree, or to an error that says where and why."""
+"""Parses a filter's text into a tree, or raises an error that says where and why it is wrong."""
 
 import difflib
 import re
@@ -27,7 +27,7 @@ _HINTS = {
 
 @cache
 def _parser() -> Lark:
-    """Its tables are slow to make, so they are kept with the bytecode where that can be written."""
+    """Returns the parser. Its tables are slow to make, so they are cached beside the bytecode."""
     grammar = Path(__file__).with_name("grammar.lark")
     tables = grammar.with_name("__pycache__") / f"grammar.{sys.implementation.cache_tag}.lark"
     return Lark(grammar.read_text(), parser="lalr", propagate_positions=True, cache=str(tables))

@@ -39,7 +39,7 @@ class Pingpong(Protocol):
 
 
 class Perftest(Protocol):
-    """The version and the parameters that come before the keys are too plain to be known by."""
+    """perftest's exchange of keys. The version and parameters before it are too plain to recognise."""
 
     name = title = "perftest"
     rides = TCP
@@ -61,7 +61,7 @@ class Perftest(Protocol):
 
 
 class Nccl(Protocol):
-    """Only the greeting: what follows is a structure that changes with the release."""
+    """NCCL's greeting. What follows it changes with each release, and is not dissected."""
 
     name = "nccl"
     title = "NCCL"

@@ -20,7 +20,7 @@ def _response_words(status: int, stream: int, sequence: int) -> str:
 
 
 def _fits(message: Message, length: int) -> bool:
-    """A message is padded to 8 bytes, which its length may leave out."""
+    """Returns whether `length` matches the message, whose padding to 8 bytes it may leave out."""
     least = max(dafs.HEADER_SIZE, message.size - 7)
     return least <= length and (length <= message.size or not message.is_whole)
 

@@ -40,7 +40,7 @@ _VENDOR_SIZE = packing.size(KINDS["LLDP_VENDOR"])
 
 
 def _next_tlv(message: Message) -> tuple[int, int]:
-    """Its type, and its size with its header."""
+    """Returns the next TLV's type, and its size with its header."""
     tlv, length = divmod(int.from_bytes(message.peek(lldp.TLV_HEADER_SIZE)), 512)
     return tlv, lldp.TLV_HEADER_SIZE + length
 
@@ -55,7 +55,7 @@ def _name(message: Message, tlv: int, size: int) -> str:
 
 
 def _take(message: Message, name: str, size: int) -> None:
-    """A TLV may be longer than we know it, as a later version's would be."""
+    """Takes a TLV, which may be longer than its known fields if it is of a later version."""
     kind, end = KINDS[name], message.at + size
     if size < packing.size(kind) or end > message.size:
         raise Malformed

@@ -98,7 +98,7 @@ def _administration(message: Message, header: bytes, parts: list[int]) -> None:
 
 
 def _collect(message: Message, transfer: bytes, segment: int, size: int, is_last: bool) -> bytes | None:
-    """The table, once its last segment has come. Like a receiver, it drops segments that are out of turn."""
+    """Stores an RMPP segment, and returns the table once it is whole. A segment out of turn is dropped."""
     if message.at + size > len(message.data):
         return None
     tables: dict[bytes, list[bytes]] = message.shared

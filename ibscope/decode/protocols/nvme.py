@@ -1,4 +1,4 @@
-"""NVMe over Fabrics. `own["usual"]` is the kind that a queue carries, which the stage then notes itself."""
+"""NVMe over Fabrics. `own["usual"]` is the kind of header that a queue carries; see Shortcut."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from ibscope.decode import constants as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.dispatch.message import Message
-from ibscope.decode.dispatch.protocol import Malformed, Setup
+from ibscope.decode.dispatch.protocol import Malformed, Setup, Shortcut
 from ibscope.decode.headers import read_columns
 from ibscope.decode.layouts import KINDS
 from ibscope.decode.protocols.common.storage import Buffers, Commands, Completions, Storage
@@ -17,7 +17,8 @@ _IO, _ADMIN, _FABRICS, _COMPLETION = (
     KINDS[f"NVME_{name}"] for name in ("IO", "ADMIN", "FABRICS", "COMPLETION")
 )
 _COMMAND_SIZE, _COMPLETION_SIZE, _PRIVATE_SIZE = 64, 16, 32
-_SGL_TYPE_AT = 39
+_SGL_LENGTH_AT, _SGL_TYPE_AT = 32, 39
+_PLAIN_COMMAND = Shortcut(False, nvme.FABRICS, _SGL_TYPE_AT, nvme.SGL_IN_CAPSULE, _SGL_LENGTH_AT)
 # An operation is an opcode, or a fabrics command's type, above which stands its command set.
 _SETS = {_IO: 0, _ADMIN: 0x100, _FABRICS: 0x200}
 _NAMES = {
@@ -54,7 +55,7 @@ def _completion_words(cid: int, code: int) -> str:
 
 
 def _guessed_kind(command: bytes, own: dict[str, int]) -> int:
-    """Without the set-up, by what the two command sets do not share. A sure guess is kept."""
+    """Tells an admin command from an I/O command when the set-up was not seen. A sure guess is kept."""
     opcode, nsid = command[0], int.from_bytes(command[4:8], "little")
     if opcode not in nvme.IO_COMMANDS or (nsid in (0, 0xFFFFFFFF) and opcode != nvme.FLUSH):
         return own.setdefault("usual", _ADMIN) if opcode in nvme.ADMIN_COMMANDS else _IO
@@ -67,6 +68,7 @@ def _guessed_kind(command: bytes, own: dict[str, int]) -> int:
 class Nvme(Storage):
     name = "nvme"
     title = "NVMe"
+    shortcuts = {_IO: _PLAIN_COMMAND, _ADMIN: _PLAIN_COMMAND, _COMPLETION: Shortcut(is_alone=True)}
     phrases = {
         _IO: ("opcode cid nsid slba blocks", _io_words),
         _ADMIN: ("opcode cid", lambda opcode, cid: f"{_name(_SETS[_ADMIN] + opcode)} CID={cid}"),

@@ -122,7 +122,7 @@ def _chunk_lists(message: Message) -> _Chunks:
 
 
 def _authentication(message: Message) -> int | None:
-    """How many bytes it puts before the arguments and results; None if they cannot be read."""
+    """Takes a credential, and returns the bytes it puts before the arguments, or None if they are hidden."""
     header = message.read(KINDS["RPC_AUTH"])
     if header["length"] > _MOST_AUTH_BYTES:
         raise Malformed
@@ -269,7 +269,7 @@ class RpcOverRdma(Storage):
 
 
 def _calls(batch: Batch, found: Any) -> tuple[Any, Any, Any]:
-    """For each message: its operation, whether it is a call, and whether that is the server's."""
+    """Returns each message's operation, whether it is a call, and whether the server made that call."""
     marks, programs, versions, procedures = first_beneath(
         batch, found, _CALL, "rpc_version program version procedure"
     ).astype(np.int64)

@@ -58,7 +58,7 @@ class Sdp(Protocol):
             message.take(kind)
 
     def recognises(self, message: Message) -> bool:
-        """One BSDH is too plain, so it takes two that are numbered in turn."""
+        """Accepts a stream after two BSDHs with consecutive numbers, because one could be chance."""
         if len(message.data) < _BASE.size or message.data[1] > 7 or message.data[4]:
             return False
         mid, _, length, sequence = _BASE.unpack_from(message.data)

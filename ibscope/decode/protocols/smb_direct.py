@@ -57,7 +57,7 @@ def _is_data(header: dict[str, int], message: Message) -> bool:
 
 
 def _negotiation(message: Message) -> int | None:
-    """Its kind of header. A refusal has no version, but a status."""
+    """Returns the kind of header if the message is a negotiation. A refusal has a status but no version."""
     data = message.data
     if not data.startswith(_VERSIONS) or not message.is_whole:
         return None
@@ -68,7 +68,7 @@ def _negotiation(message: Message) -> int | None:
 
 
 def _go_to(message: Message, at: int, size: int, end: int) -> None:
-    """To a part of a request, which has to lie further on in it."""
+    """Moves forward to a part of a request, and raises Malformed if that lies outside the request."""
     if at < message.at or at + size > end:
         raise Malformed
     message.at = at
@@ -91,7 +91,7 @@ def _request_body(message: Message, command: int, start: int, end: int) -> None:
 
 
 def _smb2(message: Message, end: int) -> None:
-    """`end` is where the whole compound ends, captured or not."""
+    """Takes the headers of an SMB2 compound, which ends at `end` whether or not that was captured."""
     if kind := _OPAQUE.get(message.peek(4)):
         message.take(kind)
         return
@@ -166,7 +166,10 @@ class SmbDirect(Storage):
             self._fragment(message, header["data_length"], header["remaining_length"])
 
     def _fragment(self, message: Message, length: int, remaining: int) -> None:
-        """Fragments have no numbers, but each says how much is left, which tells repeats and gaps."""
+        """Collects a fragment.
+
+        Fragments have no numbers, so their remaining lengths reveal repeats and gaps.
+        """
         own, is_snapped = message.own, len(message.data) < message.size
         awaited, total, kept = own.get("begun", (0, 0, b""))
         if awaited != length + remaining:
@@ -228,7 +231,7 @@ class SmbDirect(Storage):
 
 
 def _transfers(batch: Batch, asks: Any, commands: Any) -> tuple[Any, Any]:
-    """The size of each request, and whether a quick answer in the clear is to be expected."""
+    """Returns each request's size, and whether a quick, unencrypted answer is to be expected."""
     sizes, is_watched = np.zeros(len(asks), np.uint64), ~np.isin(commands, list(_TRANSFERS))
     has_buffer = np.zeros(len(asks), bool)  # without it, its transfers would pass for the server's time
     has_buffer[beneath(batch, asks, _BUFFER, "key")[0]] = True

@@ -1,4 +1,4 @@
-"""The SCSI RDMA Protocol. It has no port of its own, so its login has to give it away."""
+"""The SCSI RDMA Protocol. It has no port of its own, so it is recognised by its login."""
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def _is_login(kind: int, private: bytes) -> bool:
 
 
 def _descriptors(message: Message, command: dict[str, int]) -> int:
-    """Gives the bytes of immediate data."""
+    """Takes a command's buffer descriptors, and returns the size of its immediate data."""
     immediate = 0
     for side in ("out", "in"):
         form = command[f"{side}_format"]

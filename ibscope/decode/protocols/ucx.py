@@ -1,4 +1,4 @@
-"""UCX. On RC its header is one byte, which no heuristic could know; on UD a connection request is plain."""
+"""UCX. Its one-byte header on RC cannot be recognised without the set-up; a request on UD can."""
 
 from ibscope.decode import packing
 from ibscope.decode.dispatch.message import Message
@@ -75,7 +75,7 @@ class Reliable(Protocol):
     }
 
     def accepts(self, setup: Setup) -> bool:
-        """On any port, so all that is fixed must fit: the length, status, endpoint, version and padding."""
+        """Accepts a set-up on any port if its length, status, endpoint, version and padding all fit UCX."""
         private = setup.private
         if setup.port is None or len(private) < 11:
             return False

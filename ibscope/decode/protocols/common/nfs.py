@@ -92,7 +92,7 @@ def padded(size: int) -> int:
 
 
 class Walk:
-    """`has_chunk` says that some of the message's data travels by READ or WRITE, and is left out here."""
+    """Walks one message. `has_chunk` says that some of its data travels by READ or WRITE instead."""
 
     def __init__(self, message: Message, has_chunk: bool) -> None:
         self._message, self._has_chunk = message, has_chunk
@@ -119,7 +119,7 @@ class Walk:
                     break
 
     def _follow(self, layout: _Layout | None) -> bool:
-        """Whether it is known where the next item is."""
+        """Walks a layout, and returns whether the position of the next item is known."""
         return layout is not None and all(map(self._step, layout))
 
     def _step(self, step: Any) -> bool:

@@ -66,7 +66,7 @@ def opcodes(batch: Batch, commands: Any) -> Any:
 
 
 def statuses(batch: Batch, responses: Any, failures: Any, codes: Any) -> Any:
-    """From the top: the transport's failure, SCSI's status, the sense key, and the additional sense."""
+    """Packs, from the top bits down, the transport's failure, SCSI's status, and the sense key and code."""
     fixed, described = (first_beneath(batch, responses, kind, "key code") for kind in (_FIXED, _DESCRIPTOR))
     keys, details = fixed | described
     sensed = np.where(codes == scsi.CHECK_CONDITION, keys << np.uint64(16) | details, 0)

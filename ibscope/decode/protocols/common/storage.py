@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ibscope.decode import constants as slot
-from ibscope.decode.batch import Batch
+from ibscope.decode.batch import Batch, Indexes
 from ibscope.decode.dispatch.protocol import Protocol
 from ibscope.decode.headers import read_columns
 
@@ -37,10 +37,13 @@ _Table = TypeVar("_Table", Commands, Buffers, Completions)
 
 
 class Storage(Protocol):
-    """Operations that have one name are reported as one, so their numbers can carry flags."""
+    """A protocol of commands and completions, which the storage analysis can follow.
+
+    Operations that have one name are reported as one, so their numbers can carry flags.
+    """
 
     def exchanges(self, batch: Batch) -> tuple[Commands, Buffers, Completions]:
-        """Called for batches that have this protocol. Rows need not be in order."""
+        """Returns the commands, buffers and completions of a batch that has this protocol, in any order."""
         raise NotImplementedError
 
     def operation_name(self, operation: int) -> str:
@@ -50,22 +53,22 @@ class Storage(Protocol):
         raise NotImplementedError
 
     def is_routine(self, operation: int, status: int) -> bool:
-        """Whether healthy systems answer so, as when a name is looked up and not found."""
+        """Returns whether healthy systems answer so, as when a name is looked up and not found."""
         return False
 
     def moves_data(self, operation: int) -> bool:
-        """Reads and writes, which are expected to be quick."""
+        """Returns whether the operation is a read or a write, which is expected to be quick."""
         return False
 
     def may_wait(self, operation: int) -> bool:
-        """Whether it can stay open for long on a healthy system, or end in a way that cannot be seen."""
+        """Returns whether the operation can stay open for long on a healthy system, or end unseen."""
         return False
 
 
-def beneath(batch: Batch, parents: Any, kind: int, names: str) -> tuple[Any, list[Any]]:
-    """The headers of a kind that follow one of the spans `parents` in its message.
+def beneath(batch: Batch, parents: Indexes, kind: int, names: str) -> tuple[Indexes, list[Any]]:
+    """Finds the headers of a kind that follow one of the spans `parents` in the same message.
 
-    Gives the position in `parents` of the nearest before each, and the named fields' columns.
+    Returns the position in `parents` of the nearest span before each, and the named fields' columns.
     """
     found, columns = read_columns(batch, kind, names)
     owners = np.searchsorted(parents, found) - 1
@@ -75,8 +78,8 @@ def beneath(batch: Batch, parents: Any, kind: int, names: str) -> tuple[Any, lis
     return owners[kept], [each[kept] for each in columns]
 
 
-def first_beneath(batch: Batch, parents: Any, kind: int, names: str, missing: int = 0) -> Any:
-    """Likewise, but a value of each field for each parent: that of the first such header."""
+def first_beneath(batch: Batch, parents: Indexes, kind: int, names: str, missing: int = 0) -> Any:
+    """Returns, for each parent span, the named fields of the first header of `kind` that follows it."""
     owners, columns = beneath(batch, parents, kind, names)
     values = np.full((len(columns), len(parents)), missing, np.uint64)
     owners, firsts = np.unique(owners, return_index=True)
@@ -84,8 +87,11 @@ def first_beneath(batch: Batch, parents: Any, kind: int, names: str, missing: in
     return values
 
 
-def offered(batch: Batch, commands: Any, tags: Any, *places: tuple[int, str]) -> Buffers:
-    """Each place is a kind of header beneath the spans `commands`, with its key, address and length."""
+def offered(batch: Batch, commands: Indexes, tags: Any, *places: tuple[int, str]) -> Buffers:
+    """Returns the buffers that follow the spans `commands`.
+
+    Each place is a kind of header, with the names of its key, address and length.
+    """
     parts = [beneath(batch, commands, kind, names) for kind, names in places]
     owners, *columns = map(np.concatenate, zip(*((at, *each) for at, each in parts), strict=True))
     return Buffers(batch.spans[commands[owners], slot.ROW], tags[owners], *columns)
