@@ -1,4 +1,4 @@
-"""The public API for plug-ins; see docs/plugins.md."""
+"""The public API for plug-ins; see docs/reference/plugins.md."""
 
 import re
 from collections.abc import Iterator
