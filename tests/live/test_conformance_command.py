@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 import ibscope
-from ibscope import conformance, extend
+from ibscope import conformance, extend, plugins
 from ibscope.traffic.conformance import catalog
 from support import ROOT, command
 from support.mutants import BROKEN
@@ -44,7 +44,7 @@ def passed(cases):
 def test_the_suite_passes_against_serve(pair, tmp_path):
     pair.serve()
     roce = run_test(pair, "--json", "--junit", tmp_path / "out.xml", "--captures", tmp_path)
-    iwarp = run_test(pair, "--json", "--carrier", "iwarp", "--captures", tmp_path, to=B6)
+    iwarp = run_test(pair, "--json", "--carrier", "iwarp", "--captures", tmp_path / "iwarp", to=B6)
     assert list(roce) == list(iwarp) == CASES
     # On a busy machine, a case that depends on time may decline to judge.
     assert set(CASES) - passed(roce) - passed(iwarp) <= {
@@ -139,6 +139,7 @@ def test_a_plug_in_adds_a_case_and_its_crash_is_no_verdict(monkeypatch):
         return 1 / 0
 
     monkeypatch.setattr(catalog, "PLUGGED_IN", [])
+    monkeypatch.setitem(plugins.ADDERS, catalog.Case, catalog.PLUGGED_IN.append)
     extend.register(faulty)
     with pytest.raises(ibscope.IbscopeError, match="the case faulty broke down: ZeroDivisionError"):
         SimulatedTarget().suite.run("faulty")
