@@ -122,8 +122,9 @@ def numbers(chunk: bytearray, starts: NDArray[np.integer[Any]], offset: int, bit
 
 def octets(chunk: bytearray, starts: NDArray[np.integer[Any]], size: int) -> NDArray[np.bytes_]:
     """Returns the `size` bytes at each start, as NumPy byte strings."""
-    windows: NDArray[np.bytes_] = np.ndarray(max(len(chunk) - size + 1, 0), f"S{size}", chunk, strides=(1,))
-    return windows[starts]
+    windows = np.ndarray(max(len(chunk) - size + 1, 0), f"S{size}", chunk, strides=(1,))
+    values: NDArray[np.bytes_] = windows[starts]
+    return values
 
 
 def previous_times(records: NDArray[np.int64], before: i64) -> NDArray[np.int64]:
