@@ -6,6 +6,7 @@ from ibscope.traffic.rewrite.draft import Draft, Header
 from ibscope.traffic.rewrite.roles import Role
 from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
+from ibscope.wire.checksums import adjusted_checksum
 
 _ERRORS = {kinds.ICMP: (3, 4, 5, 11, 12), kinds.ICMPV6: (1, 2, 3, 4)}
 _REDIRECT, _GATEWAY_AT = 5, 4
@@ -52,4 +53,4 @@ def _adjust(header: Header, at: int, *edited: Header) -> None:
         new = bytes(part.draft.new[part.start : part.start + len(part)])
         growth += int.from_bytes(new) - part.number(0, len(part)) << 8 * (len(part) % 2)
     if growth and (checksum := header.number(at, 2)):
-        header.write(at, ((checksum - growth) % 0xFFFF or 0xFFFF).to_bytes(2))
+        header.write(at, adjusted_checksum(checksum, growth % 0xFFFF).to_bytes(2))
