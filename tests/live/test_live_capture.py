@@ -25,7 +25,8 @@ def tagged(frame, tags):
 
 
 def listening(host, *arguments, port=None, prefix=()):
-    process = host.start(*prefix, *command("capture", "-i", port or host.port, "--duration", 60, *arguments))
+    bound = () if "--duration" in arguments else ("--duration", 60)
+    process = host.start(*prefix, *command("capture", "-i", port or host.port, *bound, *arguments))
     process.first_line = process.stderr.readline()
     assert "listening on" in process.first_line
     return process
@@ -254,7 +255,8 @@ def test_a_live_source_is_read_like_a_file_and_stopped_from_a_thread(lab, tmp_pa
     ],
 )
 def test_refusals(lab, tmp_path, prefix, arguments, words):
-    usual = ("capture", "-i", lab.a.port, "-w", tmp_path / "got.pcap", "--duration", 1)
-    done = lab.a.run(*prefix, *command(*usual, *arguments), check=False)
+    options = {"-i": lab.a.port, "-w": tmp_path / "got.pcap", "--duration": 1}
+    options.update([arguments] if arguments else [])
+    done = lab.a.run(*prefix, *command("capture", *sum(options.items(), ())), check=False)
     assert (done.returncode, done.stderr.count("\n"), list(tmp_path.iterdir())) == (2, 1, [])
     assert words in done.stderr
