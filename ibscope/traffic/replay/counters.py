@@ -51,7 +51,7 @@ def find_counters(batch: Batch, directions: NDArray[np.int32]) -> tuple[NDArray[
     counters[:, constants.AT], counters[:, constants.ROLE], counters[:, constants.KEY] = columns
     counters[:, constants.ICRC] = facts[rows, slot.ICRC]
     counters[:, constants.CHECKSUM] = _checksums(batch)[rows]
-    return counters, rows
+    return counters, rows.astype(np.int64)
 
 
 def _checksums(batch: Batch) -> NDArray[np.int64]:

@@ -307,4 +307,6 @@ def _udp_routes(batch: Batch, packets: _Packets) -> tuple[NDArray[np.uint8], NDA
     ipv4.view(">u2")[:, 5] = -ipv4.view(">u2").sum(axis=1, dtype=np.int64) % 0xFFFF
     short = frames.columns(count, n.ETHERTYPE_IPV4.to_bytes(2), ipv4, udp)
     routes[over_ipv4, : short.shape[1]] = short[over_ipv4]
-    return routes, np.where(over_ipv4, short.shape[1], routes.shape[1]).astype(np.int64)
+    sizes = np.full(count, routes.shape[1], np.int64)
+    sizes[over_ipv4] = short.shape[1]
+    return routes, sizes
