@@ -66,6 +66,13 @@ ICRC_SIZE = 4
 VCRC_SIZE = 2
 MAD_SIZE = 256
 PSN_BITS = 24
+# An opcode's low five bits
+OPERATION_READ = 0x0C
+OPERATION_ACKNOWLEDGE = 0x11
+OPERATIONS_WITH_RECEIVE = 0x3F | 1 << 0x09 | 1 << 0x0B | 1 << 0x16 | 1 << 0x17  # a bit for each
+
+SMALLEST_MTU_BITS = 8
+MTU_COUNT = 6  # from 256 to Omni-Path's 8192
 SMALLEST_MTU = 256
 LARGEST_MTU = 4096
 

@@ -40,12 +40,13 @@ def test_uc_never_retries_so_a_repeat_is_a_copy(talk):
     assert talk.codes() == {"capture-duplicate"}
 
 
-def test_a_sampled_capture_withholds_loss(talk):
+def test_a_nak_is_a_loss_even_in_a_sampled_capture(talk):
     for psn in range(0, 256 * 40, 256):
         talk.write(psn)
     talk.ack(256 * 39 - 5, 0x60)
-    assert "1 packet in 250" in talk.only("capture-sampled", "note").summary
-    assert talk.codes() == {"capture-sampled"}
+    found = {each.code: each for each in talk.diagnose().findings}
+    assert "1 packet in 250" in found["capture-sampled"].summary
+    assert (set(found), found["packet-loss"].details["toward"]) == ({"capture-sampled", "packet-loss"}, [])
 
 
 def test_a_few_drops_are_not_sampling(talk):
@@ -80,9 +81,10 @@ def test_one_direction_withholds_timeouts_but_not_a_dead_peer(talk):
     talk.retry(lambda: talk.write(1), 1)
     talk.write(2, 3)
     assert talk.codes() == {"capture-one-way"}
-    talk.retry(lambda: talk.write(3), 3)
+    talk.ask("SEND Only", 4, 8)
+    talk.retry(lambda: talk.ask("SEND Only", 4, 8), 3)
     assert talk.codes() == {"capture-one-way"}  # those may be RNR waits that ended well
-    talk.retry(lambda: talk.write(3), 4)
+    talk.retry(lambda: talk.ask("SEND Only", 4, 8), 4)
     talk.only("stopped-answering")
 
 

@@ -233,15 +233,15 @@ def test_a_timer_shorter_than_the_round_trip(talk, waits):
     assert (found.count, found.details["round_trip_ns"] // MS) == (len(waits), 40 if waits[0] == 2 else 32)
 
 
-@pytest.mark.parametrize(("losses", "code"), [(1, "needless-retry"), (3, "timeout-retry")])
-def test_an_ack_lost_twice_on_a_lossy_connection_is_no_short_timer(talk, losses, code):
+@pytest.mark.parametrize("losses", [1, 3])
+def test_an_ack_lost_twice_on_a_lossy_connection_is_no_short_timer(talk, losses):
     for psn in range(0, 2 * losses, 2):
         talk.write(psn), talk.write(psn + 1)
         talk.ack(psn, _SEQUENCE_NAK)
         talk.exchange(psn), talk.exchange(psn + 1)
     talk.retry(lambda: talk.exchange(2 * losses), 3)
     talk.exchange(2 * losses + 1)
-    assert talk.codes() == {"packet-loss", code}
+    assert talk.codes() == {"packet-loss", "timeout-retry"}
 
 
 def test_needless_retries_seen_from_the_responders_side(talk):
@@ -359,7 +359,7 @@ def test_rnr_waits_are_added_up(talk):
     talk.ask("SEND Only", 1, 64)
     talk.ack(1)
     found = talk.only("rnr-stall", "warning")
-    assert (found.count, naks[0] in found.frames, found.stalled_ns // US) == (3, True, 3 * 1280 + 25)
+    assert (found.count, naks[0] in found.frames, found.stalled_ns // US) == (3, True, 3 * 1280 + 30)
     assert "1.28 ms" in found.summary
 
 

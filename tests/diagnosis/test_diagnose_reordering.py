@@ -44,7 +44,7 @@ def test_a_request_that_is_lost_twice_and_then_sent_by_the_timer_was_not_late(ta
     talk.wait(500 * MS)
     for psn in (1, 2, 3):
         talk.exchange(psn)
-    assert talk.codes() == {"packet-loss"}
+    assert talk.codes() == {"packet-loss", "timeout-retry"}
 
 
 def test_packets_of_two_rounds_do_not_overtake_one_another(talk):

@@ -1,12 +1,15 @@
 """What the rules have to go by: a finished tracker, its tallies, and ways to name what they speak of."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
+from ibscope.analysis.diagnosis.episodes.cause import Statement
+from ibscope.analysis.diagnosis.episodes.explainer import Explainer
+from ibscope.analysis.diagnosis.episodes.verdicts import Verdicts
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import FlowTable, addresses
@@ -16,6 +19,9 @@ from ibscope.wire import numbers as n
 
 if TYPE_CHECKING:
     from ibscope.analysis.diagnosis.observers import Observers
+    from ibscope.analysis.diagnosis.quality import Quality
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,20 @@ class Route:
 class RuleContext:
     """A direction is known by its serial, the row that it has in `directions` and `tracks`."""
 
-    def __init__(self, flows: FlowTable, tallies: Tallies, observers: "Observers", end_time: int) -> None:
+    quality: "Quality"  # what the capture itself lacks; the survey sets it before any rule runs
+
+    def __init__(
+        self,
+        flows: FlowTable,
+        tallies: Tallies,
+        observers: "Observers",
+        end_time: int,
+        explainer: Explainer,
+        has_pfc: bool,
+    ) -> None:
+        self.has_pfc = has_pfc
+        self.verdicts = Verdicts(explainer, self)
+        self._results: dict[Callable[[RuleContext], Any], Any] = {}
         self.observers = observers
         self.end_time = end_time  # of the capture
         self.flows = flows
@@ -84,10 +103,14 @@ class RuleContext:
         setup = self.tracker.manager.setups.get(serial)
         return bool(setup and setup.is_closed)
 
-    def precedes_capture(self, serial: int, psn: int) -> bool:
-        """Whether this PSN was first sent before the capture began."""
-        first = int(self.tracker.table.sequences["first"][self.directions["requests"][serial]])
-        return 0 < (first - psn) % state.TURN < state.IN_FLIGHT
+    def messages(self, serial: int) -> int:
+        return sum(self.tracks[["sends", "writes", "reads", "atomics"]][serial].tolist())
+
+    def once(self, compute: "Callable[[RuleContext], _Result]") -> _Result:
+        """The result of a function of this context, computed the first time that it is asked for."""
+        if compute not in self._results:
+            self._results[compute] = compute(self)
+        return cast(_Result, self._results[compute])
 
     def follows_reuse(self, serial: int, psn: int) -> bool:
         """Whether trouble with this PSN is what the last request on a used PSN led to."""
@@ -126,50 +149,25 @@ class RuleContext:
             int(tracks["naks"][is_stray].sum()),
         )
 
-    def responder(self, serial: int) -> int:
-        """Its peer, or else the only responder between these hosts that began after it and fits no other."""
-        peer = int(self.peers[serial])
-        if peer or not self.back(serial).has_stray_responses:
-            return peer if self.directions["responses"][peer] else 0
-        strays, firsts = self.back(serial).strays, self.directions["first_frame"]
-        is_alone = len(strays) == 1 == len(self.forth(serial).strays)
-        return strays[0] if is_alone and firsts[strays[0]] > firsts[serial] else 0
+    def unpaired_responder(self, serial: int, among: Container[int]) -> int:
+        """The direction that probably answers this one, of some whose answers fit no request; else 0.
 
-    @cached_property
-    def stuck_on_strays(self) -> Mapping[int, Tally]:
-        """For stuck, unpaired requesters: the NAKs for a PSN just before theirs, which never came by."""
-        found = {}
-        for serial, tally in self.stuck.items():
-            responder = 0 if self.peers[serial] else self.responder(serial)
-            naks = self.tallies.of(state.LOSS).get(responder, {}).get(state.STRAY)
-            if naks and 0 < (tally.first.psn - naks.first.psn) % state.TURN <= state.SLACK:
-                found[serial] = naks
-        return found
+        That is its peer, or the first between the same hosts that began after it.
+        """
+        if peer := int(self.peers[serial]):
+            return peer if peer in among else 0
+        firsts = self.directions["first_frame"]
+        later = (
+            each
+            for each in self.back(serial).strays[: state.SLACK]
+            if each in among and self.tracks["last_frame"][each] > firsts[serial]
+        )
+        return min(later, key=lambda each: firsts[each], default=0)
 
     def may_have_unseen_naks(self, serial: int) -> bool:
         """Whether NAKs that could not be tied to their requester may be this one's."""
         peer = self.peers[serial]
         return bool(self.tracks["stray_naks"][peer] if peer else self.back(serial).stray_naks)
-
-    @cached_property
-    def stuck(self) -> Mapping[int, Tally]:
-        """Requesters that were still retrying one PSN when the capture ended, with no NAK to end it."""
-        refused = {self.flow(serial) for serial in self.tallies.of(state.REFUSED)}
-        needless = self.tallies.totals(state.NEEDLESS)
-
-        def is_explained(serial: int, tally: Tally) -> bool:
-            """By NAKs that may be for it, or by an answer that is still on its way."""
-            round_trip = max(
-                self.tracks["round_trip"][serial], needless[serial].first.detail if serial in needless else 0
-            )
-            has_naks = not self.peers[serial] and 2 * self.back(serial).stray_naks >= tally.first.extra
-            return bool(has_naks or (tally.stalled < round_trip and tally.first.extra < 7))
-
-        return {
-            serial: tally
-            for serial, tally in self.tallies.totals(state.STUCK).items()
-            if self.flow(serial) not in refused and not is_explained(serial, tally)
-        }
 
 
 def finding(
@@ -186,6 +184,24 @@ def finding(
         stalled_ns=tally.stalled,
         repeated_bytes=tally.bytes,
         **more,
+    )
+
+
+def stated(
+    code: str, severity: str, flow: int | None, tally: Tally, words: Statement, confidence: str
+) -> Finding:
+    """A finding in a cause's words, for a rule that judges without an episode."""
+    tally.add(words.frames, 0)
+    return finding(
+        code,
+        severity,
+        flow,
+        tally,
+        words.summary,
+        words.advice,
+        status=words.status,
+        confidence=confidence,
+        details=words.details or {},
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ibscope import limits
 from ibscope.analysis.diagnosis import icrc_mistakes, quality
+from ibscope.analysis.diagnosis.causes.damaged import AlwaysDamaged, Damaged
 from ibscope.analysis.diagnosis.context import RuleContext, finding
 from ibscope.analysis.diagnosis.findings import (
     ERROR,
@@ -20,7 +21,7 @@ from ibscope.analysis.diagnosis.findings import (
     as_consequence,
 )
 from ibscope.analysis.tracking import constants as state
-from ibscope.analysis.tracking.tallies import Tallies, Tally, combined
+from ibscope.analysis.tracking.tallies import Tallies, Tally
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
@@ -164,7 +165,7 @@ class Damage:
 
     def _is_artefact(self, case: RuleContext, serial: int, tally: Tally) -> bool:
         """ibdump writes whatever the adapter left in the CRC fields."""
-        is_answered = bool(case.back(serial).last_frame) and serial not in case.stuck
+        is_answered = bool(case.back(serial).last_frame) and serial not in case.verdicts.stalls
         return self._in_erf and is_answered and tally.count >= case.tracks["seen"][serial]
 
     def _bad_icrc(self, case: RuleContext, serial: int, tally: Tally) -> Finding:
@@ -187,7 +188,7 @@ class Damage:
         elif tally.count == seen > 1:
             advice = (
                 "No usual mistake gives this value. Look for NAT or anything else that rewrites addresses, or"
-                " compare the sender's CRC with docs/findings.md."
+                " compare the sender's CRC with docs/reference/findings.md."
             )
         else:
             advice = (
@@ -209,7 +210,9 @@ class Damage:
             )
         if has_recovered:
             summary += " The receiver dropped them, and the connection recovered."
-        elif 0 < case.tracks["corrupt_psn"][serial] <= case.tracks["acked"][serial]:
+        elif case.tracks["acked"][serial] >= case.tracks["sent"][
+            serial
+        ] > 0 and not case.verdicts.has_retries(serial):
             summary += (
                 " They were acknowledged all the same: the receiver does not check, or only the capture's"
                 " copy is changed."
@@ -219,19 +222,27 @@ class Damage:
 
 def _add_recovery(case: RuleContext, serial: int, tally: Tally) -> tuple[bool, bool]:
     """Adds what a direction's bad CRCs cost. Says whether it recovered from any, and whether it is stuck."""
-    peer = int(case.peers[serial])
-    owners = [serial, *([peer] if peer and not case.tracks["corrupt"][peer] else [])]
-    recovery = combined(
-        each for owner in owners for each in case.tallies.of(state.CORRUPTION).get(owner, {}).values()
-    )
-    stuck = [
-        case.stuck[owner]
-        for owner in owners
-        if owner in case.stuck and case.stuck[owner].first.detail >> 8 & 0xFF == state.CORRUPTION
+    verdicts, ends = case.verdicts, (serial, int(case.peers[serial]))
+    recoveries = list(filter(None, [case.once(_recoveries).get(serial)]))
+    stalls = [
+        verdicts.stalls[end].cost
+        for end in ends
+        if end in verdicts.of_stalls and isinstance(verdicts.of_stalls[end][0][0], AlwaysDamaged)
     ]
-    for cost in (recovery, *stuck):
+    for cost in (*recoveries, *stalls):
         tally.add(cost.frames, 0, cost.stalled, cost.bytes)
-    return bool(recovery.count), bool(stuck)
+    return bool(recoveries), bool(stalls)
+
+
+def _recoveries(case: RuleContext) -> dict[int, Tally]:
+    """The retries that damaged packets caused, by the direction that those packets seemed to have."""
+    found: dict[int, Tally] = {}
+    for verdict in case.verdicts.of_retries:
+        if isinstance(verdict.cause, Damaged):
+            for group, fit in case.verdicts.groups(verdict.requester, Damaged):
+                cost = group.tally
+                found.setdefault(fit.variant, Tally()).add(cost.frames, cost.count, cost.stalled, cost.bytes)
+    return found
 
 
 _ARTEFACT = (

@@ -21,7 +21,7 @@ FLUSHED = "IBV_WC_WR_FLUSH_ERR (5)"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Finding:
-    """One code on one flow, or on the whole capture if `flow` is None. See docs/findings.md."""
+    """One code on one flow, or on the whole capture if `flow` is None. See docs/reference/findings.md."""
 
     code: str
     severity: str
@@ -93,10 +93,18 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     groups: dict[tuple[str, int | None], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.code, finding.flow), []).append(finding)
-    return [group[0] if len(group) == 1 else _merge(sorted(group, key=rank)) for group in groups.values()]
+    return [merged_finding(group, max(each.stalled_ns for each in group)) for group in groups.values()]
 
 
-def _merge(group: list[Finding]) -> Finding:
+def merged_finding(group: list[Finding], stalled_ns: int) -> Finding:
+    if len(group) == 1:
+        return group[0]
+    group = sorted(group, key=lambda each: (not each.count, rank(each)))
+    details = dict(group[0].details)
+    if any("toward" in each.details for each in group):
+        details["toward"] = list(
+            dict.fromkeys(end for each in group for end in each.details.get("toward", ()))
+        )
     summaries = list(dict.fromkeys(finding.summary for finding in group))
     frames = list(dict.fromkeys(frame for finding in group for frame in finding.frames))
     return replace(
@@ -104,7 +112,8 @@ def _merge(group: list[Finding]) -> Finding:
         count=sum(finding.count for finding in group),
         frames=tuple(sorted(frames[: limits.EVIDENCE_FRAMES])),
         summary=" ".join(summaries[:2]) + (f" And {len(summaries) - 2:,} more." if summaries[2:] else ""),
-        stalled_ns=max(finding.stalled_ns for finding in group),
+        stalled_ns=stalled_ns,
+        details=details,
         repeated_bytes=sum(finding.repeated_bytes for finding in group),
     )
 

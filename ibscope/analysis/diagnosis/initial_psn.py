@@ -1,59 +1,142 @@
-"""Two ends that disagree on the first PSN. It looks like loss or silence, and is neither."""
+"""Two ends that disagree on the first PSN. It looks like loss, silence or success, and is none of them.
+
+A responder that expects a lower PSN asks for one that the requester never had. One that expects a higher PSN
+takes every request for a duplicate: it acknowledges some other PSN, and executes nothing.
+"""
 
 from collections.abc import Iterator
 
-from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
-from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, LIKELY, RETRY_EXCEEDED, Finding
-from ibscope.analysis.tracking import constants as state
-from ibscope.wire.opcodes import OPCODES
+import numpy as np
 
-SYMPTOMS = (
-    "capture-drop",
-    "capture-one-way",
-    "packet-loss",
-    "never-answered",
-    "stopped-answering",
-    "timeout-retry",
-    "mtu-black-hole",
+from ibscope.analysis.diagnosis.consequences import Root
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
+from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, INVALID_REQUEST, LIKELY, RETRY_EXCEEDED
+from ibscope.analysis.tracking import constants as state
+from ibscope.units import several
+
+STARTING_PSN_ADVICE = (
+    "One side's sq_psn must be the other's rq_psn. CM's starting PSN is the one that its sender expects to"
+    " receive."
 )
 
 
-def wrong_starts(case: RuleContext) -> Iterator[tuple[Finding, set[int | None]]]:
-    """Each with the flows whose SYMPTOMS it explains."""
-    far_off = {
-        serial for serial, rules in case.tallies.of(state.VIOLATION).items() if state.WRONG_START in rules
+def roots(context: RuleContext) -> Iterator[Root]:
+    yield from _expects_lower(context)
+    yield from _expects_higher(context)
+
+
+def _first_psn(context: RuleContext, serial: int) -> int:
+    return int(context.tracks["first_psn"][serial]) % state.TURN
+
+
+def _was_sent(context: RuleContext, responder: int, psn: int) -> bool:
+    """Whether any requester to this responder's host got as far as the PSN that an unpaired NAK names."""
+    tracks = context.tracks[context.back(responder).serials[: state.SLACK]]
+    is_within = (psn - tracks["first_psn"]) % state.TURN <= tracks["sent"] - tracks["first_psn"] + 1
+    return bool((is_within & (tracks["first_psn"] != 0)).any())
+
+
+def _expects_lower(context: RuleContext) -> Iterator[Root]:
+    """The requester retries its first request by the timer, and ignores the NAK for an earlier one."""
+    strays = context.tallies.totals(state.LOSS) if context.verdicts.stalls else {}
+    naks = {
+        serial: each.first
+        for serial, each in strays.items()
+        if not _was_sent(context, serial, each.first.psn)
     }
-    pairs = {int(case.peers[serial]): serial for serial in far_off}
-    pairs |= {serial: responder for serial in case.stuck if (responder := case.responder(serial))}
-    for serial, responder in pairs.items():
-        answers = case.tracker.table.sequences[case.directions["responses"][responder]]
-        expected = int(answers["highest"] + (not case.tracks["naks"][responder])) % state.TURN
-        first = int(case.windows["lowest"][serial]) % state.TURN
-        is_announced = case.tracker.manager.starting_psns.get(serial) == expected
-        # If the first packet seen is not a message's first, the real first may just be getting lost.
-        is_constant = (
-            answers["highest"] == answers["lowest"]
-            and OPCODES[int(case.directions["opcode"][serial])].begins_message
+    for serial, rules in context.tallies.of(state.VIOLATION).items():
+        if state.WRONG_START in rules:
+            naks[serial] = rules[state.WRONG_START].first
+            if context.peers[serial] not in context.verdicts.stalls:
+                yield _wrong_start(context, int(context.peers[serial]), serial, naks[serial].psn)
+    for serial, stall in context.verdicts.stalls.items():
+        if not stall.is_first_request or stall.is_nak_obeyed or stall.has_gaps or not stall.begins_message:
+            continue
+        if stall.precedes_first_request:
+            yield _wrong_start(context, serial, int(context.peers[serial]), stall.psn)
+        elif not stall.last_nak and (responder := context.unpaired_responder(serial, naks)):
+            is_near = (stall.psn - naks[responder].psn) % state.TURN < state.IN_FLIGHT
+            if not (is_near and stall.first_wait_ns < stall.last_wait_ns / 4):  # or else it obeyed the NAK
+                yield _wrong_start(context, serial, responder, naks.pop(responder).psn)
+
+
+def _wrong_start(context: RuleContext, serial: int, responder: int, expected: int) -> Root:
+    is_announced = context.tracker.manager.starting_psns.get(serial) == expected
+    found = finding(
+        "protocol-violation",
+        ERROR,
+        context.flow(serial),
+        at_frames(*context.directions["first_frame"][[serial, responder]]),
+        f"The ends disagree on the starting PSN: {context.sender(responder)} expects PSN"
+        f" {expected}{', as CM announced' * is_announced}, but {context.sender(serial)} began at"
+        f" {_first_psn(context, serial)}.",
+        STARTING_PSN_ADVICE,
+        status=RETRY_EXCEEDED,
+        confidence=CERTAIN if is_announced else LIKELY,
+        details={"cause": "initial_psn"},
+    )
+    return Root(found, {context.flow(serial), context.flow(responder)})
+
+
+def _requester(context: RuleContext, responder: int) -> int:
+    """The likeliest requester for unpaired ACKs. Its peer has their QP if the responder caught up later."""
+    directions, peers = context.directions, context.peers
+    serials = context.back(responder).serials[: state.SLACK]
+    serials = serials[
+        (directions["requests"][serials] != 0)
+        & (directions["first_frame"][serials] < context.tracks["idle_frame"][responder])
+    ]
+    same_qp = serials[
+        (peers[serials] != 0) & (directions["qp"][peers[serials]] == directions["qp"][responder])
+    ]
+    return int(next(iter((*same_qp, *serials[peers[serials] == 0])), 0))
+
+
+def _expects_higher(context: RuleContext) -> Iterator[Root]:
+    """The responder's first ACKs all name one PSN that was never sent, and say that no message is
+    complete.
+    """
+    tracks = context.tracks
+    idle = np.flatnonzero(tracks["idle_acks"] >= 2).tolist()
+    pairs = {responder: int(context.peers[responder]) or _requester(context, responder) for responder in idle}
+    for responder, serial in pairs.items():
+        psn, first = int(tracks["idle_psn"][responder]), _first_psn(context, serial)
+        sent = int(tracks["sent"][serial] - tracks["first_psn"][serial])
+        is_foreign = (
+            not tracks["first_psn"][serial] or (psn - first + state.SLACK) % state.TURN > sent + state.SLACK
         )
-        never_sent = (expected - first) % state.TURN > case.tracks["sent"][serial] - case.windows["lowest"][
-            serial
-        ] + 1
-        # A requester ignores a NAK for a PSN that it never had, so one that goes back at once did send it.
-        stuck = case.stuck.get(serial)
-        is_obeyed = stuck and stuck.first.key < state.SHORTEST_TIMER_NS
-        is_lossy = case.windows["holes"][serial] > 0 and (first - expected) % state.TURN <= state.SLACK
-        if responder in far_off or (is_constant and never_sent and not is_obeyed and not is_lossy):
-            found = finding(
-                "protocol-violation",
-                ERROR,
-                case.flow(serial),
-                at_frames(*case.directions["first_frame"][[serial, responder]]),
-                f"The ends disagree on the starting PSN: {case.sender(responder)} expects PSN"
-                f" {expected}{', as CM announced' * is_announced}, but {case.sender(serial)} began at"
-                f" {first}.",
-                "One side's sq_psn must be the other's rq_psn. CM's starting PSN is the one that its sender"
-                " expects to receive.",
-                status=RETRY_EXCEEDED,
-                confidence=CERTAIN if is_announced else LIKELY,
-            )
-            yield found, {case.flow(serial), case.flow(responder)}
+        # An ACK for a PSN that was sent later is wrong too, if the READs before that PSN get no response.
+        stall = context.verdicts.stalls.get(serial)
+        is_unread = stall is not None and stall.is_first_request and stall.needs_response
+        is_ahead = is_unread or (
+            psn != first
+            and tracks["idle_acks"][responder] > 2
+            and not tracks["repeats"][serial]
+            and (psn - first) % state.TURN <= sent
+        )
+        if not tracks["first_psn"][serial] or not (is_foreign or is_ahead):
+            continue
+        if stall and not is_unread:  # the requester ignores these ACKs, as it should
+            yield _wrong_start(context, serial, responder, (psn + 1) % state.TURN)
+            continue
+        found = finding(
+            "protocol-violation",
+            ERROR,
+            context.flow(serial),
+            at_frames(
+                *context.directions["first_frame"][[serial, responder]], tracks["idle_frame"][responder]
+            ),
+            f"The ends disagree on the starting PSN: {context.sender(serial)} began at {first}, but"
+            f" {context.sender(responder)} answers with"
+            f" {several(int(tracks['idle_acks'][responder]), 'ACK')} for PSN {psn} and counts no message."
+            " It takes the requests for duplicates, and does not execute them.",
+            STARTING_PSN_ADVICE,
+            status=INVALID_REQUEST
+            if serial in context.tallies.of(state.REFUSED)
+            else RETRY_EXCEEDED
+            if serial in context.verdicts.stalls
+            else None,
+            confidence=LIKELY,
+            details={"cause": "initial_psn"},
+        )
+        yield Root(found, {context.flow(serial), context.flow(responder)})

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ibscope.analysis.diagnosis.causes.mtu_black_hole import SMALLEST_BLACK_HOLE
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import (
     ERROR,
@@ -14,7 +15,6 @@ from ibscope.analysis.diagnosis.findings import (
     Finding,
     as_consequence,
 )
-from ibscope.analysis.diagnosis.unanswered import HEADER_SLACK, SMALLEST_BLACK_HOLE
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.iwarp.connections import TERMINATED, Enhanced, Side
 from ibscope.analysis.tracking.tallies import Tally, combined
@@ -168,7 +168,7 @@ def _black_hole(flow: int, sender: str, receiver: str, side: Side, peer: Side) -
         return None
     # Links have one MTU for both directions, so whatever came back counts against it too.
     (retries, size), passed = stuck, max(side.segments.passed(), peer.segments.passed())
-    if not passed or size < max(SMALLEST_BLACK_HOLE, passed + HEADER_SLACK):
+    if not passed or size < max(SMALLEST_BLACK_HOLE, passed + state.HEADER_SLACK):
         return None
     return finding(
         "mtu-black-hole",
@@ -191,7 +191,7 @@ def _black_hole_upstream(case: RuleContext, flow: int, sender: str, side: Side, 
         return None
     (gaps, smallest, time), passed = found, max(side.segments.largest_seen(), peer.segments.largest_seen())
     is_stuck = case.end_time - time >= state.LONG_SILENCE_NS
-    if gaps.count < 3 - is_stuck or smallest < max(SMALLEST_BLACK_HOLE, passed + HEADER_SLACK):
+    if gaps.count < 3 - is_stuck or smallest < max(SMALLEST_BLACK_HOLE, passed + state.HEADER_SLACK):
         return None
     return finding(
         "mtu-black-hole",

@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from ibscope.analysis.diagnosis import timers
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
+from ibscope.analysis.diagnosis.episodes.stalls import Stall
 from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE, WARNING, Finding
-from ibscope.analysis.diagnosis.timers import may_be_rnr_retries
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tallies import Tally, combined
 from ibscope.decode import constants as slot
@@ -34,6 +35,15 @@ _FEWEST_GAPS = 5
 _MANY_PACKETS = 64
 
 
+def _may_be_rnr_waits(stall: Stall) -> bool:
+    """Whether a request's retries may follow RNR NAKs in a direction that the capture lacks."""
+    wait = stall.first_wait_ns
+    is_rnr_timer = wait < timers.SHORTEST_ACK_TIMEOUT_NS or timers.fits_rnr_timer_only(wait, 0)
+    return (
+        stall.takes_receive and stall.retries != timers.USUAL_RETRIES and is_rnr_timer and not stall.backs_off
+    )
+
+
 class Quality:
     def __init__(self, case: RuleContext) -> None:
         self._case = case
@@ -41,6 +51,12 @@ class Quality:
         gaps, self._missing = int(tracks["gaps"].sum()), int(np.maximum(tracks["missing"], 0).sum())
         self._seen = int(tracks["seen"][(case.directions["requests"] != 0) | (tracks["gaps"] != 0)].sum())
         self.is_sampled = gaps >= max(_FEWEST_GAPS, self._seen / 4) and 2 * self._missing >= self._seen
+
+    @cached_property
+    def drop_rate(self) -> float:
+        """The share of packets that the sniffer is known to have missed, though they arrived."""
+        dropped = sum(max(tally.count, 0) for tally in self._case.tallies.totals(state.DROPPED).values())
+        return dropped / (dropped + max(self._seen, 1))
 
     @cached_property
     def one_way(self) -> set[int]:
@@ -53,9 +69,8 @@ class Quality:
         )
         has_gone_on &= tracks["is_loose"] == 0
         for serial in np.flatnonzero(case.is_reliable & (case.peers == 0) & has_gone_on).tolist():
-            stuck, back = case.stuck.get(serial), case.back(serial)
-            is_first = stuck and stuck.first.psn % state.TURN == case.windows["lowest"][serial] % state.TURN
-            if stuck and is_first and not may_be_rnr_retries(case, serial, stuck):
+            stall, back = case.verdicts.stalls.get(serial), case.back(serial)
+            if stall and stall.is_first_request and not _may_be_rnr_waits(stall):
                 continue
             may_be_there = (
                 back.has_stray_responses if directions["requests"][serial] else back.has_stray_requests
@@ -102,7 +117,7 @@ class Quality:
                 )
                 yield finding("capture-drop", NOTE, case.flow(serial), tally, summary, DROP_ADVICE)
         for serial, tally in case.tallies.totals(state.GAP).items():
-            if serial in case.stuck:
+            if serial in case.verdicts.stalls:
                 continue
             gap = (
                 f"The capture lacks {several(tally.count, 'packet')} from {case.sender(serial)}, first at PSN"

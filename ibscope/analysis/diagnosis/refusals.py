@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.diagnosis import findings as f
+from ibscope.analysis.diagnosis.causes import p_key
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import ERROR, LIKELY, POSSIBLE, WARNING, Finding, as_consequence
-from ibscope.analysis.diagnosis.unanswered import P_KEY_ADVICE, p_key_words
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tallies import Tally, combined
 from ibscope.units import times
@@ -76,17 +76,12 @@ def _rule(first: Any) -> str:
 
 
 def findings(case: RuleContext) -> Iterator[Finding]:
-    refused: dict[int | None, str] = {}
     for serial, by_syndrome in case.tallies.of(state.REFUSED).items():
         for syndrome, tally in by_syndrome.items():
             found = _refusal(case, serial, syndrome, tally)
-            if found.code == "nak-invalid-request":
-                is_effect = case.follows_reuse(serial, tally.first.psn)
-                refused[found.flow] = "psn-reuse" if is_effect else found.code
-                found = as_consequence(found, "psn-reuse") if is_effect else found
-            yield found
-    for found in _violations(case):
-        yield as_consequence(found, refused[found.flow]) if found.flow in refused else found
+            is_effect = found.code == "nak-invalid-request" and case.follows_reuse(serial, tally.first.psn)
+            yield as_consequence(found, "psn-reuse") if is_effect else found
+    yield from _violations(case)
     yield from _reuses(case)
     yield from _p_keys(case)
     yield from _q_keys(case)
@@ -122,7 +117,7 @@ def _violations(case: RuleContext) -> Iterator[Finding]:
     for serial, by_rule in case.tallies.of(state.VIOLATION).items():
         for rule, tally in by_rule.items():
             words = f"{case.sender(serial)} broke a rule {times(tally.count)}, first at PSN {tally.first.psn}"
-            if rule != state.WRONG_START:  # starts.py reports those
+            if rule != state.WRONG_START:  # initial_psn.py reports those
                 found = finding(
                     "protocol-violation",
                     WARNING,
@@ -136,22 +131,6 @@ def _violations(case: RuleContext) -> Iterator[Finding]:
                     case.follows_reuse(each, tally.first.psn) for each in (serial, case.peers[serial])
                 )
                 yield as_consequence(found, "psn-reuse") if is_effect else found
-    mtus = case.tracks["mtu"]
-    for serial in np.flatnonzero((mtus > mtus[case.peers]) & (mtus[case.peers] > 0)).tolist():
-        frames = at_frames(*case.directions["first_frame"][[serial, case.peers[serial]]])
-        summary = (
-            f"The ends disagree on the path MTU: {case.sender(serial)} cuts messages at {mtus[serial]} bytes"
-            f" and {case.receiver(serial)} at {mtus[case.peers[serial]]}."
-        )
-        yield finding(
-            "protocol-violation",
-            WARNING,
-            case.flow(serial),
-            frames,
-            summary,
-            "Give both QPs the same path MTU.",
-            status=f.INVALID_REQUEST,
-        )
 
 
 def _reuses(case: RuleContext) -> Iterator[Finding]:
@@ -169,7 +148,7 @@ def _reuses(case: RuleContext) -> Iterator[Finding]:
                 f.INVALID_REQUEST,
                 " It refused the packet after that, which ends the connection.",
             )
-        elif serial in case.stuck and case.follows_reuse(serial, case.stuck[serial].first.psn):
+        elif serial in case.verdicts.stalls and case.follows_reuse(serial, case.verdicts.stalls[serial].psn):
             status, outcome = f.RETRY_EXCEEDED, " The sender retries it to the end of the capture."
         yield finding(
             "psn-reuse",
@@ -192,11 +171,11 @@ def _p_keys(case: RuleContext) -> Iterator[Finding]:
     suspects = is_known & (case.peers > np.arange(len(keys))) & ((keys != theirs) | (keys <= 0x8000))
     for serial in np.flatnonzero(suspects).tolist():
         ours, other = int(keys[serial]), int(theirs[serial])
-        if not keys_match(ours, other) and not {serial, case.peers[serial]} & case.stuck.keys():
+        if not keys_match(ours, other) and not {serial, case.peers[serial]} & case.verdicts.stalls.keys():
             frames = at_frames(*case.directions["first_frame"][[serial, case.peers[serial]]])
             summary = (
                 f"{case.sender(serial)} uses P_Key 0x{ours:04x} and {case.receiver(serial)} 0x{other:04x}:"
-                f" {p_key_words(ours, other)}."
+                f" {p_key.why_keys_differ(ours, other)}."
             )
             yield finding(
                 "pkey-mismatch",
@@ -204,18 +183,18 @@ def _p_keys(case: RuleContext) -> Iterator[Finding]:
                 case.flow(serial),
                 frames,
                 summary,
-                P_KEY_ADVICE,
+                p_key.ADVICE,
                 details={"p_keys": [ours, other]},
             )
     for serial, tally in case.tallies.totals(state.P_KEY_CHANGED).items():
         if (
-            case.directions["source_qp"][serial] not in (0, 1) and serial not in case.stuck
+            case.directions["source_qp"][serial] not in (0, 1) and serial not in case.verdicts.stalls
         ):  # QP1 serves every partition
             summary = (
                 f"{case.sender(serial)} sent P_Key 0x{tally.first.key:04x} {times(tally.count)} on a QP that"
                 f" began with 0x{tally.first.extra:04x}."
             )
-            yield finding("pkey-mismatch", WARNING, case.flow(serial), tally, summary, P_KEY_ADVICE)
+            yield finding("pkey-mismatch", WARNING, case.flow(serial), tally, summary, p_key.ADVICE)
 
 
 def _q_keys(case: RuleContext) -> Iterator[Finding]:

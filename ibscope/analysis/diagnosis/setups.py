@@ -1,15 +1,15 @@
 """Connection set-up by CM: rejections, and requests or replies that go unanswered."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ibscope.analysis.diagnosis import refusals
-from ibscope.analysis.diagnosis.context import RuleContext, finding
+from ibscope.analysis.diagnosis import refusals, roce_versions
+from ibscope.analysis.diagnosis.causes.p_key import other_partition
+from ibscope.analysis.diagnosis.context import RuleContext, finding, stated
 from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, LIKELY, WARNING, Finding
-from ibscope.analysis.diagnosis.unanswered import Silence
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tallies import Tallies, Tally
 from ibscope.decode import constants as slot
@@ -206,7 +206,7 @@ class Setups:
             tally = self._tallies.tally("rejected", serial, reason, (words, asked.service if asked else ""))
             tally.add([*(asked.tally.frames[:1] if asked else ()), frame])
 
-    def findings(self, case: RuleContext, silence: Silence, wrong_keys: set[int | None]) -> Iterator[Finding]:
+    def findings(self, case: RuleContext, wrong_keys: set[int | None]) -> Iterator[Finding]:
         """`wrong_keys` are the flows with a wrong Q_Key, which explains their silence."""
         for serial, by_reason in self._tallies.of("rejected").items():
             for reason, tally in by_reason.items():
@@ -235,14 +235,19 @@ class Setups:
             yield _retried(case, serial, tally, summary)
         for waiting in self._waiting.values():
             if waiting.tally.count and case.flow(waiting.serial) not in wrong_keys:
-                cause = silence.version_mismatch(waiting.serial, waiting.tally) or silence.p_key_mismatch(
-                    waiting.serial, waiting.tally
-                )
-                yield replace(cause, status=_UNREACHABLE) if cause else self._unanswered(case, waiting)
+                yield self._unanswered(case, waiting)
         yield from self._wrong_q_keys(case)
 
     def _unanswered(self, case: RuleContext, waiting: _Waiting) -> Finding:
         serial, tally = waiting.serial, waiting.tally
+        for code, words in (
+            ("roce-version-mismatch", roce_versions.mismatch(serial, case)),
+            ("pkey-mismatch", other_partition(serial, case)),
+        ):
+            if words:
+                return stated(
+                    code, ERROR, case.flow(serial), tally, words._replace(status=_UNREACHABLE), LIKELY
+                )
         if tally.count == 1 and not waiting.gave_up and case.end_time - waiting.time < tally.stalled // 2:
             summary = (
                 f"{case.sender(serial)} had to send a CM {waiting.name}{waiting.service} again after"

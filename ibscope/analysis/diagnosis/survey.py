@@ -8,16 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis.diagnosis import congestion, delivery, initial_psn, iwarp, quality, refusals
+from ibscope.analysis.diagnosis import (
+    congestion,
+    delivery,
+    initial_psn,
+    iwarp,
+    path_mtu,
+    quality,
+    refusals,
+    roce_versions,
+)
+from ibscope.analysis.diagnosis.consequences import with_roots_first
 from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.damage import Damage, bad_crcs
+from ibscope.analysis.diagnosis.episodes.explainer import Explainer
+from ibscope.analysis.diagnosis.episodes.verdicts import Verdicts
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, merged, rank
 from ibscope.analysis.diagnosis.link_credits import LinkCredits
 from ibscope.analysis.diagnosis.logs import Mention, named_flows
 from ibscope.analysis.diagnosis.observers import Observers
 from ibscope.analysis.diagnosis.pauses import Pauses
 from ibscope.analysis.diagnosis.setups import Setups
-from ibscope.analysis.diagnosis.unanswered import Silence
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.tracking.tables import joined
@@ -44,6 +55,8 @@ _FLOWLESS = {
 class Survey:
     """Takes a capture's batches in order, and then `finish`. `on_steps` gets steps once they are followed."""
 
+    verdicts: Verdicts  # why each requester retried, once the survey is finished
+
     def __init__(
         self,
         link_speed: int | None = None,
@@ -54,7 +67,8 @@ class Survey:
         self._on_steps = on_steps
         self._tallies = Tallies()
         self._events: list[Any] = []
-        self._tracker = Tracker(self._on_block)
+        self._explainer = Explainer()
+        self._tracker = Tracker(self._on_block, self._explainer.explain)
         self._damage = Damage()
         self._setups = Setups()
         self._pauses = Pauses(link_speed)
@@ -65,6 +79,7 @@ class Survey:
 
     def _on_block(self, steps: Any, events: Any) -> None:
         self._events.append(events)
+        self._explainer.note_damage(events)
         if sum(map(len, self._events)) >= state.EVENT_ROWS:  # summing costs much the same for few as for many
             self._sum_events()
         self._pauses.measure(steps)
@@ -121,12 +136,15 @@ class Survey:
         self._tracker.finish()
         self._sum_events()
         flows = FlowTable(self._tracker)
-        case = RuleContext(flows, self._tallies, self._observers, self._end)
+        case = RuleContext(
+            flows, self._tallies, self._observers, self._end, self._explainer, self._pauses.has_pfc
+        )
+        self.verdicts, case.quality = case.verdicts, quality.Quality(case)
         streams = self._tracker.streams
         rdma_packets = (
             int(case.tracks["packets"].sum() + streams.totals(streams.iwarp())[:, 0].sum()) + self._flowless
         )
-        found = list(self._findings(case))
+        found = list(with_roots_first([*initial_psn.roots(case), *path_mtu.roots(case)], self._by_rule(case)))
         found += (each for observer in self._observers for each in observer.findings(case))
         for observer in self._observers:
             found = observer.amend(found)
@@ -169,25 +187,15 @@ class Survey:
         )
         return diagnosis, flows
 
-    def _findings(self, case: RuleContext) -> Iterator[Finding]:
-        wrong_starts = list(initial_psn.wrong_starts(case))
-        explained = {flow for _, flows in wrong_starts for flow in flows}
-        yield from (found for found, _ in wrong_starts)
-        yield from (
-            each
-            for each in self._by_rule(case)
-            if each.flow not in explained or each.code not in initial_psn.SYMPTOMS
-        )
-
     def _by_rule(self, case: RuleContext) -> Iterator[Finding]:
-        capture, has_pfc = quality.Quality(case), self._pauses.has_pfc
-        silence = Silence(case, has_pfc)
+        capture = case.quality
         damage, refused = list(self._damage.findings(case)), list(refusals.findings(case))
         yield from (*capture.findings(), *damage, *refused)
-        yield from delivery.findings(case, capture, has_pfc)
-        yield from () if capture.is_sampled else silence.findings(capture.one_way)
+        yield from case.verdicts.findings()
+        yield from delivery.findings(case)
+        yield from roce_versions.findings(case)
         yield from self._setups.findings(
-            case, silence, {each.flow for each in refused if each.code == "qkey-mismatch"}
+            case, {each.flow for each in refused if each.code == "qkey-mismatch"}
         )
         yield from congestion.findings(case, capture.is_sampled)
         yield from self._pauses.findings(case)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ibscope import plugins
+from ibscope.analysis.diagnosis.episodes.cause import Toward, Verdict
+from ibscope.analysis.diagnosis.episodes.verdicts import Verdicts
 from ibscope.analysis.diagnosis.findings import NOTE, Finding
 from ibscope.analysis.diagnosis.survey import Survey
 from ibscope.analysis.fleet.inputs import Input, Outcome, opened
@@ -20,12 +22,9 @@ from ibscope.analysis.tracking.tallies import Tallies
 from ibscope.errors import IbscopeError
 from ibscope.wire import numbers as n
 
-# The events behind each code, whose owners say on which direction it was.
+# The events behind each code that no episode explains. Their owners say on which direction it was.
 _EVENTS = {
-    "packet-loss": (state.LOSS, state.READ_LOSS, state.SILENT_REWIND),
-    "timeout-retry": (state.TIMEOUT,),
-    "needless-retry": (state.NEEDLESS,),
-    "reordering": (state.LATE_NAK,),
+    "packet-loss": (state.LOSS,),
     "rnr-stall": (state.RNR,),
     "credit-stall": (state.CREDIT_STALL,),
     "bad-icrc": (state.BAD_ICRC,),
@@ -33,15 +32,11 @@ _EVENTS = {
     "ecn-without-cnp": (state.MARKED,),
     "cnp-ignored": (state.NOT_SLOWED,),
     **dict.fromkeys(("nak-invalid-request", "nak-remote-access", "nak-remote-operation"), (state.REFUSED,)),
-    **dict.fromkeys(
-        ("never-answered", "stopped-answering", "mtu-black-hole", "pkey-mismatch", "roce-version-mismatch"),
-        (state.STUCK,),
-    ),
 }
+_STALLS = ("never-answered", "stopped-answering", "mtu-black-hole")
 _TCP_TURN = 1 << 32
 _NAKS = (state.LOSS, state.RNR, state.REFUSED)
 _AT_SENDER = (state.BAD_ICRC, state.NOT_SLOWED)
-_WITH_SIDES = (state.LOSS, state.READ_LOSS, state.SILENT_REWIND, state.TIMEOUT)
 
 
 def reduce(capture: Input, decode_as: Sequence[str] = ()) -> Outcome:
@@ -78,7 +73,7 @@ def _summarise(passes: Passes) -> Summary:
     for batch in passes.batches():
         survey.observe(batch)
     diagnosis, flows = survey.finish()
-    reading = _Reading(flows, survey.tallies)
+    reading = _Reading(flows, survey.tallies, survey.verdicts)
     serious = (
         each for each in diagnosis.findings if each.severity != NOTE and each.code != "capture-no-rdma"
     )
@@ -97,8 +92,11 @@ def _summarise(passes: Passes) -> Summary:
 class _Reading:
     """A finished survey in the terms of a summary."""
 
-    def __init__(self, flows: FlowTable, tallies: Tallies) -> None:
-        self._flows, self._tallies = flows, tallies
+    def __init__(self, flows: FlowTable, tallies: Tallies, verdicts: Verdicts) -> None:
+        self._flows, self._tallies, self._verdicts = flows, tallies, verdicts
+        self._retries: dict[int, list[Verdict]] = defaultdict(list)
+        for verdict in verdicts.of_retries:
+            self._retries[verdict.requester].append(verdict)
         rows = flows.directions
         self._ends = ends_of(rows)
         self._serials: dict[int, list[int]] = defaultdict(list)  # by flow, the first to send first
@@ -182,7 +180,7 @@ class _Reading:
             # It is data that TCP loses and reorders.
             is_of_data = finding.code in ("tcp-loss", "reordering")
             stream = max(both, key=lambda each: each.payload) if is_of_data else both[0]
-            events = 1 if _EVENTS.get(finding.code) == (state.STUCK,) else finding.count  # not each retry
+            events = 1 if finding.code in _STALLS else finding.count  # not each retry
             yield fault(stream.sender, stream.receiver, stream.qp, False, 0, events)
         elif not serials or any(map(_is_group, self._ends[serials[0]])):
             yield fault(self._host, self._host, None, False, 0, finding.count)
@@ -198,33 +196,39 @@ class _Reading:
 
     def _shares(self, finding: Finding, serials: list[int]) -> Iterator[tuple[Any, ...]]:
         """The fields of a Fault from `sender` to `events`."""
+        for serial in serials:
+            yield from self._event_shares(finding, serial)
+            if finding.code != "bad-icrc":  # that one counts the damaged packets, and not their retries
+                yield from self._retry_shares(finding, serial)
+
+    def _share(
+        self, serial: int, is_reversed: bool, is_directed: bool, lean: int, events: int
+    ) -> tuple[Any, ...]:
         rows = self._flows.directions
-        kinds = _EVENTS.get(finding.code, ())
-        left = finding.count  # the rules leave out events that the capture cannot support
-        if finding.code in ("packet-loss", "rnr-stall") and finding.status and finding.severity == "error":
-            kinds += (state.STUCK,)
-        for kind in kinds:
-            for serial in serials:
-                for detail, tally in self._tallies.of(kind).get(serial, {}).items():
-                    if kind == state.SILENT_REWIND and detail != state.BEFORE:
-                        continue
-                    cause = detail >> 8 & 0xFF if kind == state.STUCK else kind
-                    # A NAK whose requester is unknown is on the responder's direction.
-                    is_stray = kind in _NAKS and (
-                        detail == state.STRAY if kind == state.LOSS else not rows["peer"][serial]
+        owner = rows["peer"][serial] if is_reversed else serial
+        ends = self._ends[serial][:: -1 if is_reversed else 1]
+        return *ends, int(rows["qp"][owner]) if owner else None, is_directed, lean, events
+
+    def _event_shares(self, finding: Finding, serial: int) -> Iterator[tuple[Any, ...]]:
+        for kind in _EVENTS.get(finding.code, ()):
+            for tally in self._tallies.of(kind).get(serial, {}).values():
+                # A CNP travels against the data, and so does a NAK whose requester is unknown.
+                is_stray = kind in _NAKS and (kind != state.REFUSED or not tally.first.frame_2)
+                lean = -1 if kind in _AT_SENDER else 1
+                yield self._share(serial, is_stray or kind == state.NOTIFIED, True, lean, tally.count)
+
+    def _retry_shares(self, finding: Finding, serial: int) -> Iterator[tuple[Any, ...]]:
+        causes, _ = self._verdicts.of_stalls.get(serial, ([], ""))
+        if causes and causes[0].code == finding.code:
+            yield self._share(serial, False, True, 1, 1)
+        for verdict in self._retries.get(serial, ()):
+            if verdict.cause.code == finding.code and verdict.tally.count:
+                is_reversed = verdict.cause.is_about_responses
+                upstream = Toward.RESPONDER if is_reversed else Toward.REQUESTER
+                for toward, count in verdict.sides.items():
+                    is_before = verdict.cause.is_loss and toward == upstream
+                    # A timeout does not show whether the request or its answer was lost, unless a gap does.
+                    is_directed = finding.code != "timeout-retry" or (
+                        is_before and verdict.variant == "request"
                     )
-                    ends, owner = self._ends[serial], serial
-                    if (
-                        is_stray
-                        or kind == state.NOTIFIED  # a CNP travels against the data
-                        or cause == state.READ_LOSS
-                        or (kind, detail) == (state.LATE_NAK, state.OF_RESPONSES)
-                    ):
-                        ends, owner = ends[::-1], 0 if is_stray else rows["peer"][serial]
-                    side = detail & state.SIDE
-                    is_before = kind in _AT_SENDER or (kind in _WITH_SIDES and side == state.BEFORE)
-                    is_directed = kind != state.TIMEOUT or is_before
-                    lean = -1 if is_before or (kind == state.TIMEOUT and side == state.ACK_LOST) else 1
-                    if events := 1 if kind == state.STUCK else min(tally.count, left):
-                        left = max(left - events, 0)
-                        yield *ends, int(rows["qp"][owner]) if owner else None, is_directed, lean, events
+                    yield self._share(serial, is_reversed, is_directed, -1 if is_before else 1, count)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.diagnosis.causes.request_lost import RequestLost
+from ibscope.analysis.diagnosis.episodes.cause import Toward
 from ibscope.analysis.diagnosis.logs import Mention
 from ibscope.analysis.diagnosis.survey import Survey
 from ibscope.analysis.joining import constants as col
@@ -77,9 +79,12 @@ class Capture:
         self._describe_directions()
         # For each direction: 1 if what was NAKed had mostly passed this point, -1 if it had not, or 0.
         self.loss_side = np.zeros(len(self.sketch.directions), np.int64)
-        for serial, by_side in survey.tallies.of(state.LOSS).items():
-            after, before = (by_side[at].count if at in by_side else 0 for at in (state.AFTER, state.BEFORE))
-            self.loss_side[2 * serial : 2 * serial + 1] = np.sign(after - before)
+        for verdict in survey.verdicts.of_retries:
+            if isinstance(verdict.cause, RequestLost):
+                serial, sides = verdict.requester, verdict.sides
+                self.loss_side[2 * serial : 2 * serial + 1] = np.sign(
+                    sides[Toward.RESPONDER] - sides[Toward.REQUESTER]
+                )
 
     def _describe_directions(self) -> None:
         """For each of the sketch's: its flow or 0, its peer or 0, and how soon a mirror's copy follows."""

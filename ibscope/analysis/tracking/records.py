@@ -93,6 +93,7 @@ class Window(Record):
     first_hole: i32
     last_hole: i32
     holes: i32
+    forgotten: i64  # holes below this PSN were dropped for lack of room
     whole_psn: u32  # on Omni-Path, the last in all its bits
 
 
@@ -144,11 +145,14 @@ class Track(Record):
     last_frame: i64
     last_key: i64
     cursor: i64  # the last PSN sent, new or repeated
-    rewind_frame: i64  # with which it last went back
-    rewound_from: i64  # the highest PSN at its last repeat; later ones have had only one round
+    cursor_end: i64  # the last PSN that this request surely takes
     sent: i64  # the highest that a request had; responses can raise the window's above it
     acked: i64
+    answered: i64  # the highest PSN of an ACK or a response; a NAK moves only `acked`
+    answer_cursor: i64  # the PSN of the last of those
     round_trip: i64  # the shortest seen
+    request_run: i32  # the runs that its next request and the next answer may continue; else 0
+    answer_run: i32
     first_message: i32
     last_message: i32
     messages: i32
@@ -157,7 +161,7 @@ class Track(Record):
     last_opcode: i32  # at the highest PSN, plus 1
     last_response: i32  # likewise, for the READ responses that it sends
     q_key: u32
-    last_ip_ids: u32  # of the last two packets
+    last_ip_id: u16  # the newest IPv4 ID
     round: u16  # counts NAKs, so that a retransmission is not taken for a mirror's copy
     marking: u16
     p_key: u16
@@ -165,6 +169,12 @@ class Track(Record):
     mtu_shift: u16  # 1 on Omni-Path, whose largest MTU is twice as large
     least_mtu: u16  # how often the smallest MTU must be doubled to hold the responses so far
     is_loose: u16  # its PSNs are only counted
+    has_moved_read: u16  # its newest READ came again on a lower PSN, in place of a request that never came
+    read_spans: u16  # how many of its READs another request followed
+    cursor_length: u32  # what its last request asks for, if that is a READ
+    mtu_misfits: i64  # for each path MTU from 256 up, SPAN_BITS that count the spans which contradict it
+    rising_ip_ids: i64  # packets whose IPv4 ID was a little above the one before
+    first_psn: i64
     ect: i64
     marked: i64  # CE or FECN
     notifications: i64  # CNPs or BECNs
@@ -173,10 +183,16 @@ class Track(Record):
     gaps: i64
     missing: i64
     corrupt: i64
-    corrupt_psn: i64
+    untracked: i64  # damaged packets that were left out, and so may have left a gap
+    refused_psn: i64  # of the last RNR NAK that it sent to an unknown requester, plus 1
+    # The ACKs with which it began, as long as they all had one PSN and said that no message was complete
+    idle_acks: i64
+    idle_psn: i64
+    idle_frame: i64  # the last
     # Of the READ responses that it sends
     response_first: i64
     largest_response: i64
+    largest_response_frame: i64  # the first of about that size
     # Its last READ
     read_psn: i64
     read_length: i64  # 0 while only a damaged copy was seen
@@ -198,42 +214,56 @@ class Track(Record):
     reused_psn: i64  # the last that two requests had
 
 
-class Episode(Record):
-    """A requester's latest trouble with one PSN. It is judged only when the next begins, or at the end."""
+class Run(Record):
+    """Packets in a row of one kind, each of which was the one expected after the one before it.
 
-    cause: i32  # a kind of event; 0 if there is none
-    side: i32
-    psn: i64
-    last_psn: i64  # of late packets
-    round_trip: i64  # that showed a retry to be needless
-    highest: i64  # sent when it last went back
-    origin_frame: i64  # the first transmission, or the packet after the gap
-    signal_frame: i64  # the NAK
-    repeat_frame: i64
-    last_repeat_frame: i64
-    start_time: i64
-    rewind_time: i64
-    end_time: i64  # of the last repeated packet
-    resolved_time: i64
-    nak_time: i64  # of the last
-    first_wait: i64
-    last_wait: i64
-    signals: i64
-    rewinds: i64
-    timeouts: i64  # rewinds that no NAK asked for
+    A healthy connection has one run of requests and one of answers, however long it lasts.
+    """
+
+    last_psn: i64
+    last_frame: i64
+    last_time: i64
     bytes: i64
-    largest: i32
-    syndrome: i32
-    # Of a response that had not passed when it was asked for again. If all of them come, none was lost.
-    asked: i32  # the first time included; 0 if that is not counted
-    answers: i32
-    awaiting: u16  # a NAK was not answered yet
-    resolved: u16
-    is_whole: u16  # the READ was asked again from its start
-    has_small: u16  # it repeats a frame of a size that has passed before
-    takes_receive: u16  # it repeats a packet that an RNR NAK may refuse
-    is_reordered: u16  # responses that came out of order caused it
-    has_repeats: u16  # a response has come a second time
+    packets: i32
+    repeats: i32  # the packets that the capture had shown before
+    largest: i32  # frame
+    smallest: i32
+    read_length: u32  # what its last packet asks for, if that is a READ
+    kind: u16
+    flags: u16
+    # Of its first packet
+    psn: i64
+    frame: i64
+    time: i64
+    origin_frame: i64  # the last request before it with the same PSN, if that is remembered
+    origin_time: i64
+    size: i32
+    extension: u32  # the length that a READ asks for, or the MSN of an answer
+    opcode: u16  # for a NAK, of the message that it refuses
+    syndrome: u16
+    next: i32
+
+
+class Episode(Record):
+    """A requester's recent runs. From a NAK or a repeated request on, they are kept to be explained."""
+
+    first_run: i32
+    last_run: i32
+    runs: i32
+    trim_at: i32  # the number of runs at which the old ones are next dropped
+    psn: i64  # of the last NAK or repeated request
+    recovery_psn: i64  # the highest that had been sent by then; 0 while there is nothing to explain
+    awaits_rewind: u16  # a NAK has passed, and no request has been sent again since
+    has_timer: u16  # a request was sent again unasked, after a wait
+    # Filled in when it is closed
+    is_last: u16  # the capture ended before anything else happened
+    requester: i32
+    responder: i32
+    shape: i64  # equal for episodes that have the same explanation; 0 if that cannot be promised
+    first_psn: i64
+    mtu: i64
+    round_trip: i64
+    psn_offset: i64  # on Omni-Path, what turns one of its PSNs into all 31 bits
 
 
 class Rate(Record):
@@ -286,6 +316,11 @@ class Context:
     tracks: WritableBytes
     windows: WritableBytes  # two for each direction: its requests, and its READ responses
     episodes: WritableBytes
+    runs: WritableBytes  # row 0 keeps the free list in `next`, and the rows used in `packets`
+    closed_episodes: WritableBytes
+    closed_runs: WritableBytes
+    closed_episode_count: i64 = 0
+    closed_run_count: i64 = 0
     rates: WritableBytes
     holes: WritableBytes
     messages: WritableBytes
@@ -299,7 +334,9 @@ class Context:
     # Of the packet in hand: the earlier one with its PSN, if that is remembered
     origin_frame: i64 = 0
     origin_time: i64 = 0
-    differs: i64 = 0  # 1 in payload, 2 in headers, 3 by damage; for a copy, 1 if a rewind looks the same
+    difference: i64 = 0  # SAME, PAYLOAD_DIFFERS, HEADERS_DIFFER or DAMAGE_DIFFERS
+    ip_id_step: i64 = 0  # how far its IPv4 ID is above that of the packet before it; 0 if IDs do not count
+    has_same_ip_id: i64 = 0
 
 
 def context_at(storage: WritableBytes, index: int) -> Context:
@@ -318,6 +355,7 @@ window_at = Window.at
 hole_at = Hole.at
 message_at = Message.at
 track_at = Track.at
+run_at = Run.at
 episode_at = Episode.at
 rate_at = Rate.at
 event_at = Event.at

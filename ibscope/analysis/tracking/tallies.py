@@ -35,6 +35,9 @@ class Tally:
             if frame and frame not in self.frames:
                 self.frames.append(frame)
 
+    def copy(self) -> "Tally":
+        return Tally(self.first, self.count, self.stalled, self.bytes, list(self.frames))
+
     def counted_only(self) -> "Tally":
         return Tally(self.first, self.count, frames=self.frames)
 
@@ -68,8 +71,8 @@ class Tallies:
     def add_events(self, events: Any) -> None:
         if not len(events):
             return
-        details = np.where(events["kind"] == state.NEEDLESS, 0, events["detail"])
-        keys = (events["direction"].astype(np.int64) * state.EVENT_KINDS + events["kind"]) << 24 | details
+        keys = events["direction"].astype(np.int64) * state.EVENT_KINDS + events["kind"]
+        keys = keys << 24 | events["detail"]
         order = np.argsort(keys, kind="stable")
         starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
         sums = (
@@ -79,9 +82,7 @@ class Tallies:
         firsts = map(Event._make, events[order[starts]].tolist())
         edges = [*starts.tolist(), len(events)]
         for first, start, stop, *amounts in zip(firsts, edges, edges[1:], *sums, strict=False):
-            tally = self.tally(
-                first.kind, first.direction, first.detail * (first.kind != state.NEEDLESS), first
-            )
+            tally = self.tally(first.kind, first.direction, first.detail, first)
             wanted = len(tally.frames) < limits.EVIDENCE_FRAMES
             tally.add(
                 frames[start : min(stop, start + limits.EVIDENCE_FRAMES)].ravel().tolist() if wanted else (),

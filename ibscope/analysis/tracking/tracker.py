@@ -23,6 +23,7 @@ from ibscope.analysis.tracking.iwarp.tcp_connections import StreamTable
 from ibscope.analysis.tracking.latencies import Latencies
 from ibscope.analysis.tracking.pairing import pair_by_psn
 from ibscope.analysis.tracking.tables import new_table, resized
+from ibscope.analysis.tracking.trust import Trust
 from ibscope.decode import kinds
 from ibscope.decode.batch import Batch
 from ibscope.errors import CaptureError
@@ -34,7 +35,11 @@ if TYPE_CHECKING:
 class Tracker:
     """Takes a capture's batches in order, and then `finish`. `on_block` gets steps and their events."""
 
-    def __init__(self, on_block: Callable[[Any, Any], None] | None = None) -> None:
+    def __init__(
+        self,
+        on_block: Callable[[Any, Any], None] | None = None,
+        on_episodes: Callable[[Any, Any], None] | None = None,
+    ) -> None:
         self._block = limits.PAIRING_LOOKAHEAD
         self.table = DirectionTable(self._block)
         self.transport = Transport()
@@ -48,6 +53,8 @@ class Tracker:
         self._waiting = new_table(records.Step, self._block)[:0]
         self._following: tuple[Any, Callable[[], tuple[Any, Any]]] | None = None
         self._on_block = on_block
+        self._on_episodes = on_episodes
+        self._trust = Trust()
         self.followed_peers = self._peers()  # as they were for the block last followed
 
     def track(
@@ -60,6 +67,7 @@ class Tracker:
         selected = np.ones(len(batch), bool) if selected is None else selected
         flags, serials = selected.astype(np.uint8), np.zeros(len(batch), np.int32)
         if damage is not None:
+            self._trust.has_damage |= bool(damage.any())
             flags |= damage
         row = 0
         for stop, handle in [*self.manager.events(batch), (len(batch), None)]:
@@ -104,6 +112,7 @@ class Tracker:
         self.followed_peers = peers
         self._following = steps, in_background(lambda: self.transport.follow(steps, peers))
         self._waiting = self.table.take_steps(spare)
+        self._trust.mark_untrusted(self._waiting, self.table)
 
     def _collect(self) -> Any:
         """Waits for the block being followed, and returns a table for steps that is free."""
@@ -112,9 +121,15 @@ class Tracker:
         (steps, result), self._following = self._following, None
         events, latencies = result()
         self.latencies.add(*latencies.T)
+        self._hand_over(steps, events)
+        return steps.base
+
+    def _hand_over(self, steps: Any, events: Any) -> None:
         if self._on_block:
             self._on_block(steps, events)
-        return steps.base
+        for episodes, runs in self.transport.take_episodes():
+            if self._on_episodes:
+                self._on_episodes(episodes, runs)
 
     def finish(self) -> None:
         pair_by_psn(self.table)
@@ -122,6 +137,4 @@ class Tracker:
         self._follow_block()
         self._follow_block()
         self._collect()
-        events = self.transport.finish(self._peers())
-        if self._on_block:
-            self._on_block(self._waiting, events)
+        self._hand_over(self._waiting, self.transport.finish(self._peers()))

@@ -1,9 +1,11 @@
 from ibscope.analysis.tracking.records cimport *
-from ibscope.analysis.tracking.events cimport emit
+from ibscope.analysis.tracking.ib.psns cimport fewest_bytes
 cimport ibscope.analysis.tracking.constants as state
+cimport ibscope.wire.numbers as n
 
-cdef Flag start(WritableBytes events, Episode episode, i64 direction, i64 cause, i64 psn, i64 time) noexcept nogil
-cdef Flag went_back(Episode episode, Step step, i64 highest) noexcept nogil
-cdef Flag timed_out_amid_rnr(WritableBytes events, Episode episode, Step step) noexcept nogil
-cdef Flag answered(Episode episode, Step step, Track track, i64 value) noexcept nogil
-cdef Flag conclude(WritableBytes events, Episode episode, i64 direction, Flag moved_on, i64 time) noexcept nogil
+cdef i64 begin_run(Context c, i64 requester, Step step, i64 kind, i64 psn) noexcept nogil
+cdef void extend(Run run, Step step, i64 psn) noexcept nogil
+cdef void turn_back(Context c, i64 requester, i64 psn) noexcept nogil
+cdef void note_trouble(Context c, i64 requester, i64 psn) noexcept nogil
+cdef void close(Context c, i64 requester, Flag is_last) noexcept nogil
+cdef void forget(Context c, i64 requester) noexcept nogil

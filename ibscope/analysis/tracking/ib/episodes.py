@@ -1,151 +1,218 @@
-"""An episode is everything that follows from one PSN's trouble, so that one cause gives one event."""
+"""Keeps each requester's recent runs, and hands them over as an episode when there is trouble to explain.
+
+Trouble is a NAK or a repeated request. Nothing here guesses at its cause. An episode stays open for as long
+as that costs nothing, so that whoever explains it also sees what came afterwards.
+"""
 
 import cython
 
 if not cython.compiled:
     from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.events import emit
-    from ibscope.analysis.tracking.records import Episode, Event, Step, Track
-    from ibscope.native import Flag, WritableBytes, i64
-
-
-_ACKNOWLEDGE = cython.declare(i64, 0x11)  # the one response without data
-
-
-def start(events: WritableBytes, episode: Episode, direction: i64, cause: i64, psn: i64, time: i64) -> Flag:
-    """Reports the last episode, and begins the next."""
-    if episode.cause:
-        _report(events, episode, direction, episode.cause)
-    episode.cause, episode.side, episode.psn, episode.last_psn = cause, state.UNKNOWN_SIDE, psn, psn
-    episode.start_time = episode.rewind_time = episode.end_time = time
-    episode.origin_frame = episode.signal_frame = episode.repeat_frame = episode.last_repeat_frame = 0
-    episode.signals = episode.rewinds = episode.timeouts = episode.bytes = episode.largest = 0
-    episode.first_wait = episode.last_wait = episode.resolved_time = episode.syndrome = episode.highest = 0
-    episode.round_trip = episode.asked = episode.answers = 0
-    episode.awaiting = episode.resolved = episode.is_whole = episode.has_small = False
-    episode.takes_receive = episode.is_reordered = episode.has_repeats = False
-    return True
-
-
-def went_back(episode: Episode, step: Step, highest: i64) -> Flag:
-    episode.last_wait = step.time - episode.rewind_time
-    if not episode.rewinds:
-        episode.first_wait, episode.repeat_frame = episode.last_wait, step.frame
-    episode.rewinds += 1
-    if not episode.awaiting:
-        episode.timeouts += 1
-    episode.awaiting = False
-    episode.rewind_time, episode.last_repeat_frame, episode.highest = step.time, step.frame, highest
-    return True
-
-
-def timed_out_amid_rnr(events: WritableBytes, episode: Episode, step: Step) -> Flag:
-    """Call it before an RNR episode goes back. Says whether it is another timer's doing than the NAK's."""
-    code: i64 = episode.syndrome & 31 or 32
-    timer: i64 = 10_000 if code == 1 else (15_000 if code & 1 else 10_000) << code // 2
-    wait: i64 = step.time - (episode.nak_time if episode.awaiting else episode.rewind_time)
-    if episode.awaiting and wait < 2 * timer + state.LATENESS_NS:
-        return False
-    frame: i64 = episode.last_repeat_frame or episode.origin_frame
-    event: Event = emit(events, state.TIMEOUT, step.direction, step.psn, frame)
-    event.frame_3, event.stalled, event.key, event.extra = step.frame, wait, wait, 1
-    if episode.awaiting:
-        event.detail = state.AMID_RNR | state.AFTER_NAK | state.BEFORE
-    else:
-        event.detail = state.AMID_RNR | (state.ACK_LOST if episode.resolved else _wait_class(wait))
-    return True
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _wait_class(wait: i64) -> i64:
-    """Keeps waits of different lengths in different tallies."""
-    shift: i64 = 1
-    while wait >> shift >= 32:
-        shift += 1
-    return (16 * shift + (wait >> shift & 15)) << state.WAIT_SHIFT
-
-
-def answered(episode: Episode, step: Step, track: Track, value: i64) -> Flag:
-    """A response acknowledged `value`. A timer that is shorter than the round trip shows here."""
-    if value < episode.psn:
-        return False
-    if episode.cause == state.LATE_NAK and value <= episode.last_psn:
-        return False  # the late packet was taken, but what overtook it must still come again
-    if episode.asked and value == episode.psn and step.opcode & 31 != _ACKNOWLEDGE:
-        episode.answers += 1
-        if episode.answers == episode.asked:  # the first was only slow, or overtaken
-            episode.is_reordered = episode.last_psn > episode.psn
-            episode.round_trip = 0 if episode.is_reordered else episode.resolved_time - episode.start_time
-    round_trip: i64 = 0
-    if not episode.resolved:
-        episode.resolved, episode.resolved_time, episode.awaiting = True, step.time, False
-        round_trip = max(step.time - episode.rewind_time, track.round_trip)
-        # Or the answer came too soon to be the retry's. With a far longer timer, queues had emptied instead.
-        if round_trip > episode.first_wait or (
-            2 * (step.time - episode.rewind_time) < track.round_trip
-            and episode.first_wait < 16 * track.round_trip
-        ):
-            round_trip = max(round_trip, step.time - episode.start_time)
-        else:
-            round_trip = 0
-    elif (
-        value <= min(track.acked, episode.highest)
-        and episode.side != state.ACK_LOST
-        and 2 * (step.time - episode.resolved_time) >= episode.first_wait
-    ):
-        # A second answer, as long after the first as the retry was after the original: both arrived.
-        round_trip = episode.resolved_time - episode.start_time
-    if round_trip and episode.cause == state.TIMEOUT:
-        episode.cause, episode.round_trip, episode.signal_frame = state.NEEDLESS, round_trip, step.frame
-    return True
-
-
-def conclude(events: WritableBytes, episode: Episode, direction: i64, moved_on: Flag, time: i64) -> Flag:
-    """The capture ends at `time`. `moved_on` says that the requester gave a sign of progress."""
-    if episode.side == state.ACK_LOST or (episode.cause == state.READ_LOSS and episode.resolved):
-        is_stuck: Flag = episode.timeouts >= 6
-    else:
-        gave_up: Flag = time - episode.rewind_time > 16 * max(episode.last_wait, state.SHORTEST_TIMER_NS)
-        is_stuck = not episode.resolved and (
-            episode.timeouts >= 2 or (episode.rewinds >= 3 and (episode.cause != state.RNR or gave_up))
-        )
-    if not is_stuck or moved_on:
-        return _report(events, episode, direction, episode.cause)
-    return _report(events, episode, direction, state.STUCK)
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _report(events: WritableBytes, episode: Episode, direction: i64, kind: i64) -> Flag:
-    was_answered: Flag = (kind == state.TIMEOUT and episode.side == state.ACK_LOST) or (
-        kind == state.READ_LOSS and episode.side == state.AFTER and episode.is_whole != 0
+    from ibscope.analysis.tracking.ib.psns import fewest_bytes
+    from ibscope.analysis.tracking.records import (
+        Context,
+        Episode,
+        Run,
+        Step,
+        Track,
+        episode_at,
+        run_at,
+        track_at,
+        window_at,
     )
-    if kind == state.READ_LOSS and episode.is_reordered:
-        kind, episode.side = state.LATE_NAK, state.OF_RESPONSES
-    elif kind == state.READ_LOSS and episode.round_trip > episode.first_wait >= state.SHORTEST_TIMER_NS:
-        kind = state.NEEDLESS
-    elif was_answered and episode.timeouts >= 2 + (
-        kind == state.READ_LOSS and episode.first_wait < state.SHORTEST_TIMER_NS
+    from ibscope.native import Flag, i64, serial_distance
+    from ibscope.wire import numbers as n
+
+
+def begin_run(c: Context, requester: i64, step: Step, kind: i64, psn: i64) -> i64:
+    """Append a run that has no packets yet to the requester's episode, and return its row."""
+    episode: Episode = episode_at(c.episodes, requester)
+    track: Track = track_at(c.tracks, requester)
+    if not episode.recovery_psn:
+        if episode.runs >= episode.trim_at:
+            _trim(c, requester, track.acked + 1, state.RUNS_KEPT)
+    elif episode.runs >= (
+        state.RUNS_RECOVERED if track.acked > episode.recovery_psn else state.RUNS_PER_EPISODE
     ):
-        kind = state.NEEDLESS  # it is unlikely that every one of those answers was lost
-    event: Event = emit(events, kind, direction, episode.psn, episode.origin_frame)
-    event.frame_2, event.frame_3 = episode.signal_frame, episode.repeat_frame
-    event.frame_4 = episode.last_repeat_frame
-    event.count = episode.timeouts if kind == state.STUCK else episode.signals or episode.rewinds
-    event.stalled, event.bytes = max(episode.end_time - episode.start_time, 0), episode.bytes
-    event.key, event.address = max(episode.first_wait, 0), max(episode.last_wait, 0)
-    event.length, event.extra, event.detail = episode.largest, episode.rewinds, episode.side
-    if kind == state.NEEDLESS:
-        event.detail = episode.round_trip
-    elif kind == state.TIMEOUT and episode.takes_receive and episode.side != state.ACK_LOST:
-        event.detail |= _wait_class(event.key)
-    elif kind == state.RNR:
-        event.detail = episode.syndrome
-    elif kind == state.STUCK:
-        event.detail |= episode.cause << 8 | episode.syndrome << 16
-        if episode.cause == state.TIMEOUT and episode.has_small:
-            event.length = 0  # size is not the trouble, or that frame would have drawn an ACK or a NAK
-    return True
+        close(c, requester, False)
+        _trim(c, requester, track.acked + 1, state.RUNS_KEPT)
+
+    pool: Run = run_at(c.runs, 0)
+    row: i64 = pool.next
+    if row:
+        pool.next = run_at(c.runs, row).next
+    else:
+        pool.packets += 1
+        row = pool.packets
+    if episode.runs:
+        run_at(c.runs, episode.last_run).next = row
+    else:
+        episode.first_run = row
+    episode.last_run = row
+    episode.runs += 1
+
+    run: Run = run_at(c.runs, row)
+    run.kind, run.psn, run.frame, run.time, run.opcode = kind, psn, step.frame, step.time, step.opcode
+    run.size = run.largest = run.smallest = step.length
+    run.bytes = run.origin_frame = run.origin_time = 0
+    run.packets = run.repeats = run.next = 0
+    run.flags = run.syndrome = 0
+    run.extension = step.dma_length if kind <= state.OLD_REQUESTS else step.key & 0xFFFFFF
+    return row
+
+
+def extend(run: Run, step: Step, psn: i64) -> None:
+    """Make this packet the run's last."""
+    run.last_psn, run.last_frame, run.last_time = psn, step.frame, step.time
+    run.packets += 1
+    run.bytes += step.length
+    run.largest, run.smallest = max(run.largest, step.length), min(run.smallest, step.length)
+
+
+def turn_back(c: Context, requester: i64, psn: i64) -> None:
+    """Call this before a NAK or a step back. It closes the open episode if this PSN is no part of it."""
+    episode: Episode = episode_at(c.episodes, requester)
+    if not episode.recovery_psn:
+        return
+    # Answers to a needless retry still come when the next retry has begun, so those stay together.
+    is_separate: Flag = psn > episode.recovery_psn and not episode.has_timer
+    if is_separate or (episode.runs >= state.RUNS_RECOVERED and psn > episode.psn):
+        close(c, requester, False)
+        _trim(c, requester, psn - 1, 0)
+
+
+def note_trouble(c: Context, requester: i64, psn: i64) -> None:
+    """A NAK named this PSN, or it was sent again."""
+    episode: Episode = episode_at(c.episodes, requester)
+    episode.psn, episode.recovery_psn = psn, max(psn, window_at(c.windows, 2 * requester).highest)
+
+
+def close(c: Context, requester: i64, is_last: Flag) -> None:
+    """Copy the requester's episode out to be explained, if it has any trouble. Its runs stay as
+    background.
+    """
+    episode: Episode = episode_at(c.episodes, requester)
+    if not episode.recovery_psn:
+        return
+    track: Track = track_at(c.tracks, requester)
+    closed: Episode = episode_at(c.closed_episodes, c.closed_episode_count)
+    c.closed_episode_count += 1
+    closed.requester, closed.responder, closed.is_last = requester, c.peers[requester], is_last
+    closed.first_run, closed.runs, closed.shape = c.closed_run_count, episode.runs, _shape(c, episode, track)
+    closed.first_psn = track.first_psn
+    closed.round_trip, closed.mtu, closed.psn_offset = track.round_trip, fewest_bytes(track), 0
+    whole: i64 = window_at(c.windows, 2 * requester).whole_psn
+    if whole:
+        closed.psn_offset = whole - track.cursor - serial_distance(whole, track.cursor, n.PSN_BITS)
+    row: i64 = episode.first_run
+    while row:
+        run: Run = run_at(c.runs, row)
+        _copy(run_at(c.closed_runs, c.closed_run_count), run)
+        c.closed_run_count += 1
+        run.flags |= state.SETTLED
+        row = run.next
+    episode.recovery_psn = episode.awaits_rewind = episode.has_timer = 0
+    if run_at(c.runs, track.request_run).kind == state.OLD_REQUESTS:
+        track.request_run = 0
+
+
+def forget(c: Context, requester: i64) -> None:
+    """Drop all of a requester's runs, because its PSNs start again."""
+    track: Track = track_at(c.tracks, requester)
+    close(c, requester, False)
+    track.request_run = track.answer_run = 0
+    _trim(c, requester, window_at(c.windows, 2 * requester).highest + state.TURN, 0)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _trim(c: Context, requester: i64, below: i64, keep: i64) -> cython.void:
+    """Drop runs that end below a PSN, oldest first, until `keep` are left. Drop others if too many remain."""
+    episode: Episode = episode_at(c.episodes, requester)
+    track: Track = track_at(c.tracks, requester)
+    most: i64 = state.RUNS_UNANSWERED if c.peers[requester] else state.RUNS_KEPT
+    before: i64 = 0
+    row: i64 = episode.first_run if episode.runs else 0
+    while row and episode.runs > keep:
+        run: Run = run_at(c.runs, row)
+        following: i64 = run.next
+        is_old: Flag = run.last_psn + run.read_length // n.SMALLEST_MTU < below or episode.runs > most
+        if is_old and row != track.request_run and row != track.answer_run:
+            if before:
+                run_at(c.runs, before).next = following
+            else:
+                episode.first_run = following
+            if not following:
+                episode.last_run = before
+            run.next = run_at(c.runs, 0).next
+            run_at(c.runs, 0).next = row
+            episode.runs -= 1
+        else:
+            before = row
+        row = following
+    episode.trim_at = episode.runs + state.RUNS_KEPT + episode.runs // 2
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _shape(c: Context, episode: Episode, track: Track) -> i64:
+    """Hash all that can decide the cause of the commonest episode: one sequence NAK, obeyed at once.
+
+    That is the order and kinds of its runs, and where each lies relative to the NAK's PSN, to the highest
+    PSN sent, and to the run before it. Any other episode gets 0.
+    """
+    shape: i64 = 1 + (episode.psn < track.first_psn)
+    nak_time: i64 = 0
+    naks: i64 = 0
+    rewinds: i64 = 0
+    previous: i64 = 0
+    row: i64 = episode.first_run
+    while row:
+        run: Run = run_at(c.runs, row)
+        if not run.flags & state.SETTLED:
+            if run.kind >= state.SEQUENCE_NAK:
+                naks, nak_time = naks + 1 + (run.kind != state.SEQUENCE_NAK), run.time
+            elif run.flags & state.GOES_BACK:
+                rewinds += 1
+                if not naks or run.time - nak_time >= state.SHORTEST_TIMER_NS:
+                    return 0
+        traits: i64 = (run.kind * 512 + run.flags) * 3 + (run.repeats > 0) + (run.repeats == run.packets)
+        traits = (traits * 5 + _near(run.psn - episode.psn)) * 5 + _near(run.last_psn - episode.psn)
+        traits = (traits * 5 + _near(run.last_psn - episode.recovery_psn)) * 2 + (run.read_length > 0)
+        if run.kind <= state.OLD_REQUESTS:
+            traits, previous = traits * 5 + _near(run.psn - previous), run.last_psn
+        shape = (shape * 8191 + traits) % _large_prime()
+        row = run.next
+    return shape + 1 if naks == 1 and rewinds <= 1 else 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _near(distance: i64) -> i64:
+    return min(max(distance, -2), 2) + 2
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _large_prime() -> i64:
+    one: i64 = 1  # a literal this large would be a Python object
+    return (one << 49) - 81
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _copy(copy: Run, run: Run) -> cython.void:
+    copy.kind, copy.flags, copy.opcode, copy.syndrome = run.kind, run.flags, run.opcode, run.syndrome
+    copy.psn, copy.frame, copy.time, copy.size = run.psn, run.frame, run.time, run.size
+    copy.last_psn, copy.last_frame, copy.last_time = run.last_psn, run.last_frame, run.last_time
+    copy.origin_frame, copy.origin_time, copy.read_length = run.origin_frame, run.origin_time, run.read_length
+    copy.packets, copy.repeats, copy.bytes = run.packets, run.repeats, run.bytes
+    copy.largest, copy.smallest, copy.extension = run.largest, run.smallest, run.extension

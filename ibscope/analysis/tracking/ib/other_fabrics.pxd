@@ -1,5 +1,5 @@
 from ibscope.analysis.tracking.records cimport *
-from ibscope.analysis.tracking.ib.episodes cimport conclude
+from ibscope.analysis.tracking.ib.episodes cimport close
 from ibscope.analysis.tracking.events cimport emit
 from ibscope.analysis.tracking.ib.psns cimport unwrapped
 from ibscope.analysis.tracking.ib.windows cimport is_new

@@ -5,18 +5,16 @@ import cython
 if not cython.compiled:
     from ibscope.analysis.tracking import constants as state
     from ibscope.analysis.tracking.events import emit
-    from ibscope.analysis.tracking.ib.episodes import conclude
+    from ibscope.analysis.tracking.ib.episodes import close
     from ibscope.analysis.tracking.ib.psns import unwrapped
     from ibscope.analysis.tracking.ib.windows import is_new
     from ibscope.analysis.tracking.records import (
         Context,
         Direction,
-        Episode,
         Event,
         Step,
         Track,
         Window,
-        episode_at,
         window_at,
     )
     from ibscope.decode import constants as slot
@@ -116,10 +114,7 @@ def count_loosely(c: Context, step: Step, track: Track) -> Flag:
     """
     if not track.is_loose:
         track.is_loose = True
-        episode: Episode = episode_at(c.episodes, step.direction)
-        if episode.cause:
-            conclude(c.events, episode, step.direction, True, step.time)
-            episode.cause = 0
+        close(c, step.direction, False)
     track.seen += 1
     track.sent_bytes += step.length
     track.last_time = c.last_time = step.time

@@ -31,30 +31,22 @@ def recent_packet(c: Context, direction: i64, role: i64, psn: i64) -> Recent:
     return recent_at(c.recents, (2 * direction + role) * 1597 + psn & state.RECENT_PACKETS - 1)
 
 
-def packet_frame(c: Context, direction: i64, role: i64, value: i64) -> i64:
-    """The last request (role 0) or response (1) with this PSN, or 0 if none is remembered."""
-    recent: Recent = recent_packet(c, direction, role, value & 0xFFFFFF)
-    return recent.frame if recent.key == (2 * direction + role) << n.PSN_BITS | value & 0xFFFFFF else 0
-
-
 def fewest_bytes(track: Track) -> i64:
     """The path MTU, or the least that it can be."""
     return track.mtu or n.SMALLEST_MTU << track.least_mtu
+
+
+def most_bytes(track: Track) -> i64:
+    """The path MTU, or the most that it can be."""
+    return track.mtu or n.LARGEST_MTU << track.mtu_shift
 
 
 def through_read(track: Track, window: Window, value: i64) -> Flag:
     """The last READ's PSNs up to `value` are no gap. Without a known MTU, it may take the most it can."""
     if track.read_psn:
         last: i64 = track.read_psn + (track.read_length - 1) // fewest_bytes(track)
-        if not track.read_length:
-            last = track.read_psn + state.IN_FLIGHT
         window.highest = max(window.highest, min(value, last))
     return True
-
-
-def is_selective(track: Track) -> Flag:
-    """Whether bad ICRCs can be why a packet was dropped. They cannot if all are bad and yet some passed."""
-    return track.corrupt < track.seen or not (track.acked or track.last_response)
 
 
 def is_between_requests(c: Context, requester: Track, value: i64) -> Flag:

@@ -16,22 +16,19 @@ if not cython.compiled:
     from ibscope.analysis.tracking import constants as state
     from ibscope.analysis.tracking.events import emit
     from ibscope.analysis.tracking.ib.cnp_response import judge, notified, sample
-    from ibscope.analysis.tracking.ib.episodes import conclude
+    from ibscope.analysis.tracking.ib.copies import is_copy
+    from ibscope.analysis.tracking.ib.episodes import close
     from ibscope.analysis.tracking.ib.other_fabrics import count_loosely, note_whole_psn, widen_psn
-    from ibscope.analysis.tracking.ib.psns import recent_packet, unwrapped
-    from ibscope.analysis.tracking.ib.requests import request
-    from ibscope.analysis.tracking.ib.responses import response, responses_missed
+    from ibscope.analysis.tracking.ib.requests import track_request
+    from ibscope.analysis.tracking.ib.responses import note_idle_ack, report_missed_responses, track_response
     from ibscope.analysis.tracking.records import (
         Context,
-        Episode,
         Event,
         Hole,
-        Recent,
         Step,
         Track,
         Window,
         context_at,
-        episode_at,
         event_at,
         hole_at,
         rate_at,
@@ -54,15 +51,23 @@ class Transport:
     windows = cython.declare(object, visibility="readonly")  # two a direction: requests, READ responses
     tables: dict[str, Any]
     context: Context
+    _closed: list[tuple[Any, Any]]
 
     def __init__(self) -> None:
-        self.tables = {"recents": new_table(records.Recent, state.RECENT_PACKETS), "context": bytearray(256)}
+        self.tables = {"recents": new_table(records.Recent, state.RECENT_PACKETS), "context": bytearray(512)}
         self.context = context_at(bytes_of(self.tables["context"]), 0)
         self.context.recents = bytes_of(self.tables["recents"])
         self.tables["Event"] = new_table(records.Event, state.EVENT_ROWS + _EVENTS_PER_STEP)
         self.context.events = bytes_of(self.tables["Event"])
         self.context.opcodes = ints_of(OPCODE_TABLE)
         self.context.last_time = 0
+        room = state.CLOSED_RUNS + 2 * state.RUNS_PER_EPISODE  # one step can close two episodes
+        self.tables["closed runs"] = new_table(records.Run, room)
+        self.tables["closed episodes"] = new_table(records.Episode, room)
+        self.context.closed_runs = bytes_of(self.tables["closed runs"])
+        self.context.closed_episodes = bytes_of(self.tables["closed episodes"])
+        self.context.closed_episode_count = self.context.closed_run_count = 0
+        self._closed = []
 
     def __deepcopy__(self, memo: Any) -> Any:
         """Only the rows in use. The next `_prepare` makes room again."""
@@ -75,6 +80,7 @@ class Transport:
             used = {"Track": known, "Window": 2 * known, "Episode": known, "Rate": known}
             used["Hole"] = int(self.tables["Hole"]["stop"][0]) + 1
             used["Message"] = int(self.tables["Message"]["first"][0]) + 1
+            used["Run"] = int(self.tables["Run"]["packets"][0]) + 1
             for name, rows in used.items():
                 copy.tables[name] = resized(self.tables[name], rows, rows)
         return copy
@@ -90,7 +96,7 @@ class Transport:
         index: i64 = 0
         while index < count:
             with cython.nogil:
-                while index < count and event_at(self.context.events, 0).count < state.EVENT_ROWS:
+                while index < count and _has_room(self.context):
                     soon: i64 = step_at(rows, min(index + 8, count - 1)).direction
                     prefetch(tracks, soon * track_size)
                     prefetch(tracks, soon * track_size + 64)
@@ -109,18 +115,13 @@ class Transport:
         c: Context = self.context
         direction: i64
         for direction in range(1, len(peers)):
-            if event_at(c.events, 0).count >= state.EVENT_ROWS:
+            if not _has_room(c):
                 taken.append(self._take_events())
             track: Track = track_at(c.tracks, direction)
             window: Window = window_at(c.windows, 2 * direction)
-            episode: Episode = episode_at(c.episodes, direction)
-            if episode.cause:
-                moved_on: Flag = window.highest > episode.highest and (
-                    not c.peers[direction] or episode.resolved != 0
-                )
-                conclude(c.events, episode, direction, moved_on, c.last_time)
+            close(c, direction, True)
             if track.missed_count and track.last_frame > track.missed_frame:
-                responses_missed(c, direction, track)
+                report_missed_responses(c, direction, track)
             if rate_at(c.rates, direction).cnps:
                 sample(rate_at(c.rates, direction), track)
                 judge(c.events, rate_at(c.rates, direction), direction)
@@ -151,10 +152,25 @@ class Transport:
         self.context.holes = bytes_of(self._table(records.Hole, holes, holes + 2 * steps))
         messages = int(self._table(records.Message, 1, 1)["first"][0]) + 1
         self.context.messages = bytes_of(self._table(records.Message, messages, messages + steps))
+        runs = int(self._table(records.Run, 1, 1)["packets"][0]) + 1
+        self.context.runs = bytes_of(self._table(records.Run, runs, runs + steps))
         self.tables["latencies"] = np.empty((messages + steps, 2), np.int64)
         self.context.latencies, self.context.latency_count = longs_of(self.tables["latencies"]), 0
 
+    def take_episodes(self) -> list[tuple[Any, Any]]:
+        """The episodes closed since the last call, in pairs of tables: Episode rows, and the Runs they
+        index.
+        """
+        taken, self._closed = self._closed, []
+        return taken
+
     def _take_events(self) -> Any:
+        """Empty the tables that the loop fills, and return the events."""
+        if self.context.closed_episode_count:
+            episodes = self.tables["closed episodes"][: self.context.closed_episode_count]
+            runs = self.tables["closed runs"][: self.context.closed_run_count]
+            self._closed.append((joined([episodes]), joined([runs])))
+            self.context.closed_episode_count = self.context.closed_run_count = 0
         index: i64
         for index in range(1, event_at(self.context.events, 0).count + 1):
             event: Event = event_at(self.context.events, index)
@@ -164,6 +180,14 @@ class Transport:
         taken = used.copy().view(self.tables["Event"].dtype)[1:]
         used[:] = 0
         return taken
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _has_room(c: Context) -> Flag:
+    return event_at(c.events, 0).count < state.EVENT_ROWS and c.closed_run_count < state.CLOSED_RUNS
 
 
 @cython.cfunc
@@ -180,20 +204,20 @@ def _step(c: Context, step: Step, track: Track) -> Flag:
     verb: i64 = c.opcodes[entry + slot.OPCODE_VERB]
     is_datagram: Flag = c.opcodes[entry + slot.OPCODE_DATAGRAM] != 0
     fresh: Flag = is_datagram
-    if _is_copy(c, step, track, verb):
+    if step.opcode & 31 == n.OPERATION_ACKNOWLEDGE and verb == n.VERB_ACKNOWLEDGE:
+        note_idle_ack(step, track)
+    if is_copy(c, step, track, verb):
         track.copies += 1
         step.flags |= state.IS_COPY
-        if verb != n.VERB_ACKNOWLEDGE:  # a responder may well say the same twice
-            event: Event = emit(c.events, state.COPIED, step.direction, step.psn, c.origin_frame)
-            event.frame_2, event.detail = step.frame, c.differs
+        fresh = False
     else:
         _note_marks(c, step, track, verb, is_datagram)
         if verb == n.VERB_READ_RESPONSE or verb == n.VERB_ACKNOWLEDGE:
-            fresh = response(c, step, track, entry, verb)
+            fresh = track_response(c, step, track, entry, verb)
             step.flags |= state.IS_REPEAT if not fresh and verb == n.VERB_READ_RESPONSE else 0
         elif not is_datagram and verb != n.VERB_UNKNOWN and verb != n.VERB_CNP:
-            fresh = request(c, step, track, entry, verb)
-            track.repeats += not fresh and step.flags & state.COUNTED != 0
+            fresh = track_request(c, step, track, entry, verb)
+            track.repeats += not fresh and step.flags & (state.COUNTED | state.UNTRUSTED) == state.COUNTED
             step.flags |= 0 if fresh else state.IS_REPEAT
         track.seen += 1
         track.sent_bytes += step.length
@@ -221,92 +245,15 @@ def _step(c: Context, step: Step, track: Track) -> Flag:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _is_copy(c: Context, step: Step, track: Track, verb: i64) -> Flag:
-    """Whether a mirror showed this packet a moment ago. Remembers it either way."""
-    role: i64 = 1 if verb >= n.VERB_READ_RESPONSE else 0
-    key: i64 = step.direction
-    key = (2 * key + role) << n.PSN_BITS | step.psn
-    # A READ may be asked again for less, so its length is no part of its shape.
-    shape: i64 = step.address >> 32 ^ step.address & 0x7FFFFFFF
-    shape = shape * 31 + step.key * 7 + (step.payload << 8) + step.opcode & 0x7FFFFFFF
-    is_corrupt: i64 = step.flags & state.CORRUPT != 0
-    shape |= is_corrupt << 31
-    recent: Recent = recent_packet(c, step.direction, role, step.psn)
-    c.origin_frame = c.differs = 0
-    if recent.key == key:
-        c.origin_frame, c.origin_time = recent.frame, recent.time
-        c.differs = 2 if recent.shape != shape else 1 if recent.content != step.content else 0
-        if c.differs and recent.shape >> 31:
-            c.differs = 3
-        within: i64 = 1000 if verb == n.VERB_CNP else state.MIRROR_NS
-        if step.ip_id and track.last_ip_ids & 0xFFFF != track.last_ip_ids >> 16:
-            within = state.MIRROR_BY_IP_ID_NS
-        if (
-            not c.differs
-            and recent.ip_id == step.ip_id
-            and -within <= step.time - recent.time <= within
-            and not _is_asked_for(c, step, track, recent, role)
-        ):
-            c.differs = 0 if track.last_key == key or recent.hop != step.hop else 1
-            return True
-    track.last_key = key
-    track.last_ip_ids = (track.last_ip_ids & 0xFFFF if track.seen else min(step.ip_id, 1)) << 16 | step.ip_id
-    recent.key = 0 if step.flags & (state.CORRUPT | state.MALFORMED) == state.MALFORMED else key
-    recent.time, recent.frame, recent.shape, recent.content = step.time, step.frame, shape, step.content
-    recent.hop, recent.ip_id, recent.round = step.hop, step.ip_id, track.round
-    return False
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _is_asked_for(c: Context, step: Step, track: Track, recent: Recent, role: i64) -> Flag:
-    """Whether a packet that looks like a mirror's copy is better explained as part of a rewind."""
-    is_mirrored: Flag = 4 * track.copies > track.seen
-    window: Window = window_at(c.windows, 2 * step.direction)
-    reach: i64 = max(track.cursor, track.reread_psn) + 1  # a READ takes the PSNs of its responses
-    continues: Flag = not role and track.cursor < unwrapped(window, step.psn) <= min(reach, window.highest)
-    verb: i64 = c.opcodes[step.opcode * slot.OPCODE_WIDTH + slot.OPCODE_VERB]
-    peer: i64 = c.peers[step.direction]
-    is_unmarked: Flag = not is_mirrored and not step.ip_id and recent.hop == step.hop
-    if verb in (n.VERB_READ, n.VERB_ATOMIC) and track.acked >= unwrapped(window, step.psn):
-        answer: Recent = recent_packet(c, peer, 1, step.psn)
-        if answer.key != (2 * peer + 1) << n.PSN_BITS | step.psn:
-            if track.acked > unwrapped(window, step.psn):
-                return True  # later answers skipped its own
-        elif is_unmarked and answer.frame > recent.frame:
-            return True  # a mirror's copy would have come before the answer
-    if role and is_unmarked:
-        asking: Episode = episode_at(c.episodes, peer)
-        if asking.rewinds and step.time - asking.end_time <= state.MIRROR_NS:
-            return True  # each repeated request is answered anew
-    episode: Episode = episode_at(c.episodes, step.direction)
-    if recent.round == track.round:
-        # A reordering can draw two NAKs, and each a rewind.
-        is_asked_twice: Flag = episode.cause == state.LATE_NAK or (
-            episode.cause in (state.LOSS, state.READ_LOSS) and is_unmarked
-        )
-        is_second: Flag = is_asked_twice and step.psn == episode.psn & 0xFFFFFF and not role
-        return (continues or is_second) and not is_mirrored
-    # After a NAK, the copies of what was sent just before it are still to come.
-    return (
-        role != 0
-        or not is_mirrored
-        or (step.psn == episode.psn & 0xFFFFFF if episode.awaiting else continues)
-    )
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _note_marks(c: Context, step: Step, track: Track, verb: i64, is_datagram: Flag) -> Flag:
     """Checksums, congestion signals, and the header fields that should stay the same."""
     peer: i64 = c.peers[step.direction]
     track.corrupt += step.flags & (state.CORRUPT | state.BAD_VCRC) != 0
     if step.flags & state.CORRUPT:
         emit(c.events, state.BAD_ICRC, step.direction, step.psn, step.frame)
+    if step.flags & state.UNTRUSTED:
+        emit(c.events, state.DAMAGED, step.direction, step.psn, step.frame).key = step.time
+        return True
     if verb == n.VERB_CNP or step.flags & state.BECN:
         track.notifications += 1
         emit(c.events, state.NOTIFIED, step.direction, step.psn, step.frame)

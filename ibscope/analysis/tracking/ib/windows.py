@@ -95,6 +95,7 @@ def _insert(holes: WritableBytes, window: Window, before: i64, start: i64, stop:
         window.last_hole = index
     window.holes += 1
     if window.holes > limits.PSN_HOLES:
+        window.forgotten = hole_at(holes, window.first_hole).stop
         _remove(holes, window, 0, window.first_hole)
     return True
 

@@ -1,0 +1,161 @@
+"""The responder refused a request for now, with an RNR NAK that names a time to wait.
+
+For a SEND, or a WRITE with Immediate, it had no receive posted. Other requests need no receive, and adapters
+refuse them while they handle a page fault in on-demand paged (ODP) memory.
+"""
+
+from ibscope.analysis.diagnosis import timers
+from ibscope.analysis.diagnosis.context import RuleContext
+from ibscope.analysis.diagnosis.episodes.cause import (
+    COMPELLING,
+    PLAUSIBLE,
+    PROBABLE,
+    RULED_OUT,
+    Cause,
+    Fit,
+    Group,
+    StallCause,
+    Statement,
+    Verdict,
+)
+from ibscope.analysis.diagnosis.episodes.retries import Retry
+from ibscope.analysis.diagnosis.episodes.stalls import Stall
+from ibscope.analysis.diagnosis.findings import RNR_RETRY_EXCEEDED
+from ibscope.analysis.tracking import constants as state
+from ibscope.units import duration, several, times
+from ibscope.wire import numbers as n
+from ibscope.wire.opcodes import OPCODES
+
+RECEIVE_ADVICE = (
+    "The application posts receives too late or too few: post them earlier, or deepen the receive queue. A"
+    " shorter min_rnr_timer on the receiver makes each wait cheaper."
+)
+_PAGING_ADVICE = (
+    "Prefetch the region (ibv_advise_mr) or register it without IBV_ACCESS_ON_DEMAND, and check the"
+    " responder for memory pressure. `rdma statistic show mr` counts its page faults."
+)
+
+
+def _needs_receive(retry: Retry) -> bool:
+    """Whether the refused request may have needed a receive. An RNR NAK's run has its message's first
+    opcode.
+    """
+    first = OPCODES.get(retry.trigger.opcode)
+    if first is None or first.verb not in (n.VERB_WRITE, n.VERB_READ, n.VERB_ATOMIC):
+        return True
+    runs = [run for run in (*retry.requests, *retry.repeated) if run.last_psn >= retry.psn]
+    # A WRITE's last packet says whether it has Immediate data, and the capture may lack that packet.
+    return first.verb == n.VERB_WRITE and (
+        any(run.has(state.TAKES_RECEIVE) for run in runs)
+        or not any(run.covers(retry.psn) and run.has(state.ENDS_MESSAGE) for run in runs)
+    )
+
+
+class ReceiverNotReady(Cause):
+    code = "rnr-stall"
+    phrase = "the receiver was not ready"
+
+    def fits(self, retry: Retry) -> Fit | None:
+        if retry.trigger.kind != state.RNR_NAK:
+            return None
+        return Fit(is_proven=True, variant=(timers.rnr_wait(retry.trigger.syndrome), _needs_receive(retry)))
+
+    def state(self, verdict: Verdict, context: RuleContext) -> Statement:
+        receiver, (timer, needs_receive) = context.receiver(verdict.requester), verdict.variant
+        naks = (
+            f"{several(verdict.tally.count, 'RNR NAK')}, first for PSN {verdict.sample.psn}, each asking"
+            f" for a wait of {duration(timer)}"
+        )
+        if needs_receive:
+            return Statement(
+                f"{receiver} had no receive posted: {naks}.", RECEIVE_ADVICE, {"timer_ns": timer}
+            )
+        return Statement(
+            f"{receiver} put off a request that needs no receive, as an adapter does during a page fault in"
+            f" on-demand paged memory: {naks}.",
+            _PAGING_ADVICE,
+            {"timer_ns": timer},
+        )
+
+
+class RnrNakNotCaptured(Cause):
+    """The capture missed an RNR NAK. Then the wait looks like a timeout, and a sequence NAK like a loss."""
+
+    code = "rnr-stall"
+    phrase = "the sender waited for an RNR NAK that the capture missed"
+    check = "The sender's rnr_nak_retry_err counter counts those."
+    is_counted = False
+
+    def fits(self, retry: Retry) -> Fit | None:
+        rewind = retry.rewind
+        if retry.trigger.kind == state.RNR_NAK or retry.unheeded_nak:
+            return None
+        takes_receive = any(run.has(state.TAKES_RECEIVE) for run in (*retry.requests, *retry.repeated))
+        if retry.is_sequence_nak:
+            return Fit(variant="nak") if takes_receive else None
+        return Fit(variant=rewind is not None and rewind.has(state.TAKES_RECEIVE)) if takes_receive else None
+
+    def weight(self, group: Group, context: RuleContext) -> float:
+        serial, wait, variant = group.requester, group.sample.wait_ns, group.fits[self].variant
+        round_trip = int(context.tracks["round_trip"][serial])
+        seen = context.verdicts.proven_between_hosts(serial, ReceiverNotReady)
+        if variant == "nak":
+            return PROBABLE if seen and context.quality.drop_rate else RULED_OUT
+        if timers.fits(wait, round_trip, (fit.variant[0] for _, fit in seen)):
+            return COMPELLING
+        if timers.fits_ack_timeout(wait, round_trip) and not _is_below_announced_timeout(
+            context, serial, wait
+        ):
+            return RULED_OUT
+        # Where the capture missed retries as well, one wait spans several.
+        if any(
+            wait < 4 * max(each.sample.wait_ns, fit.variant[0] + state.SHORTEST_TIMER_NS)
+            for each, fit in seen
+        ):
+            return COMPELLING
+        is_doubtful = (
+            timers.fits_rnr_timer_only(wait, round_trip)
+            or (group.sample.is_before_capture and group.tally.count == 1)
+            or (context.quality.drop_rate > 0 and _is_below_announced_timeout(context, serial, wait))
+        )
+        return 0.9 * PLAUSIBLE if is_doubtful and variant and wait >= state.SHORTEST_TIMER_NS else RULED_OUT
+
+    def state(self, verdict: Verdict, context: RuleContext) -> Statement:
+        return Statement(
+            f"{context.sender(verdict.requester)} waited as long {times(verdict.tally.count)} more; the"
+            " capture lacks the NAK.",
+            RECEIVE_ADVICE,
+        )
+
+
+def _is_below_announced_timeout(context: RuleContext, serial: int, wait: int) -> bool:
+    """CM names only the listener's ACK timeout. The other end's may be a step away."""
+    setup = context.tracker.manager.setups.get(serial)
+    return bool(setup and setup.ack_timeout and 2 * wait < timers.ACK_TIMEOUT_UNIT_NS << setup.ack_timeout)
+
+
+class NeverReady(StallCause):
+    """The last thing on the connection is an RNR NAK, and no retry came though its wait is long over."""
+
+    code = "rnr-stall"
+    phrase = "the receiver never became ready"
+
+    def weight(self, stall: Stall, context: RuleContext) -> float:
+        return COMPELLING if stall.ends_with_rnr_nak else RULED_OUT
+
+    def state(self, stall: Stall, context: RuleContext) -> Statement:
+        timer = timers.rnr_wait(stall.last_nak.syndrome if stall.last_nak else 0)
+        retries = (
+            f"was sent again {times(stall.retries)}, {duration(timer)} apart, and then no more"
+            if stall.retries
+            else "was refused, and never sent again"
+        )
+        return Statement(
+            f"{context.receiver(stall.requester)} never posted a receive: PSN {stall.psn} {retries}.",
+            RECEIVE_ADVICE,
+            {"timer_ns": timer},
+            RNR_RETRY_EXCEEDED,
+        )
+
+
+CAUSES = [ReceiverNotReady, RnrNakNotCaptured, NeverReady]

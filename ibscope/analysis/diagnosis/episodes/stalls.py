@@ -1,0 +1,202 @@
+"""A stall is the end of a connection that made no progress: one request was retried, and nothing followed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ibscope.analysis.diagnosis.episodes.retries import Retry
+from ibscope.analysis.diagnosis.episodes.runs import Episode, Run
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tallies import Tally
+
+_INSIDE_A_READ = (0x0E, 0x0F)  # READ Response Middle and Last
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stall:
+    """What the capture shows of a stall. Sizes are those of whole frames."""
+
+    requester: int
+    psn: int  # as packets show it
+    is_first_request: bool  # the capture has nothing of this requester from before it
+    precedes_first_request: int  # by so many PSNs; only a NAK can name such a PSN
+    begins_message: bool  # of the request that each round starts with
+    needs_response: bool  # it is a READ or an atomic
+    read_length: int
+    takes_receive: bool
+    retries: int
+    timeouts: int  # the retries that no NAK asked for
+    timeouts_since_nak: int
+    first_wait_ns: int
+    last_wait_ns: int
+    first_retry_frame: int
+    last_frame: int
+    last_time: int
+    cost: Tally
+    last_nak: Run | None
+    is_nak_obeyed: bool
+    ends_with_rnr_nak: bool
+    restarts: int  # how often a NAK sent it back to before the PSN named
+    has_passed: bool  # the request passed the capture point at least once
+    has_gaps: bool  # other requests are missing from its rounds
+    is_answered: bool  # the answer passed the capture point in most rounds
+    is_uncounted: bool  # the first answer to a later request has an MSN that leaves this one out
+    size: int  # of the request, or of its response if that was seen
+    largest_request: int
+    smallest_request: int
+    largest_delivered: int  # of the requests that the responder acknowledged
+    largest_delivered_response: int  # of those before it, which the requester must have got
+    largest_later_answer: int  # of those that skip it; 0 if there are none
+
+    @property
+    def backs_off(self) -> bool:
+        return self.last_wait_ns > 3 * self.first_wait_ns > 0
+
+
+def fruitless_retries(episode: Episode, retries: Sequence[Retry]) -> Sequence[Retry]:
+    """The last retries of a connection, as far back as they are all for one request that never got
+    through.
+    """
+    if not retries or not episode.is_last:
+        return ()
+    lowest, start = _goal(retries[-1]), len(retries) - 1
+    if start and retries[-2].highest_sent == retries[-1].highest_sent and retries[-2].in_a_row > 1:
+        lowest = min(lowest, _goal(retries[-2]))  # the capture may have missed the last round's first packet
+    while start and (
+        _goal(retries[start - 1]) >= lowest or not _got_through(retries[start - 1], retries[start])
+    ):
+        start -= 1
+        lowest = min(lowest, _goal(retries[start]))
+    while (
+        start < len(retries) - 1
+        and _goal(retries[start]) > lowest
+        and retries[start].rewind is not None
+        and retries[start].nak
+    ):
+        start += 1
+    return () if _has_recovered(episode, retries[start:]) else retries[start:]
+
+
+def _goal(retry: Retry) -> int:
+    """The PSN from which the requester had to start again."""
+    return min(retry.psn, retry.rewind.psn) if retry.rewind else retry.psn
+
+
+def _got_through(retry: Retry, following: Retry) -> bool:
+    """Whether the lower PSN of this retry was done with when the following one came."""
+    if not retry.episode.responder:
+        return following.highest_sent > retry.highest_sent
+    return retry.was_answered or retry.first_answer is not None
+
+
+def _has_recovered(episode: Episode, retries: Sequence[Retry]) -> bool:
+    last = retries[-1]
+    since_last = episode.runs[(last.rewind or last.trigger).position :]
+    if not episode.responder:  # only new requests can show it, unless every round had some
+        is_growing = len(retries) > 1 and last.highest_sent > retries[-2].highest_sent
+        return not is_growing and any(run.kind == state.NEW_REQUESTS for run in since_last)
+    worst = min(retries, key=lambda retry: retry.psn)
+    answer = next(filter(worst.answers, since_last), None)
+    if answer is None:
+        return False
+    if _restarts(retries) > 2:
+        return max(run.last_psn for run in since_last if run.is_answer or run.is_nak) > max(
+            each.psn for each in retries
+        )
+    has_moved_on = any(run.kind == state.NEW_REQUESTS and run.last_frame > answer.frame for run in since_last)
+    return has_moved_on or not _is_answered(retries)
+
+
+def _is_answered(retries: Sequence[Retry]) -> bool:
+    return 2 * sum(retry.was_answered for retry in retries) > len(retries)
+
+
+def _restarts(retries: Sequence[Retry]) -> int:
+    """Count the rewinds to before a NAK's PSN, if the NAKs show that the responder lost its place too."""
+    naks = [
+        each.psn
+        for each in retries
+        if each.is_sequence_nak
+        and each.rewind
+        and each.rewind.psn < each.psn
+        and not each.rewind.needs_response
+    ]
+    return len(naks) if naks != sorted(set(naks)) else 0
+
+
+def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
+    first, worst = retries[0], min(retries, key=lambda retry: retry.psn)
+    rewinds = list({each.rewind.position: each.rewind for each in retries if each.rewind}.values())
+    timeouts = [each for each in retries if each.is_unasked]
+    naks = [each for each in retries if each.nak]
+    runs = episode.runs[first.round_start :]
+    requests = [run for run in runs if run.is_request and run.last_psn >= worst.psn]
+    rounds = [run for run in requests if run.psn >= worst.psn] or requests
+    head = min(rewinds or requests or [first.trigger], key=lambda run: run.psn)
+    needs_response = head.needs_response and head.psn == worst.psn
+    response = next((run for run in reversed(runs) if needs_response and run.responds_to(worst.psn)), None)
+    later = next((run for run in runs if not run.is_request and run.psn > worst.psn), None)
+    acked = max((run.last_psn - run.is_nak for run in episode.runs if not run.is_request), default=0)
+    delivered = [run for run in episode.runs if run.is_request and run.psn <= acked]
+    cost = Tally(count=max(len(rewinds), 1), stalled=sum(each.stalled_ns for each in retries))
+    frames = (
+        first.began.frame,
+        *(each.trigger.frame for each in naks[:1]),
+        *(run.frame for run in rewinds[:1] + rewinds[-1:]),
+    )
+    cost.add(frames, 0, size=sum(run.bytes for each in retries for run in each.repeated))
+    return Stall(
+        requester=episode.requester,
+        psn=episode.wire_psn(worst.psn),
+        is_first_request=worst.psn <= episode.first_psn,
+        precedes_first_request=max(episode.first_psn - worst.psn, 0),
+        begins_message=head.has(state.BEGINS_MESSAGE),
+        needs_response=needs_response,
+        read_length=head.extension,
+        takes_receive=head.has(state.TAKES_RECEIVE),
+        retries=len(rewinds),
+        timeouts=len(timeouts),
+        timeouts_since_nak=len(retries) - 1 - retries.index(naks[-1]) if naks else len(retries),
+        first_wait_ns=timeouts[0].wait_ns if timeouts else 0,
+        last_wait_ns=timeouts[-1].wait_ns if timeouts else 0,
+        first_retry_frame=(rewinds[0] if rewinds else first.trigger).frame,
+        last_frame=retries[-1].trigger.frame,
+        last_time=retries[-1].trigger.time,
+        cost=cost,
+        last_nak=next((each.nak for each in reversed(naks) if not _follows_rnr_nak(each)), None),
+        is_nak_obeyed=any(each.rewind for each in naks),
+        ends_with_rnr_nak=any(each.trigger.kind == state.RNR_NAK and not each.rewind for each in retries[-2:])
+        and not retries[-1].rewind,
+        restarts=_restarts(retries),
+        has_passed=needs_response or any(run.covers(worst.psn) for run in requests),
+        has_gaps=2 * sum(each.lacks_requests for each in retries) > len(retries),
+        is_uncounted=later is not None and later.extension <= 1 and later.opcode & 31 not in _INSIDE_A_READ,
+        is_answered=_is_answered(retries),
+        size=(response.size if response.psn == worst.psn else response.largest) if response else head.size,
+        smallest_request=min((run.smallest for run in rounds), default=0),
+        largest_request=max((run.largest for run in requests), default=0),
+        largest_delivered=max(
+            (run.largest if run.last_psn <= acked else run.size for run in delivered), default=0
+        ),
+        largest_delivered_response=max(
+            (
+                run.largest if run.last_psn < worst.psn else run.size
+                for run in episode.runs
+                if run.is_answer and run.psn < worst.psn
+            ),
+            default=0,
+        ),
+        largest_later_answer=max(
+            (
+                run.largest
+                for run in runs
+                if run.is_answer and run.psn > worst.psn and run.frame > first.trigger.frame
+            ),
+            default=0,
+        ),
+    )
+
+
+def _follows_rnr_nak(retry: Retry) -> bool:
+    return (
+        retry.is_sequence_nak and retry.previous is not None and retry.previous.trigger.kind == state.RNR_NAK
+    )

@@ -1,0 +1,70 @@
+"""Finds hosts that speak to each other in different versions of RoCE."""
+
+from collections.abc import Iterator
+
+from ibscope.analysis.diagnosis.context import RuleContext, at_frames, stated
+from ibscope.analysis.diagnosis.episodes.cause import Statement
+from ibscope.analysis.diagnosis.findings import ERROR, LIKELY, RETRY_EXCEEDED, Finding
+from ibscope.analysis.tracking.flows import addresses
+from ibscope.wire import numbers as n
+
+_VERSIONS = {n.ROCE_V1: 1, n.ROCE_V2_IPV4: 2, n.ROCE_V2_IPV6: 2}
+
+
+def _version(serial: int, context: RuleContext) -> int:
+    return _VERSIONS.get(int(context.directions["carrier"][serial]), 0)
+
+
+def _names(serial: int, end: str, context: RuleContext) -> list[object]:
+    """An end's address and MAC. Either identifies it in both versions."""
+    [address] = addresses(context.directions[serial : serial + 1], end)
+    return [address.removeprefix("::ffff:"), *filter(None, [int(context.directions[f"{end}_mac"][serial])])]
+
+
+def _speakers(context: RuleContext) -> dict[object, dict[int, int]]:
+    """For each address and MAC, the versions that it sends, each with a direction. Empty unless both
+    occur.
+    """
+    carriers = context.directions["carrier"][context.used]
+    found: dict[object, dict[int, int]] = {}
+    if (carriers == n.ROCE_V1).any() and (carriers >= n.ROCE_V2_IPV4).any():
+        for serial in context.used.tolist():
+            for name in _names(serial, "source", context) if _version(serial, context) else ():
+                found.setdefault(name, {}).setdefault(_version(serial, context), serial)
+    return found
+
+
+def _in_other_version(serial: int, context: RuleContext) -> int:
+    """A direction from this one's receiver, if that host sends only the other version; else 0."""
+    speakers, version = context.once(_speakers), _version(serial, context)
+    for name in _names(serial, "destination", context) if speakers and version else ():
+        if versions := speakers.get(name):
+            return 0 if version in versions else next(iter(versions.values()))
+    return 0
+
+
+def mismatch(serial: int, context: RuleContext, is_unanswered: bool = True) -> Statement | None:
+    """The words for a direction whose receiver sends only the other version."""
+    if not (other := _in_other_version(serial, context)):
+        return None
+    return Statement(
+        f"{context.sender(serial)} sends RoCE"
+        f" v{_version(serial, context)}{' and goes unanswered' * is_unanswered}, while"
+        f" {context.sender(other)} sends only RoCE v{_version(other, context)}.",
+        "Each GID index is of one version. Choose the same on both ends (show_gids; NCCL_IB_GID_INDEX,"
+        " perftest -x, cma_roce_mode).",
+        status=RETRY_EXCEEDED if is_unanswered else None,
+        frames=(int(context.directions["first_frame"][other]),),
+    )
+
+
+def findings(context: RuleContext) -> Iterator[Finding]:
+    """Hosts that send to each other in different versions, even if the capture has no retry."""
+    for serial in context.used.tolist() if context.once(_speakers) else ():
+        other = _in_other_version(serial, context)
+        if not other or context.directions["responses"][serial] or serial in context.verdicts.stalls:
+            continue
+        is_mutual = set(_names(other, "destination", context)) & set(_names(serial, "source", context))
+        if is_mutual and (words := mismatch(serial, context, is_unanswered=False)):
+            first = at_frames(context.directions["first_frame"][serial])
+            yield stated("roce-version-mismatch", ERROR, context.flow(serial), first, words, LIKELY)

@@ -1,0 +1,197 @@
+"""Each cause of a retry or a stall, on the smallest dialogue that shows it."""
+
+import textwrap
+
+import pytest
+
+from ibscope.analysis.diagnosis import causes
+from ibscope.analysis.diagnosis.episodes import explainer
+from support.dialogue import MS, MTU, US, Dialogue, faults
+from support.generating import scenario, written
+
+_SEQUENCE_NAK, _RNR_NAK = 0x60, 0x20 | 14
+_REQUESTER, _RESPONDER = "192.0.2.1", "192.0.2.2"
+
+
+@pytest.fixture
+def talk():
+    return Dialogue()
+
+
+def _read(talk, psn, length, va=0):
+    return talk.ask("READ Request", psn, va=va, r_key=7, dmalen=length)
+
+
+def _lose(talk, psn, is_seen):
+    talk.write(*range(psn + (not is_seen), psn + 3))
+    talk.ack(psn, _SEQUENCE_NAK)
+    talk.write(*range(psn, psn + 3))
+    talk.ack(psn + 2)
+
+
+@pytest.mark.parametrize(("is_seen", "toward"), [(True, _RESPONDER), (False, _REQUESTER)])
+def test_a_loss_names_its_cause_and_the_end_that_it_lies_toward(talk, is_seen, toward):
+    talk.exchange(0)
+    _lose(talk, 1, is_seen)
+    found = talk.only("packet-loss")
+    assert (found.details["cause"], found.details["toward"], found.confidence) == (
+        "request_lost",
+        [toward],
+        "certain",
+    )
+
+
+def test_a_gap_names_no_side_when_the_sniffer_drops_packets_too(talk):
+    talk.exchange(0, 2, 3, 5, 6, 8, 9, 10, 11, 12, 13, 14, 15)
+    _lose(talk, 16, is_seen=False)
+    found = talk.only("packet-loss")
+    assert found.details["toward"] == []
+    assert "on that side" not in found.advice
+
+
+def test_a_retransmission_lost_before_the_capture_point_is_not_placed_after_it(talk):
+    talk.exchange(0)
+    talk.write(2, 3, 4)
+    talk.ack(1, _SEQUENCE_NAK)
+    talk.write(1, 2, 4)
+    talk.ack(3, _SEQUENCE_NAK)
+    talk.exchange(3, 4)
+    found = talk.only("packet-loss")
+    assert (found.count, found.details["toward"]) == (2, [_REQUESTER])
+
+
+def test_a_sequence_nak_after_an_rnr_nak_is_no_loss(talk):
+    for psn in (0, 1):
+        talk.ask("SEND Only", psn, 64)
+    talk.ack(0, _RNR_NAK), talk.ack(0, _SEQUENCE_NAK)
+    talk.wait(1280 * US)
+    for psn in (0, 1):
+        talk.ask("SEND Only", psn, 64)
+    talk.ack(1)
+    assert (talk.only("rnr-stall").count, talk.codes()) == (1, {"rnr-stall"})
+
+
+@pytest.mark.parametrize(
+    ("opcode", "is_paging"), [("WRITE Only", True), ("WRITE Only with Immediate", False)]
+)
+def test_an_rnr_nak_to_a_request_that_needs_no_receive(talk, opcode, is_paging):
+    talk.ask(opcode, 0, 64)
+    talk.ack(0, _RNR_NAK)
+    talk.wait(1280 * US)
+    talk.ask(opcode, 0, 64)
+    talk.ack(0)
+    summary = talk.only("rnr-stall").summary
+    assert ("page fault" in summary, "no receive posted" in summary) == (is_paging, not is_paging)
+
+
+def test_doubt_names_the_other_cause_and_how_to_tell(talk):
+    talk.exchange(0)
+    talk.retry(lambda: talk.exchange(0), 1)
+    talk.exchange(1)
+    found = talk.only("timeout-retry")
+    assert (found.confidence, found.details["other_causes"]) == ("likely", ["timer_too_short"])
+    assert "longer QP timeout" in found.advice
+
+
+def test_a_black_hole_under_a_read_is_no_wrong_starting_psn(talk):
+    def attempt():
+        _read(talk, 0, 4096 + 100)
+        talk.answer("READ Response Last", 1, 100, msn=1)
+
+    talk.retry(attempt, 7)
+    assert talk.only("mtu-black-hole", "error").details["toward"] == [_RESPONDER]
+
+
+def test_a_first_read_that_the_responder_takes_for_a_duplicate(talk):
+    def attempt():
+        _read(talk, 0, 8), _read(talk, 1, 8, va=8)
+        talk.answer("READ Response Only", 1, 8, msn=1)
+
+    talk.retry(attempt, 7)
+    assert "starting PSN" in talk.only("protocol-violation", "error").summary
+
+
+@pytest.mark.parametrize("msn", [0, 5])
+def test_acks_for_nothing_that_was_sent(talk, msn):
+    for psn in range(4):
+        talk.write(psn)
+        talk.ack(1_000_000, msn=msn)
+    assert talk.faults() == ["protocol-violation"] * (msn == 0)
+
+
+@pytest.mark.parametrize(("next_psn", "is_mismatch"), [(8, True), (2, False)])
+def test_reads_that_take_psns_for_another_mtu(talk, next_psn, is_mismatch):
+    _read(talk, 0, 8192), _read(talk, next_psn, 8192, va=8192)
+    talk.answer("READ Response First", 0, 4096), talk.answer("READ Response Last", 1, 4096)
+    talk.ack(2, _SEQUENCE_NAK)
+    _read(talk, 2, 8192, va=8192)
+    talk.answer("READ Response First", 2, 4096), talk.answer("READ Response Last", 3, 4096)
+    [found] = faults(talk.diagnose().findings)
+    assert ("path MTU" in found.summary, found.code == "packet-loss") == (is_mismatch, not is_mismatch)
+
+
+@pytest.mark.parametrize(
+    ("lost", "is_livelock"), [((5, 5, 5, 5), True), ((6, 3, 7, 4), True), ((2, 4, 6, 7), False)]
+)
+def test_going_back_to_the_start_of_the_message(talk, lost, is_livelock):
+    def send(count):
+        talk.ask("WRITE First", 0, MTU, dmalen=10 * MTU)
+        for psn in range(1, count):
+            talk.ask("WRITE Last" if psn == 9 else "WRITE Middle", psn, MTU)
+
+    for psn in lost:
+        send(psn + 2)
+        talk.ack(psn, _SEQUENCE_NAK)
+    send(2 if is_livelock else 10)
+    if not is_livelock:
+        talk.ack(9)
+    found = talk.only("packet-loss", "error" if is_livelock else "warning")
+    assert ("go-back-0" in found.summary) == is_livelock
+
+
+def test_the_shortcut_for_alike_losses_gives_what_explaining_each_would(tmp_path, monkeypatch):
+    made = scenario({"kind": "drop", "probability": 0.01}, count=600, size="8k", qps=2)
+    capture = written(tmp_path, made)
+
+    def totals():
+        found = faults(capture.diagnose().findings)
+        return sorted(
+            (each.flow, each.code, each.count, each.stalled_ns, each.repeated_bytes, each.summary)
+            for each in found
+        )
+
+    quick, explain = totals(), explainer.Explainer.explain
+
+    def one_by_one(self, episodes, runs):
+        assert episodes["shape"].any()
+        episodes["shape"] = 0
+        explain(self, episodes, runs)
+
+    monkeypatch.setattr(explainer.Explainer, "explain", one_by_one)
+    assert totals() == quick
+    assert sum(count for _, _, count, *_ in quick) > 20
+
+
+def test_a_new_file_is_all_that_a_new_cause_needs(talk, tmp_path, monkeypatch):
+    (tmp_path / "full_moon.py").write_text(
+        textwrap.dedent("""
+            from ibscope.analysis.diagnosis.episodes.cause import Cause, Fit, Statement
+
+            class FullMoon(Cause):
+                code, phrase = "full-moon", "the moon was full"
+
+                def fits(self, retry):
+                    return Fit(is_proven=True)
+
+                def state(self, verdict, context):
+                    return Statement("The moon was full.", "Wait a week.")
+
+            CAUSES = [FullMoon]
+        """)
+    )
+    monkeypatch.setattr(causes, "__path__", [str(tmp_path)])
+    monkeypatch.setattr(explainer, "causes", explainer.causes.__wrapped__)
+    talk.exchange(0)
+    talk.wait(67 * MS)
+    talk.exchange(0, 1)
+    assert talk.only("full-moon").details["cause"] == "full_moon"
