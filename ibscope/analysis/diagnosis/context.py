@@ -10,7 +10,7 @@ import numpy as np
 from ibscope.analysis.diagnosis.episodes.cause import Statement
 from ibscope.analysis.diagnosis.episodes.explainer import Explainer
 from ibscope.analysis.diagnosis.episodes.verdicts import Verdicts
-from ibscope.analysis.diagnosis.findings import Finding
+from ibscope.analysis.diagnosis.findings import Finding, Unjudged
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import FlowTable, addresses
 from ibscope.analysis.tracking.tallies import Tallies, Tally
@@ -57,6 +57,7 @@ class RuleContext:
         has_pfc: bool,
     ) -> None:
         self.has_pfc = has_pfc
+        self.unjudged: list[Unjudged] = []  # any rule may add to it
         self.verdicts = Verdicts(explainer, self)
         self._results: dict[Callable[[RuleContext], Any], Any] = {}
         self.observers = observers

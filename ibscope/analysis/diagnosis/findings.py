@@ -53,6 +53,20 @@ class Paused:
     longest_ns: int
 
 
+@dataclass(frozen=True, slots=True)
+class Unjudged:
+    """Packets that the capture does not show well enough to judge.
+
+    A rule appends one to `RuleContext.unjudged`, and an earlier stage to `Survey.unjudged`. Those with
+    equal reasons are added up. Enough packets that may hide a fault make the verdict inconclusive.
+    """
+
+    reason: str  # a whole sentence with no count in it, such as "Their opcodes are unknown."
+    packets: int
+    advice: str = ""  # how to capture them better
+    may_hide_fault: bool = True  # a loss, a refusal or silence could not have been seen among them
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Diagnosis:
     """`findings` are worst first. `ect`, `ce` and `cnps` count packets."""
@@ -71,6 +85,7 @@ class Diagnosis:
     link_speed_assumed: bool
     log_flows: list[int] | None = None
     reports: list[Report] = field(default_factory=list)
+    unjudged: list[Unjudged] = field(default_factory=list)
 
 
 def rank(finding: Finding) -> tuple[Any, ...]:

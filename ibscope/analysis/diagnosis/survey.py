@@ -23,7 +23,7 @@ from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.damage import Damage, bad_crcs
 from ibscope.analysis.diagnosis.episodes.explainer import Explainer
 from ibscope.analysis.diagnosis.episodes.verdicts import Verdicts
-from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, merged, rank
+from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Unjudged, merged, rank
 from ibscope.analysis.diagnosis.link_credits import LinkCredits
 from ibscope.analysis.diagnosis.logs import Mention, named_flows
 from ibscope.analysis.diagnosis.observers import Observers
@@ -63,6 +63,7 @@ class Survey:
         on_steps: Callable[[Any], None] | None = None,
         is_itemised: bool = False,
     ) -> None:
+        self.unjudged: list[Unjudged] = []  # whatever feeds the survey may add to it before `finish`
         self._observers = Observers(is_itemised)
         self._on_steps = on_steps
         self._tallies = Tallies()
@@ -184,6 +185,7 @@ class Survey:
             link_speed_assumed=self._pauses.is_assumed,
             log_flows=None if named is None else sorted(named),
             reports=[report for observer in self._observers if (report := observer.report(case))],
+            unjudged=[*self.unjudged, *case.unjudged],
         )
         return diagnosis, flows
 
