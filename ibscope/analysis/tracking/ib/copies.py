@@ -89,7 +89,11 @@ def _is_twin(c: Context, step: Step, track: Track, recent: Recent, verb: i64) ->
     """Whether a packet with the same bytes as an earlier one is that packet, and was not sent again."""
     lag: i64 = max(step.time - recent.time, recent.time - step.time)
     if step.ip_id and _counts_ip_ids(track):
-        return lag <= state.LONG_SILENCE_NS  # a packet that is sent again gets a new ID
+        # A packet that is sent again gets a new ID, though a replayed one does not.
+        if recent.hop != step.hop:
+            return lag <= state.LONG_SILENCE_NS
+        if recent.round == track.round or 4 * track.copies > track.seen:
+            return lag <= state.MIRROR_BY_IP_ID_NS
     within: i64 = state.MIRROR_NS if recent.hop == step.hop else state.ROUTED_COPY_NS
     if lag > (state.CNP_COPY_NS if verb == n.VERB_CNP else within):
         return False
