@@ -116,7 +116,10 @@ class RuleContext:
     def follows_reuse(self, serial: int, psn: int) -> bool:
         """Whether trouble with this PSN is what the last request on a used PSN led to."""
         reused = int(self.tracks["reused_psn"][serial])
-        return reused > 0 and (psn - reused) % state.TURN <= 1
+        responses = -(
+            -int(self.tracks["read_length"][serial]) // (int(self.tracks["mtu"][serial]) or n.SMALLEST_MTU)
+        )
+        return reused > 0 and (psn - reused) % state.TURN <= max(responses, 1)
 
     def forth(self, serial: int) -> Route:
         return self.route(int(self.directions["route"][serial]))

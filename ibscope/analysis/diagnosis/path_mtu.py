@@ -56,7 +56,7 @@ def _counts_reads_differently(context: RuleContext, serial: int) -> str:
     has_moved = context.verdicts.has_retries(serial) and (
         is_renumbered or bool(tracks["has_moved_read"][serial])
     )
-    if against <= fewest or not (is_clear or has_moved):
+    if against <= fewest or not (is_clear or has_moved or (is_renumbered and against > 1)):
         return ""
     ours = f"{fitting[0]} bytes" + " or more" * (len(fitting) > 1)
     return (

@@ -57,12 +57,7 @@ class RequestsOvertaken(_Overtaken):
             )
             for run in retry.episode.late[-state.SLACK :]
         )
-        if is_late or (
-            retry.rewind
-            and retry.rewind.psn == retry.psn
-            and retry.rewind.has(state.OLDER_IP_ID)
-            and retry.rewind.has(state.FILLS)
-        ):
+        if is_late:
             return Fit(Toward.REQUESTER, is_proven=True)
         if not retry.is_sequence_nak or not retry.has_passed:
             return None

@@ -70,8 +70,11 @@ class Retry:
         """Whether the request passed the capture point the last time that it was sent."""
         if any(run.covers(self.psn) for run in self.requests):
             return True
-        # Selective repeat resends single packets, so an earlier round still stands for the others.
-        is_left_out = any(run.repeats and (run.psn > self.psn or run.packets > 1) for run in self.requests)
+        # Selective repeat and probes resend single packets, so an earlier round still stands for the others.
+        is_due = self.previous is not None and self.previous.psn <= self.psn
+        is_left_out = is_due and any(
+            run.repeats and (run.psn > self.psn or run.packets > 1) for run in self.requests
+        )
         return bool(self.trigger.origin_frame) and not is_left_out
 
     @cached_property

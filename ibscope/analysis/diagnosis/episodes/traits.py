@@ -6,6 +6,7 @@ A retry that shows one of them has no cause of its own. Its cost goes to the ret
 from ibscope.analysis.diagnosis import timers
 from ibscope.analysis.diagnosis.episodes.retries import Retry
 from ibscope.analysis.tracking import constants as state
+from ibscope.wire import numbers as n
 
 
 def sequence_nak_after_rnr_nak(retry: Retry, previous: Retry) -> bool:
@@ -44,7 +45,10 @@ def rewind_for_the_same_round(retry: Retry, previous: Retry) -> bool:
     )
     is_quick = retry.trigger.time - previous.rewind.time < max(timers.SHORTEST_ACK_TIMEOUT_NS / 2, slowest)
     # An ACK for a repeated WRITE names the newest PSN, which seems to skip the READs that were asked again.
-    has_old_acks = any(run.kind == state.OLD_ACKS for run in (*retry.before, *retry.after[:8]))
+    has_old_acks = any(
+        run.is_answer and run.opcode & 31 == n.OPERATION_ACKNOWLEDGE and run.psn > retry.psn
+        for run in retry.before
+    ) or any(run.kind == state.OLD_ACKS for run in retry.after[:8])
     is_lost_again = not has_old_acks and any(
         run.kind == state.OLD_RESPONSES and run.covers(retry.psn) for run in retry.before
     )

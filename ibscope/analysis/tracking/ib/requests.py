@@ -46,9 +46,12 @@ def track_request(c: Context, step: Step, track: Track, entry: i64, verb: i64) -
     psn: i64 = unwrapped(window, step.psn)
     if step.opcode >> 5 == n.TRANSPORT_RD:  # its PSNs belong to an EE context, not to the QP
         return is_new(c.holes, window, psn, step.frame)
-    if step.flags & state.UNTRUSTED and (verb == n.VERB_READ or not psn == track.sent + 1 > window.highest):
-        track.untracked += 1  # only the expected PSN can be believed, and never a READ's length
-        return False
+    if step.flags & state.CORRUPT and step.flags & state.UNTRUSTED:
+        # Only the expected PSN can be believed, or that of a retry which is damaged as its original was.
+        is_expected: Flag = verb != n.VERB_READ and psn == track.sent + 1 > window.highest
+        if not is_expected and not (c.origin_frame and c.difference <= state.PAYLOAD_DIFFERS):
+            track.untracked += 1
+            return False
 
     kind: i64 = state.NEW_REQUESTS
     flags: i64 = 0

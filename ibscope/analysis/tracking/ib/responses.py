@@ -35,7 +35,7 @@ def track_response(c: Context, step: Step, track: Track, entry: i64, verb: i64) 
     peer: i64 = c.peers[step.direction]
     requester: Track = track_at(c.tracks, peer)
     window: Window = window_at(c.windows, 2 * peer)
-    if step.flags & state.UNTRUSTED:
+    if step.flags & state.UNTRUSTED:  # the requester drops it
         requester.untracked += verb == n.VERB_READ_RESPONSE
         return False
     is_fresh: Flag = verb == n.VERB_READ_RESPONSE and _read_response(c, step, track, requester, entry)
