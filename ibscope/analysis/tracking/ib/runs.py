@@ -28,7 +28,7 @@ def note_request(c: Context, step: Step, track: Track, psn: i64, kind: i64, flag
     run: Run = run_at(c.runs, track.request_run)
     if kind == state.OLD_REQUESTS:
         flags |= state.GOES_BACK if psn <= track.cursor else 0
-        flags |= state.OLDER_IP_ID if c.ip_id_step < 0 else 0
+        flags |= state.OLDER_IP_ID if c.ip_id_step < 0 and not c.has_same_ip_id else 0
     is_expected: Flag = psn == track.cursor_end + 1 and not flags & (state.GOES_BACK | state.OLDER_IP_ID)
     if not is_expected or run.kind != kind or _is_paused(c, step.direction, run, step):
         run = _begin_requests(c, step, track, psn, kind, flags)
@@ -58,7 +58,7 @@ def note_answer(c: Context, step: Step, requester: i64, psn: i64, flags: i64) ->
         kind = state.OLD_ACKS if step.opcode & 31 == n.OPERATION_ACKNOWLEDGE else state.OLD_RESPONSES
         is_next: Flag = psn >= run.last_psn if kind == state.OLD_ACKS else psn == run.last_psn + 1
         flags = flags & state.FILLS | (0 if is_next else state.SKIPS)
-        flags |= state.OLDER_IP_ID if c.ip_id_step < 0 else 0
+        flags |= state.OLDER_IP_ID if c.ip_id_step < 0 and not c.has_same_ip_id else 0
     if flags & (state.SKIPS | state.OLDER_IP_ID) or run.kind != kind or _is_paused(c, requester, run, step):
         track.answer_run = begin_run(c, requester, step, kind, psn)
         run = run_at(c.runs, track.answer_run)
@@ -128,6 +128,8 @@ def _begin_requests(c: Context, step: Step, track: Track, psn: i64, kind: i64, f
         if not episode.awaits_rewind and wait >= state.SHORTEST_TIMER_NS:
             episode.has_timer = True
         episode.awaits_rewind, track.answer_run = False, 0
+        if 4 * track.copies <= track.seen:  # the answers to this round are no copies of those to the last
+            track_at(c.tracks, c.peers[step.direction]).round += 1
     elif track.cursor and psn > track.cursor_end + 1:
         flags |= state.SKIPS
     track.request_run = begin_run(c, step.direction, step, kind, psn)
