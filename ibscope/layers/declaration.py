@@ -21,7 +21,7 @@ class Spec:
 
     label: str
     wireshark: str | None = SAME
-    hex: int = 0  # digits, for a number printed in hex
+    hex: int = 0  # How many hex digits to print, or 0 for decimal.
     enum: Mapping[int, str] | None = None
     alias: str | None = None
     type: str = "uint"

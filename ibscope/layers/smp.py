@@ -31,7 +31,8 @@ def _hex(name: str, bits: int, label: str, default: int = 0, **spec: Any) -> Uin
 
 class _Ports(Trailer):
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
-        return x and bytes(x)  # Scapy would make a packet of each number in a list
+        """Store a list of port numbers as bytes, since Scapy would make a packet of each number."""
+        return x and bytes(x)
 
 
 def _m_key() -> Uint:

@@ -49,7 +49,7 @@ _VIEWS = {
     "path": "path.view.PathView",
 }
 _POLL_SECONDS, _WATCH_SECONDS = 0.1, 0.5
-_SWITCH_SECONDS = 0.0002  # or each call that lets go of the interpreter would wait 5 ms to get it back
+_SWITCH_SECONDS = 0.0002  # By default, a thread that releases the GIL waits 5 ms to get it back.
 _CHANGES = {
     "cut": "the file was cut after it was opened, so some packets can no longer be shown",
     "deleted": "the file was deleted or replaced; it stays readable until you leave it, and s saves it",
@@ -100,12 +100,12 @@ class Shell(App[None], inherit_bindings=False):
         self.settings, self.history = settings or Settings(), History()
         self.ask, self.jobs = Questions(self), Jobs()
         self.keyboard = Keyboard(self, self._answer)
-        self.join: Join | None = None  # of several files; `session` is then one of their points
+        self.join: Join | None = None  # Set when several files are open; `session` is then one of them.
         self.sending: Sending | None = None
         self.view_name = ""
         self.filter_text = filter_text
-        self.frame: int | None = None  # what the views have in common: the selected packet,
-        self.flow: int | None = None  # and the flow last looked at
+        self.frame: int | None = None  # The selected packet, which all views share.
+        self.flow: int | None = None  # The flow last looked at, which all views share.
         self._views: dict[str, View] = {}
         self._body = Container(id="body")
         self._bars = {name: Bar(name) for name in ("tabs", "sending", "status", "keys")}

@@ -39,7 +39,7 @@ def tabs(shell: "Shell") -> list[Word]:
     keys = {each.binding.id: each.binding.key for each in shell.screen_stack[0].active_bindings.values()}
     words, current = [], "flows" if shell.view_name == "flow" else shell.view_name
     numbered = list(enumerate(TABS.items(), 1))
-    if shell.join:  # on a narrow screen it takes the place of the ports
+    if shell.join:  # On a narrow screen, the point's name takes the place of the ports.
         numbered = [each for each in numbered if each[1][0] != "ports" or shell.size.width >= _ROOMY]
         numbered.insert(0, (0, ("path", "Path")))
     for number, (name, title) in numbered:

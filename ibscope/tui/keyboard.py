@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
 Typed = events.Key | events.Paste
 
-KEY_SECONDS = 0.06  # for which the reading and the analysis rest after a key
-_BURST_SECONDS = 0.025  # no finger is quicker
-_PATIENCE_SECONDS = 3  # the longest that a key is held
-_REPEAT_SECONDS = 0.1  # and that a key which is held down waits for long work
+KEY_SECONDS = 0.06  # Reading and analysis pause for this long after a key.
+_BURST_SECONDS = 0.025  # Keys this close together were typed ahead, since no finger is so quick.
+_PATIENCE_SECONDS = 3  # A key that was typed ahead waits at most this long.
+_REPEAT_SECONDS = 0.1  # A repeating key waits at most this long.
 _LOOK_SECONDS = 0.002
 _QUITTING = ("ctrl+c", "ctrl+q")
 
@@ -48,9 +48,9 @@ class Keyboard:
     def __init__(self, shell: "Shell", deliver: Callable[[Typed], Awaitable[None]]) -> None:
         self._shell = shell
         self._deliver = deliver
-        self._held: deque[tuple[Typed, float]] = deque()  # each with when it came
+        self._held: deque[tuple[Typed, float]] = deque()  # The waiting keys, each with its time of arrival.
         self._last: Typed | None = None
-        self._older_jobs: set[Job[Any]] = set()  # that the last key did not begin
+        self._older_jobs: set[Job[Any]] = set()  # The jobs that began before the last key.
         self._handing_on: asyncio.Task[None] | None = None
 
     @property
@@ -76,10 +76,10 @@ class Keyboard:
             while (waited := time.monotonic() - came) < _PATIENCE_SECONDS and not self.is_settled(
                 waits_for_work=waited < self._patience(event)
             ):
-                if not self.is_settled():  # but work that it waits for must go on
+                if not self.is_settled():  # The work that a key waits for must go on.
                     Job.make_way(KEY_SECONDS)
                 await asyncio.sleep(_LOOK_SECONDS)
-            await _caught_up(shell)  # which is where the focus moves
+            await _caught_up(shell)  # The focus moves while the shell catches up.
             if not shell.screen_stack:
                 return
             self._last, self._older_jobs = event, set(shell.jobs.running)

@@ -18,7 +18,7 @@ from ibscope.tui.widgets.rows import Choices, Column, Table
 if TYPE_CHECKING:
     from ibscope.analysis.session.outcome import Outcome
 
-_MOST_FRAMES = 10_000  # of a row, that a filter names
+_MOST_FRAMES = 10_000  # The filter for a row names at most this many frames.
 _NONE = "Nothing to report. Reports are about storage, the subnet, IPoIB and DCBX."
 
 
@@ -55,7 +55,7 @@ class ReportsView(View):
         super().__init__()
         self._shown: Outcome | None = None
         self._tables: list[tuple[str, reports.Table]] = []
-        self._chosen = ("", "")  # a topic and a title
+        self._chosen = ("", "")  # The selected report's topic and title.
         self._titles = Choices("Reports", self._show_table, id="titles")
         self._rows = _Rows(id="rows")
         self._box = Input(placeholder="Words to look for", compact=True, classes="-stays")

@@ -162,13 +162,13 @@ def resolution_frame(path: Path, asker: bytes | None = None) -> bytes:
 class Layout(NamedTuple):
     """Where the outer headers of an Ethernet frame begin. An offset is 0 for a header that it lacks."""
 
-    ip: int = 0  # or the GRH
+    ip: int = 0  # The offset of the IP header or the GRH.
     source: bytes = b""
     destination: bytes = b""
-    end: int = 0  # of the IP packet; Ethernet's pad follows
+    end: int = 0  # The offset of the IP packet's end, where Ethernet's pad begins.
     protocol: int = 0  # UDP or TCP; 0 for any other, for a fragment, and after IP options
     transport: int = 0
-    carrier: int = 0  # of RoCE
+    carrier: int = 0  # The version of RoCE, or 0 for other traffic.
     bth: int = 0
 
 

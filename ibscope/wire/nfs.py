@@ -18,7 +18,7 @@ ACCEPT_STATES = dict(
 REJECT_STATES = {0: "RPC_MISMATCH", 1: "AUTH_ERROR"}
 PROGRAM = 100003
 PROGRAMS = {PROGRAM: "NFS", 100005: "MOUNT", 100021: "NLM", 100227: "NFSACL"}
-TRANSIENT_PROGRAMS = range(0x40000000, 0x60000000)  # from which a client picks one for its callbacks
+TRANSIENT_PROGRAMS = range(0x40000000, 0x60000000)  # A client picks its callback program from these.
 
 
 def _numbered(names: str, first: int) -> dict[int, str]:

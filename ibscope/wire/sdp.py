@@ -1,6 +1,6 @@
 """The Sockets Direct Protocol."""
 
-SERVICE_SPACE = 1  # above the port, in the service ID
+SERVICE_SPACE = 1  # SDP's service ID has this value above the port.
 HELLO, HELLO_ACK, DISCONNECT, READ_DONE, RESIZE, RESIZE_ACK = 0, 1, 2, 6, 11, 12
 SOURCE_AVAILABLE, DATA = 0xFE, 0xFF
 MESSAGES = {

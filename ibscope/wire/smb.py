@@ -6,7 +6,7 @@ DATA_OFFSET = 24
 PLAIN, ENCRYPTED, COMPRESSED = b"\xfeSMB", b"\xfdSMB", b"\xfcSMB"
 HEADER_SIZE = 64
 IS_RESPONSE, IS_ASYNC, IS_RELATED = 1, 2, 4
-WANTS_COMPRESSION = 2  # among a read's flags
+WANTS_COMPRESSION = 2  # A bit in a read request's flags.
 RDMA, RDMA_INVALIDATE = 1, 2
 CHANNELS = {0: "Inline", RDMA: "RDMA", RDMA_INVALIDATE: "RDMA, to be invalidated", 3: "RDMA transform"}
 

@@ -9,7 +9,7 @@ MTUS = {code: str(128 << code) for code in range(1, 6)}
 
 MESSAGE_SIZE = 44
 CONFIRM_LINK, ADD_LINK, DELETE_LINK, CONFIRM_KEY, TEST_LINK, CDC = 1, 2, 4, 6, 7, 0xFE
-VERSION_2 = 0x20  # in an LLC message's type
+VERSION_2 = 0x20  # A bit in an LLC message's type.
 LLC_MESSAGES = {
     CONFIRM_LINK: "Confirm Link",
     ADD_LINK: "Add Link",

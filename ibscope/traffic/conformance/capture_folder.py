@@ -37,7 +37,7 @@ def run_saving(
     except OSError as error:
         raise IbscopeError(f"{folder}: cannot make the folder: {error.strerror}") from None
     for result in target.run_all(cases):
-        while earlier:  # not sooner, since a target that cannot be reached gives no result
+        while earlier:  # Old captures go only once there is a result, so an unreachable target costs none.
             earlier.pop().remove()
         if folder and result.frames:
             result.save(os.path.join(folder, f"{result.name}.pcapng"))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 PLUGGED_IN: list["Case"] = []
 # Those that end a connection come late, so a server that is not restarted gets as far as it can.
 _TOPICS = ("basics", "sequence", "discards", "congestion", "recovery", "management", "refusals", "iwarp")
-_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")  # it also names a file
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")  # A case's name also names its capture file.
 
 
 @dataclass(frozen=True)

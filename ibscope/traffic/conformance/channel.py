@@ -31,7 +31,7 @@ class Channel:
         self.route = Route(path)
         self.settings = settings
         self.responses: deque[Packet] = deque(maxlen=_MOST_KEPT)
-        self.cnps: deque[Packet] = deque(maxlen=_MOST_KEPT)  # for any QP
+        self.cnps: deque[Packet] = deque(maxlen=_MOST_KEPT)  # The CNPs received, for any QP.
         self.messages: deque[Message] = deque(maxlen=_MOST_KEPT)
         self.on_request: Callable[[Packet], None] = lambda _: None
         self.on_message: Callable[[Message], None] = lambda _: None
@@ -52,7 +52,7 @@ class Channel:
     def wait(self, is_there: Callable[[], object], longest_ns: int) -> bool:
         until, is_late = self.medium.now() + longest_ns, False
         while not is_there() and not is_late:
-            is_late = self.medium.now() >= until  # one more look, in case it was this host that was slow
+            is_late = self.medium.now() >= until  # Look once more, in case this host was the slow one.
             for frame in self.medium.receive(until):
                 self._sort(frame)
         return bool(is_there())

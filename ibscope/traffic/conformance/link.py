@@ -55,10 +55,10 @@ class Link:
     ) -> None:
         self.channel = channel
         self.buffers = buffers
-        self.usual_op = usual_op  # one that the server takes any number of
+        self.usual_op = usual_op  # The server accepts any number of this operation.
         self.psn, self.mtu = channel.settings.psn, channel.settings.mtu
-        self.patience_ns = patience_ns  # for what must come
-        self.quiet_ns = patience_ns // 10  # for what must not
+        self.patience_ns = patience_ns  # How long to wait for a packet that must come.
+        self.quiet_ns = patience_ns // 10  # How long to watch for a packet that must not come.
         self.send = channel.send
         self._chance = random.Random(self.psn)
 

@@ -14,7 +14,7 @@ from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 from ibscope.wire.inet import as_gid
 
-_MOST_FRAMES = 20_000  # in a case's capture
+_MOST_FRAMES = 20_000  # A case's capture keeps at most this many frames.
 _LARGEST = 1 << 17
 _LAST_WORDS_SECONDS = 0.05
 

@@ -22,7 +22,7 @@ from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import numbers as n
 from ibscope.wire.psn import PSN_MASK, psn_distance
 
-LONG_TIMEOUT_NS = 4096 << 18  # so that the target repeats nothing unless it is told to
+LONG_TIMEOUT_NS = 4096 << 18  # With this timeout, the target repeats nothing unless it is told to.
 STOCK_TIMEOUT_NS = 4096 << 14  # what ibv_rc_pingpong sets
 _MEMORY = 1 << 16
 _FAR, _ADDRESSES = 1 << 40, (1 << 64) - 1
@@ -101,7 +101,7 @@ class Probe:
 
     def _channel(self, **changes: Any) -> Channel:
         settings = replace(self._connection.settings[0], reads=_READS, timeout_ns=LONG_TIMEOUT_NS)
-        if self.program.connects != BY_HAND:  # so that no case meets the last one's packets
+        if self.program.connects != BY_HAND:  # New numbers keep the last case's packets out of this one.
             qp, psn, expected = (self._chance.randrange(0x100, PSN_MASK >> 1) for _ in range(3))
             settings = replace(settings, qp=qp, psn=psn, expected_psn=expected)
         if self.program.connects != BY_CM:

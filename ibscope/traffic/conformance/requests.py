@@ -14,7 +14,7 @@ from ibscope.traffic.endpoints.verbs import Application
 from ibscope.wire import numbers as n
 from ibscope.wire.psn import PSN_MASK, psn_distance
 
-PACKETS = 4  # in a long message
+PACKETS = 4  # A long message has this many packets.
 _MOST_HELD = 4096
 
 
@@ -42,7 +42,7 @@ class Requests:
     def __init__(self, link: Link, application: Application, begin: Callable[[], None], hint: str) -> None:
         self.held: list[Arrival] = []
         self._asked_time = 0
-        self._copies: Counter[int] = Counter()  # of the requests that were answered
+        self._copies: Counter[int] = Counter()  # How often each PSN was answered.
         self.cause_time = 0  # none of the held packets can have left the target before it
         self.responder = Responder(link.channel.settings, application, link.channel.route, Pacer(0))
         self._link, self._application, self._begin, self._hint = link, application, begin, hint

@@ -36,7 +36,7 @@ class Stream:
 
     def _hear(self, until: int) -> bool:
         """Read more of the stream. Return False if it has ended or the time is up."""
-        is_late = self.medium.now() >= until + self.patience_ns  # against a target that never stops
+        is_late = self.medium.now() >= until + self.patience_ns  # A target may never fall silent.
         data = None if self.is_closed or is_late else self.line.receive(until)
         self.is_closed |= data == b""
         if data:

@@ -22,7 +22,7 @@ from ibscope.traffic.peer.roles import Program
 from ibscope.traffic.scenario.plan import Connection
 
 PATIENCE_NS = 2 * 10**9
-_START_UP = 5  # times the patience
+_START_UP = 5  # A restarted server gets this many times the usual patience.
 
 
 class Suite:
@@ -40,7 +40,7 @@ class Suite:
         """`restart` gets the name of the case that is about to run."""
         self._medium, self._program, self._connection = medium, program, connection
         self._restart, self._patience_ns = restart, patience_ns
-        self.is_strict = strict or program.name == "ibscope"  # which is known to have every option
+        self.is_strict = strict or program.name == "ibscope"  # Our own server has every optional feature.
         self._chance = random.Random(seed)
 
     def run(self, case: Case | str) -> Result:

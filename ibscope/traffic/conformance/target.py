@@ -60,7 +60,7 @@ def scenario_for(
     )
     [flow] = scenario.flows
     flow = replace(flow, size=flow.size.fixed(PACKETS * flow.mtu), port=port or program.port, count=_MESSAGES)
-    if program.shares_bootstrap and "size" in program.defaults:  # perftest's ends need not agree on less
+    if program.shares_bootstrap and "size" in program.defaults:  # Match a stock perftest server's size.
         flow = replace(flow, size=flow.size.fixed(int(str(program.defaults["size"]))))
     scenario = replace(scenario, flows=(flow,))
     station.check_scenario(scenario)

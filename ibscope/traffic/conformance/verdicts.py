@@ -39,8 +39,8 @@ class Result:
     reason: str = ""  # why it did not pass
     measured: dict[str, Any] = field(default_factory=dict)
     duration_ns: int = 0
-    frames: list[tuple[int, bytes]] = field(default_factory=list, repr=False)  # each with its time_ns
-    capture: str | None = None  # where they were saved
+    frames: list[tuple[int, bytes]] = field(default_factory=list, repr=False)  # Pairs of time_ns and frame.
+    capture: str | None = None  # The path of the file that holds the frames.
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with open_writer(path) as writer:

@@ -15,7 +15,7 @@ class Outgoing(NamedTuple):
     frame: bytes
     purpose: int = DATA
     sequence: int = 0  # its PSN or TCP sequence number
-    message: int = 0  # from 1; 0 if it belongs to none
+    message: int = 0  # Messages count from 1; 0 means that the frame belongs to none.
     is_repeat: bool = False
 
 

@@ -13,7 +13,7 @@ from ibscope.wire import offsets
 from ibscope.wire.inet import Path, as_gid
 
 Q_KEY = n.GENERAL_SERVICES_Q_KEY_HIGH << 16
-_TIMEOUT_CODE = 18  # 1.07 s
+_TIMEOUT_CODE = 18  # This CM timeout code means 1.07 s.
 ID_BASE = 0x1000_0000  # a connection's ID is this plus its QP number
 _SEND = 3
 _NO_LISTENER = 8
@@ -46,7 +46,7 @@ class ConnectionManager:
         self.agreed: Settings | None = None
         self.is_active = start is not None
         self.is_closed = False
-        self.private_data = b""  # the peer's
+        self.private_data = b""  # The private data that the peer sent.
         self.rejection: int | None = None
         self.expires = NEVER  # when its last try will have gone unanswered
         self._route = route
@@ -137,7 +137,7 @@ class ConnectionManager:
             "local_id": self._id,
             "guid": self._guid,
             "qpn": settings.qp,
-            "starting_psn": settings.expected_psn,  # what its sender expects to receive
+            "starting_psn": settings.expected_psn,  # CM names the PSN that the sender expects to receive.
             "responder_resources": min(inbound, READS_AT_ONCE),
             "initiator_depth": (self.agreed or settings).reads,
             "flow_control": settings.credits is not None,

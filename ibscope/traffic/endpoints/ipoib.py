@@ -23,11 +23,11 @@ _DISCARD_PORT = 9
 class Interface(NamedTuple):
     fabric: Path
     ip: Path
-    qp: int  # for datagrams
+    qp: int  # The number of the datagram QP.
     peer_qp: int
     p_key: int
     is_connected: bool
-    psn: int  # of its first data packet; address resolution takes those before
+    psn: int  # The first data packet's PSN. Address resolution takes the PSNs before it.
 
     @property
     def link_address(self) -> bytes:

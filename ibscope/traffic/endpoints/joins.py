@@ -29,7 +29,7 @@ Verdict = Callable[[int, int, int], int | None]
 
 class Subnet(NamedTuple):
     p_key: int
-    mgids: Sequence[bytes]  # broadcast first; a third is only sent to
+    mgids: Sequence[bytes]  # The groups to join, broadcast first. A third group is joined only to send to it.
     group_mtu: int
     path_mtu: int
 

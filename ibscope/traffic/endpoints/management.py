@@ -16,7 +16,7 @@ from ibscope.traffic.endpoints.settings import Settings
 from ibscope.wire import mad, offsets
 from ibscope.wire import numbers as n
 
-_WINDOW = 64  # RMPP segments
+_WINDOW = 64  # The RMPP window, in segments.
 _NO_TIME = 0x1F
 _MANAGEMENT_LANE = 0xF0
 _TRANSACTION = slice(offsets.MAD_TRANSACTIONID, offsets.MAD_ATTRIBUTEID)
@@ -33,12 +33,12 @@ class Query:
     method: int = mad.GET
     data: bytes = b""
     modifier: int = 0
-    mask: int = 0  # an SA request's components
-    stride: int = 0  # of an SA's records, in bytes
-    path: Sequence[int] = ()  # directed: the ports out, and those back
+    mask: int = 0  # The component mask of an SA request.
+    stride: int = 0  # The size of each SA record, in bytes.
+    path: Sequence[int] = ()  # A directed route: the ports out, and those back.
     return_path: Sequence[int] = ()
     status: int = 0
-    pause: int = 0  # before it is sent
+    pause: int = 0  # The wait before the query is sent.
     delay: int = 0
     is_ignored: bool = False
 
@@ -62,7 +62,7 @@ def _body(query: Query, data: bytes, is_answer: bool) -> bytes:
     if query.group == mad.SA:
         return pack(_SA, attributeoffset=query.stride // 8 * is_answer, componentmask=query.mask) + data
     if (query.group, query.attribute) == (mad.CONGESTION, mad.CONGESTION_LOG):
-        return data  # it has the class's header in it
+        return data  # The data includes the class's header already.
     if query.group != mad.DIRECTED:
         return pack(KINDS[mad.CLASS_HEADERS[query.group]]) + data
     header = pack(KINDS["SMP_DIRECTED"], drslid=mad.PERMISSIVE_LID, drdlid=mad.PERMISSIVE_LID)

@@ -17,7 +17,7 @@ class Options(NamedTuple):
     peer_to_peer: bool = False
     reject: bool = False
     private_data: bytes = b""
-    ready_by_read: bool = False  # instead of by Write
+    ready_by_read: bool = False  # The ready signal is an RDMA Read, and not a Write.
     inbound_reads: int = READS_AT_ONCE
     outbound_reads: int = READS_AT_ONCE
 
@@ -55,7 +55,7 @@ class Framing:
         self.peer: Options | None = None
         self._own = own
         self._unread = b""
-        self._read = self._written = 0  # since the start-up frames
+        self._read = self._written = 0  # Stream bytes since the start-up frames.
 
     @property
     def _has_crc(self) -> bool:

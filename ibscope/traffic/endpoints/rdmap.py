@@ -23,7 +23,7 @@ _COMPARE_SWAP = 2
 _ALL_BITS = (1 << 64) - 1
 _FETCHING = ("read", "fetch-add", "compare-swap")
 _ANSWERS = (n.RDMAP_READ_RESPONSE, n.RDMAP_ATOMIC_RESPONSE)
-_MOST_QUEUED = 4096  # answers; a peer may ask for only READS_AT_ONCE
+_MOST_QUEUED = 4096  # The most answers that may wait. A peer should ask for only READS_AT_ONCE.
 
 
 class Violation(Exception):
@@ -45,15 +45,15 @@ class Rdmap:
         self._mtu = mtu
         self._most_fetches = min(depth or READS_AT_ONCE, READS_AT_ONCE)
         self._next_msns, self._expected_msns = [1] * 4, [1] * 4
-        self._offset = 0  # in the Send that is arriving
+        self._offset = 0  # The next offset in the Send that is arriving.
         self._begun = self._arrived = 0
         self._fetching: deque[Work] = deque()
         self._parts: list[bytes] = []
         self._sending: Work | None = None
         self._parts_left = self._fetched = 0
         self._is_mid_message = False
-        self.cause: int | None = None  # of the Terminate that was sent or received
-        self._output: deque[Iterator[Segment]] = deque()  # a message each
+        self.cause: int | None = None  # The cause in the Terminate that was sent or received.
+        self._output: deque[Iterator[Segment]] = deque()  # Each iterator yields one message's segments.
 
     @property
     def is_done(self) -> bool:
@@ -206,7 +206,7 @@ class Rdmap:
                 self._application.on_received(whole, now)
         if opcode == n.RDMAP_TERMINATE:
             self.is_terminated, self.cause = True, int.from_bytes(body[:2])
-        self._arrived += header["last"] and opcode != n.RDMAP_IMMEDIATE  # that is part of the Write before it
+        self._arrived += header["last"] and opcode != n.RDMAP_IMMEDIATE  # An Immediate belongs to its Write.
 
     def _take_answer(self, data: bytes, is_last: bool, now: int) -> None:
         queue = self._application.work

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-READS_AT_ONCE = 128  # READs and atomics; the most that adapters offer
+READS_AT_ONCE = 128  # Adapters allow at most this many unanswered READs and atomics.
 CNP_INTERVAL_NS = 50_000
 CNP_DSCP = 48
 
@@ -12,7 +12,7 @@ class Settings:
     transport: str
     qp: int
     peer_qp: int = 0  # CM supplies it, and `psn` too
-    psn: int = 0  # of its first request
+    psn: int = 0  # The PSN of this end's first request.
     expected_psn: int = 0
     mtu: int = 1024
     p_key: int = 0xFFFF
@@ -26,9 +26,9 @@ class Settings:
     credits: int | None = None  # the peer's receive buffers at the start; None without flow control
     sends_cnps: bool = True
     obeys_cnps: bool = True
-    reads: int = READS_AT_ONCE  # that it may have unanswered
+    reads: int = READS_AT_ONCE  # How many READs and atomics this end may have unanswered.
     ack_delay: int = 0  # the longest that it takes to answer, as CM's code
-    varies_retries: bool = False  # so as to get out of step with a path that drops every Nth packet
+    varies_retries: bool = False  # Varying retries escapes a path that drops every Nth packet.
 
     @property
     def is_reliable(self) -> bool:
@@ -36,5 +36,5 @@ class Settings:
 
     @property
     def ack_stride(self) -> int:
-        """Every this many packets, one asks for an ACK even in mid-message, to keep the window open."""
+        """Return how many packets lie between ACK requests within a message, to keep the window open."""
         return max(1, self.window // 4)

@@ -23,13 +23,13 @@ class TcpSettings(NamedTuple):
     peer_port: int
     first_sequence: int
     mss: int
-    window: int  # segments
+    window: int  # The window is counted in segments.
     timeout_ns: int
     retries: int
 
 
 class _Segment(NamedTuple):
-    sequence: int  # it never wraps
+    sequence: int  # Unlike the number on the wire, this never wraps.
     flags: int
     data: bytes
     purpose: int

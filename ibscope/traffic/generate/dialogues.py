@@ -19,7 +19,7 @@ from ibscope.traffic.scenario.triggers import Trigger
 CLIENT, SERVER = 0, 1
 MOST_BYTES = 1 << 16
 
-Line = tuple[int, Work]  # who does it
+Line = tuple[int, Work]  # The end that acts, and its work.
 
 
 def says(role: int, data: bytes, due: int = 0) -> Line:

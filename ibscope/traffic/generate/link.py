@@ -22,7 +22,7 @@ ANY_PURPOSE = -1
 class Passage(NamedTuple):
     time: int
     frame: bytes
-    faults: Sequence[Trigger] = ()  # that chose it
+    faults: Sequence[Trigger] = ()  # The faults that hit this frame.
 
 
 @dataclass(slots=True)

@@ -21,14 +21,14 @@ _USUAL_DEPTH = 4
 class Io:
     """One read or write command of a storage flow."""
 
-    number: int  # from 1
-    slot: int  # below the flow's depth, and not in use by another
+    number: int  # Commands count from 1.
+    slot: int  # A number below the flow's depth that no other open command has.
     is_write: bool
-    size: int  # whole blocks
+    size: int  # In bytes, and a whole number of blocks.
     offset: int  # in the device or the file
     key: int
     address: int
-    turn: int  # how many have had its slot, this one included
+    turn: int  # How many commands have had this slot, including this one.
     status: int = 0  # set by an error-status fault, which also leaves the data unmoved
     inline: bytes | None = None  # the data, if it travels in the command
     delay: int = 0
@@ -40,7 +40,7 @@ class StorageGenerator(ProtocolGenerator):
     faults = ("error-status", "slow-answer", "no-answer")
     port = 0
     usual_error = 1  # the status of an error-status fault without a value
-    most_inline = 0  # bytes of a write
+    most_inline = 0  # The most bytes of a write that can travel in the command.
     invalidates = False  # the completion's SEND invalidates the command's key
 
     def defaults(self, flow: Flow) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class _Session:
         self._free = deque(range(self._flow.depth or _USUAL_DEPTH))
         self._sizes: Iterator[tuple[int, int]] = workload.sizes(connection)
         self._turns: Counter[int] = Counter()
-        self._asked: deque[Io | None] = deque()  # for each SEND of a command; None but for its last
+        self._asked: deque[Io | None] = deque()  # One for each SEND; None until a command's last.
         self._answered: dict[bytes, deque[Io]] = {}
         self._open = self._offset = 0
         self._go_on(connection.data_start)
@@ -173,7 +173,7 @@ class _Session:
     def _on_answer(self, data: bytes, now: int) -> None:
         if self._opening:
             self._opening.popleft()
-        elif alike := self._answered.get(data):  # or a fault has changed it
+        elif alike := self._answered.get(data):  # An answer that a fault has changed matches no command.
             io = alike.popleft()
             if not alike:
                 del self._answered[data]

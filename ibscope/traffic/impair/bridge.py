@@ -15,9 +15,9 @@ from ibscope.traffic.impair import offloads
 from ibscope.traffic.impair.middlebox import Middlebox
 from ibscope.traffic.sending.port import Port
 
-_LONGEST = 1 << 19  # that Linux joins segments to
+_LONGEST = 1 << 19  # Linux joins segments into packets of up to this size.
 _BATCH = 64
-_LONGEST_WAIT_NS = 100_000_000  # so that a stop is noticed
+_LONGEST_WAIT_NS = 100_000_000  # The loop wakes this often to notice a stop.
 _ECHO_NS, _ECHOES = 200_000_000, 256
 
 
@@ -29,8 +29,8 @@ class Counts:
     received: int = 0
     sent: int = 0
     missed: int = 0  # they arrived faster than they were taken, or in a form that cannot be cut up
-    unsent: int = 0  # a queue was full
-    too_long: int = 0  # for its MTU
+    unsent: int = 0  # Frames that found a queue full.
+    too_long: int = 0  # Frames above the port's MTU.
 
 
 class _Tap:
@@ -57,7 +57,7 @@ class _Tap:
             except BlockingIOError:
                 break
             except OSError as error:
-                if error.errno != errno.EINVAL:  # which says that the kernel has no note for its offloads
+                if error.errno != errno.EINVAL:  # EINVAL means that the kernel cannot describe the offloads.
                     raise self._failure(error) from None
                 self.counts.missed += 1
                 continue
@@ -90,7 +90,7 @@ class Bridge:
     def __init__(self, taps: Sequence[_Tap], box: Middlebox) -> None:
         self._taps, self._box = taps, box
         self._origin = time.monotonic_ns()
-        self._broadcasts: dict[bytes, tuple[int, int]] = {}  # the side and the time of the latest
+        self._broadcasts: dict[bytes, tuple[int, int]] = {}  # Each frame's last side and time.
 
     def now(self) -> int:
         return time.monotonic_ns() - self._origin

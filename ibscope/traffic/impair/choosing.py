@@ -15,8 +15,8 @@ from ibscope.traffic.endpoints import Outgoing
 from ibscope.traffic.impair.faults import WireFault
 from ibscope.traffic.scenario.triggers import Trigger, overlaps
 
-_COUNTED_PACKETS = 1 << 12  # whose rounds a trigger knows
-_LEAD = Frame(bytes(8), 0, 8)  # no header may start at 0
+_COUNTED_PACKETS = 1 << 12  # A trigger counts the rounds of this many packets.
+_LEAD = Frame(bytes(8), 0, 8)  # This dummy goes first, since offset 0 means that a header is absent.
 
 
 class Filters:
@@ -51,7 +51,7 @@ class WireTrigger(Trigger):
     def __init__(self, fault: WireFault, index: int, salt: int, hits: Counter[int], filters: Filters) -> None:
         super().__init__(fault, index, salt, hits)
         self._filter, self._round, self._filters = fault.filter, fault.round, filters
-        self._rounds: dict[int, int] = {}  # so far, by PSN
+        self._rounds: dict[int, int] = {}  # How often each PSN has passed.
 
     def fires(self, out: Outgoing, now: int) -> bool:
         if self._filter and not self._filters.matches(self._filter):

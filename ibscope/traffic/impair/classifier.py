@@ -25,7 +25,7 @@ from ibscope.wire import numbers as n
 from ibscope.wire.inet import Layout, tcp_data
 from ibscope.wire.psn import PSN_COUNT, PSN_IN_FLIGHT, psn_distance
 
-MOST_STREAMS = 4096  # the one that has been silent longest is forgotten
+MOST_STREAMS = 4096  # Beyond this, the stream that has been silent longest is forgotten.
 ASKING, ANSWERING, OTHER = range(3)
 _CM = "cm"
 _WATCHED = {
@@ -45,13 +45,13 @@ class Stream:
 
     side: int  # the port that it arrives on
     role: int
-    number: int  # of its connection, from 1; 0 if that is not known
+    number: int  # Its connection's number, from 1, or 0 if that is not known.
     lane: Lane | None
-    notifiers: list[Trigger]  # of CNPs
+    notifiers: list[Trigger]  # The triggers that forge CNPs.
     refuser: Refuser | None
     classifier: FrameClassifier = field(default_factory=FrameClassifier)
     partner: "Stream | None" = None
-    qp: int = 0  # its receiver's
+    qp: int = 0  # The destination QP.
     sender_qp: int | None = None
     forger: Forger | None = None
     last_psn: int = 0
@@ -76,7 +76,7 @@ class Streams:
         [template] = Planner(Scenario(flows=(Flow(),))).connections()
         self._link, self._spoiler = without_delay(template), Spoiler()
         self._streams: dict[Hashable, Stream] = {}
-        self._introduced: dict[Hashable, int] = {}  # by CM: the QP that asks, or that sends to a QP
+        self._introduced: dict[Hashable, int] = {}  # The QP and connection numbers learnt from CM.
         self._setups = 0
 
     def sort(self, side: int, frame: bytes, layout: Layout, now: int) -> Stream:

@@ -33,7 +33,7 @@ class Spoiler(FrameDamage):
             override.apply_to_frame(frame, self._link, partial(_reseal, layout, keeps_icrc))
         elif fault.kind == "ce":
             if layout.ip and inet.mark_congestion(frame, layout.ip):
-                repair_ip(frame, layout)  # no other checksum covers it
+                repair_ip(frame, layout)  # No other checksum covers the change.
         elif fault.kind == "no-credits":
             aeth = layout.bth + packets.shape_of(frame[layout.bth]).aeth
             if layout.bth and layout.bth < aeth < layout.end and frame[aeth] < n.SYNDROME_RNR:
@@ -45,7 +45,7 @@ class Spoiler(FrameDamage):
         elif fault.kind == "corrupt":
             frame[(layout.end or len(frame)) - 1] ^= _FLIPPED
         elif layout.protocol == n.IP_TCP and tcp_data(original, layout) < layout.end:
-            frame[layout.end - 1] ^= _FLIPPED  # TCP takes it, so it is MPA's CRC that fails
+            frame[layout.end - 1] ^= _FLIPPED  # TCP's checksum will pass, so that MPA's CRC fails.
             _reseal(layout, True, frame)
         return bytes(frame)
 

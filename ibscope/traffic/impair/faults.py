@@ -11,7 +11,7 @@ from ibscope.traffic.scenario.schema import FAULT_ALIASES, LINK_FAULTS, MESSAGE_
 from ibscope.traffic.scenario.validation import Mistake
 from ibscope.traffic.scenario.values import Ranges
 
-ANY = "any"  # as `on`
+ANY = "any"  # This value of a fault's `on` key matches every kind of packet.
 REFUSALS = ("nak", "rnr", "responder-error")
 NAK_CODES = ("sequence", "invalid-request", "remote-access", "remote-operation")
 _OWN_KINDS = ("nak", "cnp", "no-credits")

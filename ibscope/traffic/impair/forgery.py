@@ -71,8 +71,8 @@ class Refuser:
         self._triggers = triggers
         self._refused: _Refused | None = None
         self._is_unsent = False
-        self._withheld: int | None = None  # the link's faults have yet to see it
-        self._highest: int | None = None  # passed on
+        self._withheld: int | None = None  # A refused PSN, which the link's faults have yet to see.
+        self._highest: int | None = None  # The highest PSN that was passed on.
         self._last: int | None = None
         self._owed: int | None = None
         self._answered: int | None = None

@@ -16,14 +16,14 @@ from ibscope.wire import offsets
 from ibscope.wire.inet import Layout, layout_of
 
 MOST_DELAYED_BYTES = 256 << 20
-_BOOKKEEPING_BYTES = 200  # for each delayed frame
+_BOOKKEEPING_BYTES = 200  # Each delayed frame costs this much memory beyond its own bytes.
 
 
 class Middlebox:
     """Applies faults to frames between two ports. A frame's side, 0 or 1, is the port it arrived on."""
 
     def __init__(self, faults: Sequence[WireFault], seed: int = 0) -> None:
-        self.hits: Counter[int] = Counter()  # by fault
+        self.hits: Counter[int] = Counter()  # How often each fault has hit.
         self.overflow = [0, 0]  # frames that found no room to wait
         self._filters = Filters(fault.filter for fault in faults if fault.filter)
         self._streams = Streams(faults, seed, self.hits, self._filters)

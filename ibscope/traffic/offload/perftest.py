@@ -41,7 +41,7 @@ class Job:
     op: str
     size: int
     qps: int
-    count: int  # for each QP
+    count: int  # The number of messages for each QP.
     command: tuple[str, ...]
 
 
@@ -79,7 +79,7 @@ def ignored_keys(flow: Flow) -> list[str]:
 
 
 def _uses_cm(flow: Flow, port: RdmaPort) -> bool:
-    return flow.cm or port.protocol == "iwarp"  # which has no other way to connect
+    return flow.cm or port.protocol == "iwarp"  # iWARP can connect only by CM.
 
 
 def _check(flow: Flow, port: RdmaPort) -> None:
@@ -151,7 +151,7 @@ def _options(flow: Flow, port: RdmaPort, op: str, size: int, count: int, listen:
         options += ["-t", min(flow.depth, DEPTH)]
     if flow.timeout is not None:  # 4.096 µs times a power of two
         options += ["-u", min(max(round(math.log2(max(flow.timeout, 1) / 4096)), 1), 31)]
-    if flow.port != Flow.port:  # else perftest's own, so that a plain perftest can be the other end
+    if flow.port != Flow.port:  # Otherwise perftest keeps its own port, to suit a plain perftest.
         options += ["-p", flow.port]
     return options
 

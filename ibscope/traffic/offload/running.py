@@ -29,7 +29,7 @@ class Run:
     size: int
     qps: int
     messages: int
-    bytes: int  # of payload; perftest counts neither packets nor headers
+    bytes: int  # Payload only, since perftest counts neither packets nor headers.
     duration_ns: int
     throughput_bps: int
     command: str

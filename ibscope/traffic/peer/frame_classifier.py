@@ -14,7 +14,7 @@ class FrameClassifier:
     """Gives each frame of one direction its purpose, sequence number and message, and spots repeats."""
 
     def __init__(self) -> None:
-        self._highest_psn: dict[bool, int] = {}  # by whether it is a response
+        self._highest_psn: dict[bool, int] = {}  # The key is True for responses.
         self._next_tcp_sequence: int | None = None
         self._message = 0
         self._setups: set[bytes] = set()

@@ -23,7 +23,7 @@ from ibscope.wire.partitions import keys_match
 ROCE = ("rocev2", "rocev1")
 _NO_RESOURCES, _BAD_TRANSPORT, _BAD_MTU, _CONSUMER = 3, 9, 26, 28
 _IP_HEADER_SIZE = 36
-_STOCK_READS = 16  # what most adapters take
+_STOCK_READS = 16  # Most adapters accept this many READs at once.
 _LIVE_WINDOW = 256
 _SHARED_WINDOW, _LEAST_WINDOW = 1024, 16
 _QPS_PER_TIMEOUT = 16
@@ -44,8 +44,8 @@ class Call:
 class Host:
     def __init__(self, node: Node, link_mtu: int, chance: random.Random) -> None:
         self.node = node
-        self.calls: list[Call] = []  # those that are open
-        self.hits: Counter[int] = Counter()  # by fault
+        self.calls: list[Call] = []  # The calls that are still open.
+        self.hits: Counter[int] = Counter()  # How often each fault has hit.
         self.on_open: Callable[[Call], None] = lambda _: None
         self.on_over: Callable[[Call], None] = lambda _: None
         self.is_stopping: Callable[[], bool] = lambda: False
@@ -88,7 +88,7 @@ class Host:
         return call, faults
 
     def _settings(self, connection: Connection, side: int) -> Settings:
-        """Return a QP's settings. Open numbers are drawn anew, so no run meets the last one's packets."""
+        """Return a QP's settings. The QP number and PSNs are random unless given, so that runs differ."""
         flow, settings = connection.flow, connection.settings[side]
         qp = settings.qp
         while (flow.dst_qp if side else flow.src_qp) is None or qp.to_bytes(3) in self.node.sessions:
@@ -169,7 +169,7 @@ class Host:
     # Listening
 
     def has_room(self, now: int) -> bool:
-        """Return whether another client fits. Near a limit, the longest silent are taken for dead."""
+        """Return whether another client fits, after ending long-silent connections if a limit is near."""
         mortal = [each.session for each in self.calls if each.program.connects != BY_HAND]
         silent = [
             each for each in mortal if isinstance(each, RoceSession) and now - each.heard_time > PATIENCE_NS

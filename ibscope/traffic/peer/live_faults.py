@@ -12,7 +12,7 @@ from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.schema import MESSAGE_FAULTS
 from ibscope.traffic.scenario.triggers import Trigger
 
-_PATIENCE_NS = 1_000_000  # for each packet that is to overtake a reordered one
+_PATIENCE_NS = 1_000_000  # A reordered packet waits this long for each packet that is to overtake it.
 _MOST_HELD = 1 << 14
 
 

@@ -13,7 +13,7 @@ from ibscope.traffic.peer.node import Node
 from ibscope.traffic.peer.tcp_sessions import Talker
 from ibscope.traffic.peer.wire import Wire
 
-_LONGEST_WAIT_NS = 100_000_000  # so that a stop is noticed
+_LONGEST_WAIT_NS = 100_000_000  # The loop wakes this often to notice a stop.
 _FLUSH_NS = 2 * 10**9
 _READ_BYTES = 1 << 16
 
@@ -36,7 +36,7 @@ class Loop:
         self.node = node
         self.wire = wire
         self.listeners: dict[socket.socket, Callable[[socket.socket], None]] = {}
-        self.datagrams: dict[socket.socket, Callable[[socket.socket], None]] = {}  # each with its reader
+        self.datagrams: dict[socket.socket, Callable[[socket.socket], None]] = {}  # Each socket's reader.
         self._lines: list[_Line] = []
         self._origin = time.monotonic_ns() - 1
 

@@ -25,8 +25,8 @@ _MANAGEMENT_QP = n.GENERAL_SERVICES_QP.to_bytes(3)
 
 
 class Request(NamedTuple):
-    path: Path  # back to its sender
-    fields: dict[str, int]  # the REQ's, as the layer names them
+    path: Path  # The path back to the request's sender.
+    fields: dict[str, int]  # The REQ's fields, named as in the layer.
     private: bytes
     p_key: int
 
@@ -123,7 +123,7 @@ class Node:
             session = self.sessions.get((fields["remote_id"] - cm.ID_BASE & 0xFFFFFF).to_bytes(3))
         if session and session.path.destination == path.destination:
             session.receive(frame, bth, now)
-        elif kind == kinds.CM_DREQ and self.on_request:  # its DREP was lost
+        elif kind == kinds.CM_DREQ and self.on_request:  # The DREQ is a repeat, so our DREP was lost.
             self._reply(path, packet, kinds.CM_DREP, **ids, local_id=fields["remote_id"])
 
     def _reply(self, path: Path, to: Packet, kind: int, /, **fields: int) -> None:

@@ -43,11 +43,11 @@ class Card(NamedTuple):
     psn: int
     gid: bytes
     mtu: int
-    reads: int = 16  # that its owner takes at once
+    reads: int = 16  # How many READs the QP's owner accepts at once.
 
 
 class Hear(NamedTuple):
-    size: int  # 0 for whatever comes next
+    size: int  # The bytes to wait for, or 0 for whatever comes next.
 
 
 class Finish(NamedTuple):
@@ -72,7 +72,7 @@ class Job:
     connection: Connection
     chance: random.Random  # for keys and data
     mistakes: Sequence[Trigger] = ()  # the faults that happen in a host
-    is_stopping: Callable[[], bool] = lambda: False  # then no further message is begun
+    is_stopping: Callable[[], bool] = lambda: False  # Once this is true, no message is begun.
     room: Callable[[], int] = lambda: 1 << 28  # bytes that a server may set aside just now
 
     @property
@@ -88,9 +88,9 @@ class Role:
         self.application = Application(receives=Receives(job.flow.receives, job.flow.repost))
         self.totals = Totals()
         self.buffers: dict[str, Buffer] = {}  # what the peer offers, by right: write, read or atomic
-        self.problem: str | None = None  # ends the connection
-        self.memory = 0  # bytes that it holds
-        self.expected_psn: int | None = None  # a server's, if its client has chosen one
+        self.problem: str | None = None  # Setting this ends the connection.
+        self.memory = 0  # The bytes that this role has set aside.
+        self.expected_psn: int | None = None  # The first PSN that a server expects, if its client chose one.
         self.companions: list[tuple[Role, Card]] = []
 
     def set_aside(self, size: int) -> None:
@@ -122,7 +122,7 @@ class Program:
     meaning = ""
     connects = BY_CM
     port = 0
-    ops: tuple[str, ...] = ()  # if it has no others; the first is the usual one
+    ops: tuple[str, ...] = ()  # The operations that it is limited to, if any. The first is the default.
     defaults: Mapping[str, object] = {}  # its client's scenario keys, to suit a server without options
     shares_bootstrap = False  # one TCP connection introduces all of a flow's QPs
 

@@ -16,7 +16,7 @@ from ibscope.wire import names
 from ibscope.wire.inet import Path
 
 CLIENT, SERVER = 0, 1
-PATIENCE_NS = 10 * 10**9  # for a peer that owes the next step
+PATIENCE_NS = 10 * 10**9  # How long to wait for a peer that owes the next step.
 _GOODBYE_NS = 2_500_000_000
 _BURST = 64
 _CATCH_UP_NS = 10_000_000
@@ -115,7 +115,7 @@ class RoceSession(Session):
         self._inward = faults.gate(1 - side, Route(path.reversed()._replace(vlan=None)))
         self._classifier = FrameClassifier()
         self._closing_time = NEVER
-        self.ends_when_done = False  # where neither CM nor a bootstrap ends it
+        self.ends_when_done = False  # True if neither CM nor a bootstrap will end the session.
         if not service:
             self._begin(b"", now)
 

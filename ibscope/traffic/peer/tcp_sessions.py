@@ -14,7 +14,7 @@ from ibscope.wire import iwarp, names
 
 _BUFFERED_BYTES = 1 << 18
 _MOST_UNREAD = 1 << 16
-_LINGER_NS = 200_000_000  # in case the last ACK was lost
+_LINGER_NS = 200_000_000  # A finished session answers for this long, in case the last ACK was lost.
 
 
 class Talker(Protocol):
@@ -138,7 +138,7 @@ class IwarpSession(Session):
         sent = self.role.totals.packets
         if not self.role.problem:
             self._end.transmit(now)
-            self._end.receive(b"", now)  # which lets it close
+            self._end.receive(b"", now)  # An empty read gives the endpoint a chance to close.
         has_sent = self.role.totals.packets > sent
         self._time_work(has_sent, now)
         self.heard_time = now if has_sent else self.heard_time

@@ -12,12 +12,12 @@ _KEPT = 4096
 
 @dataclass
 class Totals:
-    packets: int = 0  # sent; on iWARP, FPDUs and start-up frames
+    packets: int = 0  # Packets sent. On iWARP, these are FPDUs and start-up frames.
     bytes: int = 0
     packets_received: int = 0
     repeats: int = 0
-    naks: int = 0  # sent
-    messages: int = 0  # its own, completed
+    naks: int = 0  # NAKs sent.
+    messages: int = 0  # This end's own messages that completed.
     messages_received: int = 0
     payload_bytes: int = 0
     verified: bool | None = None  # None if the program gives no way to tell

@@ -102,7 +102,7 @@ class Wire:
             (LOAD_WORD, 0, 0, packet_socket.HAS_VLAN_TAG),
             (JUMP_IF_EQUAL, 2, 0, 0),
             (LOAD_WORD, 0, 0, packet_socket.VLAN_TAG),
-            (AND, 0, 0, 0xFFF),  # its ID
+            (AND, 0, 0, 0xFFF),  # Keep only the VLAN ID.
             (JUMP_IF_EQUAL, 1, 0, vlan or 0),
             DROP,
         )

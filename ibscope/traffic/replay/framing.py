@@ -145,7 +145,7 @@ class Framer:
         put(new, first.mac + port.mac)
         put(new[is_ipv6] + offsets.ETHERNET_TYPE, n.ETHERTYPE_IPV6.to_bytes(2))
         put(new[~is_ipv6] + offsets.ETHERNET_TYPE, n.ETHERTYPE_IPV4.to_bytes(2))
-        put(starts[octets[starts] & 1 == 0], destination)  # a pause or a broadcast must stay one
+        put(starts[octets[starts] & 1 == 0], destination)  # Pauses and broadcasts keep their group MACs.
         put(starts + offsets.ETHERNET_SRC, source)
 
 

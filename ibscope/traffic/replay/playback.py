@@ -227,7 +227,7 @@ class Replay:
 
 
 def _head(stretches: Iterator[_Stretch], most_bytes: int) -> tuple[list[_Stretch], bool]:
-    """Return the first stretches, up to `most_bytes`, and whether they are all that there are."""
+    """Take stretches until they exceed `most_bytes`. Return them, and whether the input ended first."""
     head = []
     for stretch in stretches:
         head.append(stretch)

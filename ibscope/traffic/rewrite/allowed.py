@@ -169,7 +169,10 @@ def is_changed(kind: int, changes: Changes) -> bool:
 
 
 def edited(kind: int, old: bytes, changes: Changes, hides: bool) -> bytearray:
-    """Return a header's new bytes. A header that is cut short is read as if zeros followed."""
+    """Return a header with `changes` applied, and with `hides`, zeros for all that is not allowed.
+
+    A header that is cut short is read as if zeros followed.
+    """
     size, kept, roles, memory = _layout(kind)
     old = old[:size].ljust(size, b"\0")
     new = bytearray((int.from_bytes(old) & kept).to_bytes(size) if hides else old)

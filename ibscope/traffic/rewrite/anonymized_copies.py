@@ -17,8 +17,8 @@ from ibscope.traffic.rewrite.rewriter import Rewriter
 
 class Copy(NamedTuple):
     path: str
-    name: str  # to show in place of the original's
-    damage: DamagedCaptureError | None  # the original's
+    name: str  # The name to show in place of the original's.
+    damage: DamagedCaptureError | None  # What was wrong with the original file, if anything.
 
 
 def _neutral_names(locations: Sequence[str]) -> list[str]:

@@ -48,7 +48,7 @@ class _Packets:
     rows: NDArray[np.int64]
     bth: NDArray[np.int64]
     size: NDArray[np.int64]  # from the BTH through the ICRC
-    source: NDArray[np.uint8]  # GIDs
+    source: NDArray[np.uint8]  # The source GIDs, one in each row.
     destination: NDArray[np.uint8]
     traffic_class: NDArray[np.int64]
     flow: NDArray[np.int64]
@@ -181,7 +181,7 @@ class Converter:
         return self._lids[gid]
 
     def _native_heads(self, batch: Batch, packets: _Packets) -> NDArray[np.uint8]:
-        """Build an LRH and a GRH for each packet. The GRH keeps its addresses."""
+        """Build an LRH and a GRH for each packet. The GRH carries the packet's original addresses."""
         gids = np.concatenate([packets.source, packets.destination], axis=1).view("V16").ravel().tolist()
         lids = np.array([self._lids.get(gid) or self._lid(gid) for gid in gids], np.int64)
         start = batch.records.table[packets.rows, record.START]

@@ -31,7 +31,7 @@ class _Part(NamedTuple):
 
     data: Header
     channel: bytes
-    position: int  # -1 for the first
+    position: int  # This is -1 for a message's first part.
     following: int
 
 

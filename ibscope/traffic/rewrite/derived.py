@@ -36,7 +36,7 @@ def with_derived(maps: Changes) -> dict[Role, Change]:
         if new[0] == 0xFF:
             is_ipoib = new[2:4] in (_IPOIB_IPV4, _IPOIB_IPV6)
             return multicast_gid(new) if is_ipoib and new[4:] == old[4:] else new
-        if new == old and not any(old[:12]) and old[12]:  # SDP writes an IPv4 address so
+        if new == old and not any(old[:12]) and old[12]:  # SDP pads an IPv4 address with 12 leading zeros.
             return old[:12] + mapped(Role.IPV4, old[12:])
         return new[:8] + guid(old[8:]) if new[8:] == old[8:] else new
 

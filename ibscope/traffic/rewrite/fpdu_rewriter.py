@@ -28,7 +28,7 @@ _CRC_SIZE = 4
 
 class _Segment(NamedTuple):
     position: int
-    serial: int  # of its batch
+    serial: int  # The serial number of its batch.
     start: int
     data: memoryview
 
@@ -41,7 +41,7 @@ class _Direction:
     patches: list[tuple[int, int, bytes]] = field(default_factory=list)  # position, batch, bytes
     open_ends: set[int] = field(default_factory=set)  # where a PDU ended and no other was seen to start
     next: int = 0
-    marker: int = 0  # where one lay
+    marker: int = 0  # The stream position of a known marker.
 
     def read(self, position: int, size: int) -> bytearray:
         """Return a range of the stream's original bytes, with zeros for those that are not held."""
@@ -68,7 +68,7 @@ class _Held(NamedTuple):
     draft: Draft
     serial: int
     segments: dict[int, tuple[_Direction, _Segment]]  # by row
-    patch_count: int  # of all that were made before it
+    patch_count: int  # How many patches had been made before this batch.
 
 
 class Streams:
@@ -196,7 +196,7 @@ class Streams:
 def _places(
     held: _Held, row: int, start: int, stop: int, markers: bytes
 ) -> Iterator[tuple[_Direction, int, int]]:
-    """Return where the PDU at `start` in the batch lies in its stream, and its first marker's offset."""
+    """Yield each direction and position where the PDU at `start` lies, with its first marker's offset."""
     if row not in held.segments:
         return
     direction, segment = held.segments[row]

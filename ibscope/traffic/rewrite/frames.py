@@ -57,7 +57,10 @@ def rebuilt(
     head_sizes: NDArray[np.int64] | int | None = None,
     tail_sizes: NDArray[np.int64] | int = 0,
 ) -> Records:
-    """Return the records with these rows rebuilt. `missing` counts each row's uncaptured bytes."""
+    """Return the records with each of `rows` made anew from its head, its `body` range and a tail.
+
+    `missing` counts each row's uncaptured bytes.
+    """
     if not len(rows):
         return records
     sizes = heads.shape[1] if head_sizes is None else head_sizes

@@ -12,7 +12,7 @@ from ibscope.wire import numbers as n
 
 _IPOIB_ADDRESS_SIZE = 20  # a cooked header has its first 8 bytes, with the QP number
 
-_ICMP_WITHOUT_ADDRESS = (0, 3, 8, 11)  # in its second word: echoes, unreachable, time exceeded
+_ICMP_WITHOUT_ADDRESS = (0, 3, 8, 11)  # Echoes, unreachable and time exceeded have no address in word two.
 _ROUTER_ADVERTISEMENT = 134
 _ND_LINK_ADDRESSES, _ND_PREFIX, _ND_MTU = (1, 2), 3, 5
 _LLDP_CHASSIS, _LLDP_PORT, _LLDP_TTL, _LLDP_CAPABILITIES, _LLDP_MANAGEMENT, _LLDP_VENDOR = 1, 2, 3, 7, 8, 127
@@ -72,7 +72,7 @@ def _cooked_2(header: Header) -> None:
 def _ipoib_capture(header: Header) -> None:
     header.keep(20, 1)
     header.change(Role.QP, 21)
-    if header.number(0) >> 4 == 6:  # otherwise its first half is stale memory
+    if header.number(0) >> 4 == 6:  # If this is no GRH, its first half is stale memory.
         header.keep(0, 4)
         header.change(Role.QP, 5)
 

@@ -100,7 +100,7 @@ class _Walk:
 
 
 def _nvme(draft: Draft) -> None:
-    """Edit NVMe's keyed descriptors, which name memory. In others, the key's first byte is in the length."""
+    """Zero the address and key of each NVMe descriptor that is not keyed, and keep its 4-byte length."""
     for kind in _NVME_COMMANDS:
         for command in draft.headers(kind):
             if len(command) > 39 and command.number(39) >> 4 != nvme.SGL_KEYED >> 4:

@@ -177,7 +177,7 @@ class Pseudonyms:
         return gid >> 112 << 112 | opening << 80 | middle << 32 | number
 
     def _service(self, service: int) -> int:
-        """Replace a service ID. Most name a port or a QP, but storage targets use a GUID."""
+        """Replace a service ID that is a GUID, as storage targets use. One for a port or a QP is kept."""
         is_plain = service >> 32 == 0 or groups.is_connected_service(service)
         return service if is_plain else self._guid(service)
 

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 class Rewriter:
     def __init__(self, plan: Plan, decode_as: Iterable[str] = ()) -> None:
-        self.left_out: Counter[str] = Counter()  # packets, by what they are
+        self.left_out: Counter[str] = Counter()  # How many packets were left out, by reason.
         self.ethernet_frames = 0
         self._plan = plan
         self._rules = parse_rules(decode_as)
@@ -128,6 +128,7 @@ class Rewriter:
         return records
 
     def _renamed(self, interface: Interface) -> Interface:
+        """Hide the interface's name: the first one seen becomes port0, the next port1, and so on."""
         names = self._interface_names
         return interface._replace(name=names.setdefault(interface.name, f"port{len(names)}"))
 

@@ -31,7 +31,7 @@ def unwrap(batch: Batch, keeps_infiniband: bool, left_out: Counter[str]) -> Reco
     is_plain = (table[:, record.LINK] == record.LINK_ETHERNET) & (table[:, record.ERF] < 0)
     if batch.kinds.isdisjoint(_WRAPPERS) and is_plain.all():
         return records
-    is_native &= batch.facts[:, slot.ETHERNET] != table[:, record.START]  # ibdump mislabels some
+    is_native &= batch.facts[:, slot.ETHERNET] != table[:, record.START]  # ibdump mislabels Ethernet frames.
     kind, start, limit = _innermost(batch)
     missing = np.where(limit == frames.ends(records), frames.uncaptured(records), 0)
     has_ethernet, needs_ethernet = (kind == kinds.ETHERNET) & ~is_native, (_ETHERTYPES[kind] > 0) & ~is_native
@@ -79,7 +79,7 @@ def _innermost(batch: Batch) -> tuple[NDArray[np.int64], NDArray[np.int64], NDAr
 
 
 def _macs(batch: Batch, rows: NDArray[np.int64]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """Derive destination and source MACs from the IP addresses. A cooked header has only the sender's."""
+    """Derive destination and source MACs from the IP addresses, for frames with no Ethernet header."""
     facts = batch.facts[rows]
     size = facts[:, slot.ADDRESS]
     has_address = (size == slot.IPV4) | (size == slot.IPV6)

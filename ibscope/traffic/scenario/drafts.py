@@ -86,7 +86,7 @@ class Draft:
         else:
             targets = [self.tables.setdefault(table, {})]
         for index, target in enumerate(targets):
-            if isinstance(target, dict):  # if not, loading says so
+            if isinstance(target, dict):  # Loading reports a value that is no table.
                 target[key] = value
                 self.origins[table, index, key] = origin
 

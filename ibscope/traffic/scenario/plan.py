@@ -33,11 +33,11 @@ class Connection:
 
     flow: Flow
     flow_index: int
-    index: int  # in the scenario
+    index: int  # The flow's index in the scenario.
     seed: int
     salt: int
     paths: tuple[Path, Path]
-    ip: Path  # what IPoIB carries
+    ip: Path  # The IP path that IPoIB carries.
     settings: tuple[Settings, Settings]
     sides: tuple[int, int]  # 0 for host a and 1 for host b
     pauses: tuple[tuple[Pause, ...], ...]
@@ -234,7 +234,7 @@ class Planner:
                 flow.pkey,
                 ipoib.Q_KEY if flow.carrier == "ipoib" else flow.qkey,
                 flow.window,
-                None if flow.protocol else flow.depth,  # there it counts commands
+                None if flow.protocol else flow.depth,  # With a protocol, depth counts commands instead.
                 flow.timeout or max(usual, 4 * (frame_ns + 2 * self._delay)),
                 flow.retries,
                 flow.rnr_retries,

@@ -20,7 +20,7 @@ class ProtocolGenerator:
     meaning = ""
     carriers: Sequence[str] = ("rocev2", "rocev1", "ib", "iwarp")
     ops: Sequence[str] = ("send",)
-    faults: Sequence[str] = ()  # those of PROTOCOL_FAULTS that it has
+    faults: Sequence[str] = ()  # The PROTOCOL_FAULTS that this protocol supports.
     link = 0  # its link type, if not the carrier's
 
     def defaults(self, flow: Flow) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Port:
         ipv4 = cleanup.enter_context(socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW))
         ipv4.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, os.fsencode(self.name))
         ipv4.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-        ipv4.setsockopt(socket.IPPROTO_IP, _IP_RECVERR, 1)  # or a full queue would drop in silence
+        ipv4.setsockopt(socket.IPPROTO_IP, _IP_RECVERR, 1)  # Otherwise a full queue drops packets silently.
         try:
             ipv6 = cleanup.enter_context(socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_RAW))
         except OSError:  # a kernel without IPv6

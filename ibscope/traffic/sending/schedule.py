@@ -21,7 +21,7 @@ class Schedule:
         self._elapsed = 0.0
 
     def due(self, table: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Return when each of the next frames is due, in nanoseconds from the start. There must be one."""
+        """Return when each frame of a non-empty table is due, in nanoseconds from the start."""
         pace = self._pace
         if pace.topspeed:
             return np.zeros(len(table), np.int64)

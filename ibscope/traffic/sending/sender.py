@@ -27,7 +27,7 @@ from ibscope.traffic.sending.pump import Pump
 from ibscope.traffic.sending.schedule import Schedule
 from ibscope.traffic.sending.sent import Sent
 
-_DEPTH = 4  # batches made ahead
+_DEPTH = 4  # This many batches are made ahead of sending.
 _TICK_SECONDS = 0.1
 _HEAD_START_SECONDS = 0.25
 _FOR_EVER = 1 << 60
@@ -144,7 +144,7 @@ class _Run:
     def _send(self) -> None:
         try:
             load = self._made.get()
-            self._stocked.wait(_HEAD_START_SECONDS)  # or making the next batches would hold up the first
+            self._stocked.wait(_HEAD_START_SECONDS)  # Otherwise making later batches would delay the first.
             self._first_load_ns = time.monotonic_ns()
             while load is not None:
                 if isinstance(load, BaseException):

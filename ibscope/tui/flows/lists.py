@@ -27,7 +27,7 @@ class Messages(Table):
         self.messages, self.empty = messages, "No message of this flow can be listed." if trace else ""
         protocol = trace and trace.outcome.protocols.get(trace.flow)
         self._listing = listing if protocol else None
-        spare = self.NARROW * bool(protocol)  # what a message carries says more
+        spare = self.NARROW * bool(protocol)  # On a narrow screen, the protocol matters more.
         self.set_columns(
             [
                 Column("Frame", True),
@@ -89,7 +89,7 @@ class Commands(Table):
                     str(each.completion_frame or "-"),
                     each.status or "not completed",
                 ],
-                "warning" if each.frame in self._evidence else "",  # many a status but ok is routine
+                "warning" if each.frame in self._evidence else "",  # Many statuses other than ok are routine.
             )
             for each in self.commands[positions.start : positions.stop]
         ]

@@ -116,9 +116,8 @@ class FlowView(View):
         trace, outcome = self._trace, self.session.outcome
         if trace and outcome and outcome is not trace.outcome and not self._is_busy:
             own = trace.frames[trace.outcome.flows_of(trace.entries) == trace.flow]
-            self.open(
-                outcome.flow_of(int(own[0])), self._ladder.frame or 0, anew=False
-            )  # its id may have changed
+            # A new analysis may have given the flow another number.
+            self.open(outcome.flow_of(int(own[0])), self._ladder.frame or 0, anew=False)
 
     @task
     async def open(

@@ -81,7 +81,7 @@ class GeneratorView(View):
         super().__init__()
         self._draft = Draft({"flow": [{}]})
         self._stem = "scenario"
-        self._source = ""  # the file that it came from
+        self._source = ""  # The file that the scenario came from.
         self._form = Form()
         self._preview = Preview()
 
@@ -146,7 +146,7 @@ class GeneratorView(View):
         chosen = await self.shell.ask.choice("Add which fault?", [fault_line(each) for each in faults])
         kind, draft = faults[chosen], self._edited()
         draft.add_fault(f"{kind} {_FIRST_KEYS.get(kind, 'packet=3')}", "")
-        draft.tables.pop("expect", None)  # no longer true
+        draft.tables.pop("expect", None)  # The expected findings no longer hold.
         self._take(draft, Entry("fault", len(draft.rows("fault")) - 1, "kind"))
 
     def action_add_flow(self) -> None:

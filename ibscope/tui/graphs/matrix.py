@@ -30,7 +30,7 @@ class Matrix(Canvas, can_focus=True):
         super().__init__("Bytes from each row to each column: ░ few  █ most  ! NAKs, repeats or damage")
         self._talks: Mapping[tuple[str, str], Talk] = {}
         self._hosts: list[str] = []
-        self._empty = ""  # until it has been drawn
+        self._empty = ""  # The text shown when there is no traffic.
         self._cursor = self._corner = (0, 0)
 
     def show(self, talks: Mapping[tuple[str, str], Talk]) -> None:

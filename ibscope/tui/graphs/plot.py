@@ -32,7 +32,7 @@ class Plot(Canvas, can_focus=True):
         super().__init__(heading)
         self.cursor = 0
         self.drawn = 0  # how many bins the data has
-        self.note = ""  # in place of data
+        self.note = ""  # A text that is shown in place of data.
 
     @property
     def bins(self) -> int:
@@ -46,6 +46,7 @@ class Plot(Canvas, can_focus=True):
         raise NotImplementedError
 
     def row_label(self, row: int) -> str:
+        """Return the text beside a row on the vertical axis. Rows count from the bottom."""
         raise NotImplementedError
 
     def edge_label(self, column: float) -> str:
@@ -56,7 +57,7 @@ class Plot(Canvas, can_focus=True):
         raise NotImplementedError
 
     def frame(self) -> int:
-        """Return the packet under the cursor, or 0."""
+        """Return the number of the frame under the cursor, or 0."""
         return 0
 
     def set_drawn(self, bins: int, note: str = "") -> None:

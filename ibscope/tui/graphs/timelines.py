@@ -127,7 +127,7 @@ class Sequence(_OverTime):
         return self._LOOKS[int(self._grid[column, row]) if row < self._grid.shape[1] else 0]
 
     def row_label(self, row: int) -> str:
-        """Return the lowest PSN that is drawn in the row."""
+        """Label every fourth row with its lowest PSN, as a relative number."""
         start, stop = self._range
         return f"+{start - (start - stop) * row // self.rows:,}" if row % 4 == 0 else ""
 

@@ -71,7 +71,7 @@ class GraphsView(View):
         self._latencies: Window | None = None
         self._shown_times = Window(0, 1)
         self._flow: int | None = None
-        self._of_b: bool | None = None  # the busier end, until the user says
+        self._of_b: bool | None = None  # Whether end b is graphed. None chooses the busier end.
         self._sequence_of = 0, False
         self._drawn: tuple[object, ...] = ()
         self._is_drawing = False
@@ -238,9 +238,8 @@ class GraphsView(View):
             )
         elif isinstance(graph, Latency) and graph.data and (flow := int(graph.data.flows[graph.cursor])):
             low, high = graph.data.edges[graph.cursor : graph.cursor + 2]
-            (await go("flow")).open(
-                flow, latencies=range(int(low * 0.98), int(high * 1.02) + 1)
-            )  # many are rounded
+            # The range is widened because many latencies are rounded.
+            (await go("flow")).open(flow, latencies=range(int(low * 0.98), int(high * 1.02) + 1))
         elif isinstance(graph, Plot) and graph.drawn and (frame := graph.frame()):
             only = self._sequence_of[0] if isinstance(graph, Sequence) else self._flow
             (await go("packets")).show_frame(

@@ -29,7 +29,7 @@ class FieldTree(Rows):
         super().__init__("Fields", moved)
         self.changed: Sequence[str] = ()
         self._headers: Sequence[Node] = ()
-        self._lines: list[tuple[Node, Node]] = []  # each with its header
+        self._lines: list[tuple[Node, Node]] = []  # Each line's node and its header.
         self._folded = set(_FOLDED)
         self._followed = ""
 

@@ -22,7 +22,7 @@ _MOST_OFFERED = 12
 
 
 def completions(text: str) -> list[str]:
-    """Return the texts that could complete the filter's last word."""
+    """Return the endings that would complete the filter's last word, shortest first."""
     if typed := _LAST_NAME.search(text[-200:]):
         start, words = typed[1], registry.names()
     elif (typed := _LAST_VALUE.search(text[-200:])) and (field := registry.find(typed[1])):

@@ -35,10 +35,7 @@ def carried(line: Line) -> str:
 
 
 def shows_fault(outcome: Outcome | None, frame: int) -> bool:
-    """Return whether it is evidence for an error or a warning.
-
-    A note, such as of a short snapshot, is no fault.
-    """
+    """Return whether the frame is evidence for an error or a warning, and not only for a note."""
     return outcome is not None and any(each.severity != NOTE for each in outcome.evidence.get(frame, ()))
 
 

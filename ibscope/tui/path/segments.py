@@ -9,7 +9,7 @@ _SHORTEST_NAME = 10
 
 
 def _shared(names: Sequence[str]) -> int:
-    """Return the number of characters with which they all begin."""
+    """Return the length of the prefix that all the names share."""
     columns = list(zip(*names, strict=False))
     return next((at for at, column in enumerate(columns) if len(set(column)) > 1), len(columns))
 

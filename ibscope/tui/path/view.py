@@ -44,7 +44,7 @@ class PathView(View):
         self._entries = Choices("Findings and flows", id="entries")
         self._ladder = PointsLadder()
         self._entries.empty = "Joining…"
-        self._targets: list[tuple[int | None, Finding | None]] = []  # for each entry
+        self._targets: list[tuple[int | None, Finding | None]] = []  # What each entry leads to.
         self._names: list[str] = []
         self._opened: tuple[int, Store] | None = None
 
@@ -75,7 +75,7 @@ class PathView(View):
 
     @task
     async def _run(self) -> None:
-        self._entries.empty = "Not joined; 0 starts again."  # in view if it is cancelled or fails
+        self._entries.empty = "Not joined; 0 starts again."  # This shows if joining is cancelled or fails.
         diagnosis = await self.shell.jobs.run("joining", self._join.run())
         if len(diagnosis.points) == 1:
             await self._open(0)

@@ -12,7 +12,7 @@ from ibscope.tui.widgets.canvas import Canvas, Ink, Span
 class Word(NamedTuple):
     text: str
     ink: Ink = ""
-    key: str = ""  # that a click stands for
+    key: str = ""  # A click on the word presses this key.
 
 
 class Bar(Canvas, can_focus=False):

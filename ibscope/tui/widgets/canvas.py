@@ -13,7 +13,7 @@ from textual.strip import Strip
 
 from ibscope.terminal import printable
 
-Ink: TypeAlias = str | Style  # the name of one in app.tcss, or "" for plain
+Ink: TypeAlias = str | Style  # A string names a style in app.tcss, or is "" for plain.
 Span: TypeAlias = tuple[str, Ink]
 
 INKS = (

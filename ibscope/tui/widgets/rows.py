@@ -52,7 +52,7 @@ class Rows(Canvas, can_focus=True):
 
     def _reveal_cursor(self) -> None:
         margin = (self.page - 1) // 2 if self._is_centred else 0
-        if self.size.height:  # or it would scroll past lines that will fit
+        if self.size.height:  # Before layout, it would scroll past lines that will fit.
             self.reveal(max(self.cursor - margin, 0), self.cursor + margin)
 
     def spans(self, line: int) -> Sequence[Span]:
@@ -117,8 +117,8 @@ class Choices(Rows):
 class Column(NamedTuple):
     title: str
     is_number: bool = False
-    needs: int = 0  # the screen's width below which it is left out
-    narrow: int = 0  # its most on a narrow screen; the start of a longer cell is cut
+    needs: int = 0  # The column is left out on a screen narrower than this.
+    narrow: int = 0  # Its greatest width on a narrow screen, where a longer cell loses its start.
 
 
 class Table(Rows):
@@ -146,9 +146,8 @@ class Table(Rows):
         for at, (column, cell, width) in enumerate(zip(self.columns, cells, self._widths, strict=True)):
             if is_narrow and 0 < column.narrow < width:
                 width = column.narrow
-                cell = (
-                    cell if len(cell) <= width else "…" + cell[1 - width :]
-                )  # addresses differ at their ends
+                # The end is kept, since that is where addresses differ.
+                cell = cell if len(cell) <= width else "…" + cell[1 - width :]
             if self.size.width >= column.needs:
                 pad, gap = " " * (width - cell_len(cell)), " " if is_narrow else "  "
                 parts.append((at, (pad + cell if column.is_number else cell + pad) + gap))

@@ -29,7 +29,7 @@ def connect(probe: Probe) -> None:
             link = probe.connect()
             start = probe.medium.now()
             link.do([link.request()])
-    except AssertionError as failure:  # no other case could tell anything
+    except AssertionError as failure:  # If this case fails, no other can tell anything.
         raise Unreachable(str(failure)) from None
     probe.measure(reply_ns=probe.medium.now() - start)
 

@@ -9,14 +9,14 @@ from ibscope.traffic.conformance.probe import Probe
 from ibscope.traffic.conformance.verdicts import NotApplicable, Unreachable, require
 from ibscope.traffic.peer.node import NO_LISTENER
 
-_NOBODYS_PORT = 0  # binding to it picks another
-_CM_TIMEOUT_NS = 4096 << 18  # what the REQ states
+_NOBODYS_PORT = 0  # Nothing listens here, since binding to port 0 picks another.
+_CM_TIMEOUT_NS = 4096 << 18  # The REQ states this timeout.
 
 
 @case(Need.ROCE, Need.CM)
 def cm_no_listener(probe: Probe) -> None:
     """A REQ for a service that nobody offers gets a REJ with reason 8, invalid service ID."""
-    probe.connect()  # or silence would say nothing about this rule
+    probe.connect()  # Silence means nothing unless an ordinary connection works.
     try:
         answer = probe.handshake(_NOBODYS_PORT).request()
     except Unreachable as silence:

@@ -17,8 +17,8 @@ from ibscope.wire.psn import PSN_MASK, psn_distance
 
 _TIMEOUT_NS = 4096 << 14
 _RETRIES = 3
-_LONG_RNR, _SHORT_RNR = 24, 14  # 41 ms and 1.3 ms
-_EARLIEST = 0.75  # of a timer; one that counts a kernel's ticks may be a tick short
+_LONG_RNR, _SHORT_RNR = 24, 14  # These RNR timer codes mean 41 ms and 1.3 ms.
+_EARLIEST = 0.75  # A timer may fire after this share of its time, since it can be a kernel tick short.
 
 
 def _short_timeout(probe: Probe, retries: int = 7) -> Link:
@@ -97,7 +97,7 @@ def ack_honoured(probe: Probe) -> None:
     requests = probe.requests
     sent = requests.provoke(is_long)
     requests.reply(sent[-1].psn)
-    link.channel.pause(link.quiet_ns)  # for a repeat that crossed the ACK
+    link.channel.pause(link.quiet_ns)  # Wait out any repeat that crossed the ACK.
     seen = len(requests.held)
     link.channel.pause(max(link.patience_ns // 2, 4 * _TIMEOUT_NS))
     again = [packet for _, packet in requests.held[seen:] if psn_distance(packet.psn, sent[-1].psn) <= 0]
@@ -281,6 +281,6 @@ def fatal_nak_honoured(probe: Probe) -> None:
     requests = probe.requests
     psn = requests.provoke(is_long)[0].psn
     requests.reply(psn, REMOTE_ACCESS)
-    link.channel.pause(link.quiet_ns)  # for a repeat that crossed the NAK
+    link.channel.pause(link.quiet_ns)  # Wait out any repeat that crossed the NAK.
     again = requests.await_copy(psn, len(requests.times(psn)), max(link.patience_ns // 2, 4 * _TIMEOUT_NS))
     require(again is None, "long after its NAK, the refused request came again")

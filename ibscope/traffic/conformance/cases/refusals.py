@@ -148,7 +148,7 @@ def refusal_is_final(probe: Probe) -> None:
         link.refused([refused], "a WRITE with a wrong key", REMOTE_ACCESS)
     except AssertionError as failure:
         raise NotApplicable(f"{failure}; see bad-key-write") from None
-    link.channel.pause(link.quiet_ns)  # for the QP to change its state
+    link.channel.pause(link.quiet_ns)  # Give the QP time to change its state.
     link.psn = refused.psn
     link.send(link.request(), link.request())
     for answer in link.responses(refused.psn):

@@ -9,11 +9,11 @@ from ibscope.native import i64
 class Template(Record):
     """The headers of one kind of frame, up to its payload."""
 
-    start: i64  # in the stock of bytes
+    start: i64  # The offset of its frame in the stock of bytes.
     size: i64
     verb: i64
-    target: i64  # where its RETH or AtomicETH is, or 0
-    answer: i64  # where its AETH is, or 0
+    target: i64  # The offset of its RETH or AtomicETH, or 0.
+    answer: i64  # The offset of its AETH, or 0.
     has_immediate: i64
     swaps: i64
 
@@ -22,7 +22,7 @@ class Cursor(Record):
     """One side of a connection. A responder's cursor walks the requests too, to know when to answer."""
 
     is_responder: i64
-    sender: i64  # for the INTERFACE column
+    sender: i64  # The value for the INTERFACE column.
     link: i64
     carrier: i64
     route: i64
@@ -33,7 +33,7 @@ class Cursor(Record):
     operations: i64
     sizes: i64  # in the stock of numbers, as draws.py wants them
     salt: i64
-    payload: i64  # a full packet's, in the stock of bytes
+    payload: i64  # The offset of a full packet's payload in the stock of bytes.
     payload_crc: i64  # in the stock of numbers: how that payload changes a CRC
 
     count: i64
@@ -50,7 +50,7 @@ class Cursor(Record):
     slot_size: i64
     memory_slots: i64
 
-    message: i64  # from 1
+    message: i64  # Messages count from 1.
     first_psn: i64
     operation: i64  # its first Template, counted from `requests` or `responses`
     verb: i64

@@ -74,7 +74,7 @@ def _frame(flow: Flow, path: Path, role: int, has_heard: bool) -> bytes:
     own = (priority,) if flow.pfc is None else flow.pfc
     sets = own, own if flow.dst_pfc is None else flow.dst_pfc
     willing = flow.willing == ("src", "dst")[role]
-    if flow.dcbx == "cee":  # which goes on advertising what the end was given
+    if flow.dcbx == "cee":  # CEE goes on advertising the end's configured settings.
         settings = _cee_tlv(flow, priority, lldp.bitmap_of(sets[role]), willing, has_heard)
     else:
         settings = _ieee_tlvs(flow, priority, lldp.bitmap_of(sets[role ^ (willing and has_heard)]), willing)

@@ -176,7 +176,7 @@ class Administration(_Management):
 
         ends: dict[str, int | bytes] = {"dgid": far.gid, "sgid": near.gid, "reversible": 1}
         path = _part("SA_PATH_RECORD", **ends, **link, dlid=far.lid, slid=near.lid)
-        by_gids = 0x180C  # and reversible, and the number of paths
+        by_gids = 0x180C  # The mask selects both GIDs, Reversible and NumbPath.
         yield Query(
             mad.SA,
             mad.PATH_RECORD,

@@ -13,7 +13,7 @@ from ibscope.wire import dafs, rds, sdp
 from ibscope.wire.inet import as_gid
 
 _BUFFERS = 16
-_SDP_BUFFER_SIZE = 4096  # what is longer, the server READs
+_SDP_BUFFER_SIZE = 4096  # The server fetches longer messages by READ.
 _RDS_PORTS = 4000, 4001
 
 

@@ -21,7 +21,7 @@ from ibscope.wire.checksums import icrc
 from ibscope.wire.psn import PSN_MASK
 
 _PATHS = 4
-_SLOW_PATH = 1  # the next packet overtakes one that takes it
+_SLOW_PATH = 1  # A packet on this path is overtaken by the next.
 _TRIMMED_EVERY = 11
 _WINDOW = 64  # what one SACK's bitmap covers
 _SACK_EVERY = 4
@@ -181,7 +181,7 @@ class _Responder(_End):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection, 1)
         self._reached, self._since_sack, self._bytes = -1, 0, 0
-        self._ahead: dict[int, int] = {}  # each with the MSN that it ends, or 0
+        self._ahead: dict[int, int] = {}  # Maps each early packet to the MSN that it ends, or 0.
         self._answers: list[Outgoing] = []
 
     def deadline(self) -> int:

@@ -120,7 +120,7 @@ class Nfs3(_Nfs):
         return nfs.V3["READ"], extent
 
     def results(self, connection: Connection, io: Io) -> bytes:
-        head = _words(io.status, 0) + _words(0) * io.is_write  # and no attributes
+        head = _words(io.status, 0) + _words(0) * io.is_write  # The zeros say that no attributes follow.
         if io.status:
             return head
         return head + (

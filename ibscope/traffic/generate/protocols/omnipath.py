@@ -24,7 +24,7 @@ from ibscope.wire.opcodes import OPCODES
 
 _CAPTURE = struct.Struct("<BB6xQ")
 _9B, _16B = struct.Struct(">HHHH"), struct.Struct("<IIBBH4x")
-_NO_ICRC = bytes(n.ICRC_SIZE)  # how it is computed is not public; any other value counts as damage
+_NO_ICRC = bytes(n.ICRC_SIZE)  # The ICRC's formula is not public. Any value but zero counts as damage.
 
 
 def _decoded(transport: bytes) -> Packet | None:
@@ -108,9 +108,8 @@ class _Route16B(_Route9B):
 
     def reseal(self, frame: bytearray, keeps_icrc: bool = False) -> None:
         super().reseal(frame, keeps_icrc)
-        if (
-            frame[self.bth + offsets.BTH_FECN] & packets.FECN
-        ):  # a congestion fault marks where InfiniBand has the bit
+        # A congestion fault sets InfiniBand's FECN bit, which Omni-Path keeps elsewhere.
+        if frame[self.bth + offsets.BTH_FECN] & packets.FECN:
             frame[self.bth + offsets.BTH_FECN] ^= packets.FECN
             frame[self.start + 7] |= 0x10
 

@@ -12,8 +12,8 @@ from ibscope.wire import scsi
 _UNRECOVERED_READ_ERROR, _WAS_RESET = 0x031100, 0x062900
 _QUEUE = 1024
 _FINAL, _READS, _WRITES, _SIMPLE = 0x80, 0x40, 0x20, 0x01
-_TO_FULL_FEATURE = 0x87  # from the operational stage of a login
-_SRP_PORT = 5555  # it has none of its own
+_TO_FULL_FEATURE = 0x87  # These login flags go from the operational stage to full feature.
+_SRP_PORT = 5555  # SRP has no well-known port.
 _TARGET_GUID = 0x0200_0000_0000_0002
 _MOST_DIRECT = 4096
 

@@ -17,7 +17,7 @@ class Client(Load):
         buffer = Buffer(job.flow.rkey, job.flow.address, max(job.flow.size.largest, 8))
         self.buffers = dict.fromkeys(("write", "read", "atomic"), buffer)
         self._written: Work | None = None
-        if job.flow.depth == 1:  # or a later WRITE could overtake the READ
+        if job.flow.depth == 1:  # At a greater depth, a later WRITE could overtake the READ.
             self.application.work.on_fetched = self._on_fetched
 
     def on_completed(self, work: Work, now: int) -> None:

@@ -17,13 +17,13 @@ from ibscope.traffic.scenario.schema import ATOMICS, MEMORY_SLOTS
 MAGIC = b"ibs1"
 REQUEST = struct.Struct(">4sBxxxII")  # flags, the first PSN or NO_PSN, and the bytes to write
 REPLY = struct.Struct(">4sIQI")  # the first key, the first address, and the bytes to write
-ECHO = 1  # the server sends each SEND back
-UNREADY = 2  # it posts no receive buffer
+ECHO = 1  # This flag makes the server send each SEND back.
+UNREADY = 2  # This flag makes the server post no receive buffer.
 NO_PSN = 0xFFFFFFFF
 USUAL_BYTES = 1 << 20
 _WITHOUT_PAYLOAD = frozenset({"read", "flush", *ATOMICS})
 _DIGEST = struct.Struct(">QI")
-_WORD = 256  # bytes before the memory to write, for atomics
+_WORD = 256  # Atomics use this many bytes, just before the memory to write.
 _NOISE_BYTES, _APART = 1 << 32, 1 << 36
 # Its keys follow the first: one that a SEND may invalidate, the noise's and the digest's.
 _WINDOW, _NOISE, _DIGEST_KEY = 0x100, 0x200, 0x300
@@ -108,7 +108,7 @@ class Client(Load):
 
     def on_completed(self, work: Work, now: int) -> None:
         if work is not self._check:
-            Load.on_completed(self, work, now)  # for each message, and super() is slow
+            Load.on_completed(self, work, now)  # This runs for each message, and super() is slow.
         elif not self._is_timed:  # only now is it known that the server has it all
             self.totals.last_time = now
 

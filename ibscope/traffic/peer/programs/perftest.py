@@ -30,10 +30,10 @@ from ibscope.wire import bootstraps
 
 # From 6.28 on, perftest compares its options with the peer's, unless that says it is older.
 _VERSION = b"6.20".ljust(16, b"\0")
-OLDEST = 5.70  # that perftest itself still talks to
+OLDEST = 5.70  # This is the oldest version that perftest itself still talks to.
 _PAGE, _CACHE_LINE = 4096, 64
 _USUAL_SIZE = 65536
-_SERVED_BYTES, _ATOMIC_BYTES = 1 << 31, 1 << 20  # only the latter are kept
+_SERVED_BYTES, _ATOMIC_BYTES = 1 << 31, 1 << 20  # Only the memory for atomics is really allocated.
 _REPORT = struct.Struct(">QQddd")  # size, messages, peak and mean MiB/s, and millions of messages a second
 _VALUE_SIZE = 8
 _OPENING = re.compile(rb"[0-9a-f]{4}:")
@@ -158,7 +158,7 @@ class Server(Role):
         meetings = 0
         try:
             while (opening := (yield Hear(len(bootstraps.DONE)))) != bootstraps.DONE:
-                if not _OPENING.match(opening):  # a figure of the client's report
+                if not _OPENING.match(opening):  # This is a figure of the client's report, and no new QP.
                     yield Hear(_VALUE_SIZE - len(opening))
                     yield bytes(_VALUE_SIZE)
                     continue

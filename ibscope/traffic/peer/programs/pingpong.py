@@ -16,8 +16,8 @@ from ibscope.traffic.scenario.schema import Flow
 from ibscope.wire import bootstraps
 
 LARGEST = 1 << 22
-QUIET_NS = 2 * 10**9  # nothing else tells a server that its client has finished
-_MOST_HELD = 2 * LARGEST  # in echoes that are not acknowledged yet
+QUIET_NS = 2 * 10**9  # This much silence is the only sign that a client has finished.
+_MOST_HELD = 2 * LARGEST  # The most bytes of echoes that may be unacknowledged.
 _OVERHEAD = 256
 
 
@@ -27,7 +27,7 @@ def _text(own: Card) -> bytes:
 
 def _hear_card(flow: Flow) -> Generator[Hear, bytes, Card]:
     text = yield Hear(5)
-    if text.endswith(b":"):  # or else perftest would wait for us, and we for it
+    if text.endswith(b":"):  # Reading on in perftest's shorter opening would deadlock.
         text += yield Hear(bootstraps.PINGPONG_SIZE - len(text))
     if not (match := bootstraps.PINGPONG.fullmatch(text)):
         raise Refused("it is not ibv_rc_pingpong")

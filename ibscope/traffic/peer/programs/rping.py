@@ -59,7 +59,7 @@ class Server(Role):
         application.receive_size, application.on_received = _ADVERT.size, self._on_advert
         application.work.on_fetched = lambda work, offset, data: self._take(data)
         self._text: bytearray | None = None
-        self._is_busy = False  # until it has said to go on
+        self._is_busy = False  # True from a client's advert until the server tells it to go on.
 
     def _on_advert(self, data: bytes, now: int) -> None:
         if len(data) != _ADVERT.size or self._is_busy:
