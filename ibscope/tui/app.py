@@ -25,7 +25,7 @@ from ibscope.tui import bars, help, sources
 from ibscope.tui.keyboard import KEY_SECONDS, Keyboard, Typed
 from ibscope.tui.questions import Jobs, Questions
 from ibscope.tui.settings import History, Settings
-from ibscope.tui.view import Declined, View, task
+from ibscope.tui.view import Declined, View, bind, task
 from ibscope.tui.widgets.bar import Bar, Word
 from ibscope.tui.widgets.dialogs import Reading
 
@@ -68,7 +68,7 @@ class Shell(App[None], inherit_bindings=False):
         ),
         Binding("D", "view('test')", "Test a device", show=False, id="view.test"),
         Binding("0", "path", "Path", show=False, id="view.path"),
-        Binding("x", "stop", "Stop", id="stop", tooltip="Stop sending, or else stop capturing or reading"),
+        bind("x", "stop", "Stop", "stop", "Stop sending, or else stop capturing or reading"),
         Binding(
             "o", "view('start')", "Open", show=False, id="open", tooltip="Open a file, a sample or a port"
         ),

@@ -24,7 +24,7 @@ from ibscope.traffic.conformance.needs import CARRIERS, PROGRAMS
 from ibscope.traffic.conformance.target import Target, read_settings
 from ibscope.traffic.conformance.verdicts import FAIL, NOT_APPLICABLE, PASS, Result
 from ibscope.traffic.peer.station import parse_address
-from ibscope.tui.view import Declined, View, task
+from ibscope.tui.view import Declined, View, bind, task
 from ibscope.tui.widgets.canvas import Ink, Page, Span
 from ibscope.tui.widgets.rows import Column, Table
 
@@ -76,11 +76,11 @@ class ConformanceView(View):
     TITLE = "Test a device"
     NEEDS_CAPTURE = False
     BINDINGS = [
-        Binding("r", "run(False)", "Run all", id="test.run", tooltip="Run every case against a device"),
-        Binding("c", "run(True)", "Run case", id="test.case", tooltip="Run only this case"),
-        Binding("enter", "packets", "Packets", id="test.packets", tooltip="Open this case's capture"),
+        bind("r", "run(False)", "Run all", "test.run", "Run every case against a device"),
+        bind("c", "run(True)", "Run case", "test.case", "Run only this case"),
+        bind("enter", "packets", "Packets", "test.packets", "Open this case's capture"),
         Binding("e", "next_failure", "Next failure", id="test.failure"),
-        Binding("s", "save", "Save", id="test.save", tooltip="Save the results as JSON or JUnit XML"),
+        bind("s", "save", "Save", "test.save", "Save the results as JSON or JUnit XML"),
     ]
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from ibscope.capture.port_hints import netdev_hints, rdma_hints
 from ibscope.ports.sysfs import Ports, discover
 from ibscope.report import ports as report
 from ibscope.tui import sources
-from ibscope.tui.view import View, task
+from ibscope.tui.view import View, bind, task
 from ibscope.tui.widgets.canvas import Ink, Page, Span
 from ibscope.tui.widgets.rows import Column, Table
 
@@ -32,13 +32,13 @@ class PortsView(View):
     TITLE = "Ports"
     NEEDS_CAPTURE = False
     BINDINGS = [
-        Binding("enter", "capture(0)", "Capture", id="ports.capture", tooltip="Capture on this port"),
-        Binding(
+        bind("enter", "capture(0)", "Capture", "ports.capture", "Capture on this port"),
+        bind(
             "s",
             f"capture({_HEADERS_ONLY})",
             "Headers only",
-            id="ports.headers",
-            tooltip="Capture 128 bytes of each packet",
+            "ports.headers",
+            "Capture 128 bytes of each packet",
         ),
         Binding("r", "reload", "Refresh", id="ports.refresh"),
     ]

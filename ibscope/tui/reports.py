@@ -11,7 +11,7 @@ from ibscope import units
 from ibscope.analysis import reports
 from ibscope.errors import IbscopeError
 from ibscope.tui.packets.filter_box import frames_filter
-from ibscope.tui.view import View, task
+from ibscope.tui.view import View, bind, task
 from ibscope.tui.widgets.canvas import Ink
 from ibscope.tui.widgets.rows import Choices, Column, Table
 
@@ -37,18 +37,12 @@ class ReportsView(View):
 
     TITLE = "Reports"
     BINDINGS = [
-        Binding(
-            "enter",
-            "choose",
-            "Rows or packets",
-            id="reports.choose",
-            tooltip="A table's rows; a row's packets",
-        ),
+        bind("enter", "choose", "Rows or packets", "reports.choose", "A table's rows; a row's packets"),
         Binding("right_square_bracket", "turn(1)", "Next table", id="reports.next"),
         Binding("left_square_bracket", "turn(-1)", "Previous table", show=False, id="reports.previous"),
-        Binding("slash", "search", "Search", id="reports.search", tooltip="Only the rows with these words"),
-        Binding("y", "copy", "Copy", id="copy", tooltip="Copy the table or the row, by the pane"),
-        Binding("escape", "clear", show=False, id="reports.clear", tooltip="Clear the search"),
+        bind("slash", "search", "Search", "reports.search", "Only the rows with these words"),
+        bind("y", "copy", "Copy", "copy", "Copy the table or the row, by the pane"),
+        bind("escape", "clear", "", "reports.clear", "Clear the search"),
     ]
 
     def __init__(self) -> None:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
+from textual.binding import Binding
 from textual.containers import Container
 from textual.dom import DOMNode
 
@@ -20,6 +21,11 @@ _Node = TypeVar("_Node", bound=DOMNode)
 
 class Declined(Exception):
     """The user left a question unanswered, or cancelled the work."""
+
+
+def bind(keys: str, action: str, label: str, id: str, tooltip: str) -> Binding:
+    """Bind keys to an action, which settings know by `id`. With no label, the key bar leaves it out."""
+    return Binding(keys, action, label, show=bool(label), id=id, tooltip=tooltip)
 
 
 def task(

@@ -120,6 +120,8 @@ class Role:
 class Program:
     name = ""
     meaning = ""
+    client: Callable[[Job], Role]
+    server: Callable[[Job], Role]
     connects = BY_CM
     port = 0
     ops: tuple[str, ...] = ()  # The operations that it is limited to, if any. The first is the default.
@@ -133,12 +135,6 @@ class Program:
     def objection(self, flow: Flow) -> str | None:
         """Return why this program's client cannot do what the flow says, if it cannot."""
         return None
-
-    def client(self, job: Job) -> Role:
-        raise NotImplementedError
-
-    def server(self, job: Job) -> Role:
-        raise NotImplementedError
 
 
 @cache

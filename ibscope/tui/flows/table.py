@@ -15,7 +15,7 @@ from ibscope.analysis.tracking.flows import Endpoint, Flow
 from ibscope.errors import IbscopeError
 from ibscope.report.flows import HEADINGS, as_row
 from ibscope.tui.flows.ends import end_within
-from ibscope.tui.view import View, task
+from ibscope.tui.view import View, bind, task
 from ibscope.tui.widgets.canvas import Ink
 from ibscope.tui.widgets.rows import Column, Table
 
@@ -112,9 +112,7 @@ class FlowsView(View):
 
     TITLE = "Flows"
     BINDINGS = [
-        Binding(
-            "enter,L", "open", "Ladder", id="flows.open", tooltip="This flow's ladder, messages and payload"
-        ),
+        bind("enter,L", "open", "Ladder", "flows.open", "This flow's ladder, messages and payload"),
         Binding(
             "slash",
             "search",
@@ -123,9 +121,9 @@ class FlowsView(View):
             id="flows.search",
             tooltip="Search by address, QP, carrier, protocol or finding",
         ),
-        Binding("s", "sort", "Sort", id="flows.sort", tooltip="Sort by a column; again to reverse it"),
-        Binding("F", "packets", "Packets", id="filter.flow", tooltip="List this flow's packets"),
-        Binding("escape", "clear", show=False, id="flows.clear", tooltip="Clear the search"),
+        bind("s", "sort", "Sort", "flows.sort", "Sort by a column; again to reverse it"),
+        bind("F", "packets", "Packets", "filter.flow", "List this flow's packets"),
+        bind("escape", "clear", "", "flows.clear", "Clear the search"),
     ]
 
     def __init__(self) -> None:

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 
 from textual.app import ComposeResult
-from textual.binding import Binding
 from textual.containers import Container
 
 from ibscope import units
@@ -19,7 +18,7 @@ from ibscope.tui.flows.ladder import LadderPane
 from ibscope.tui.flows.lists import Commands, Messages
 from ibscope.tui.packets.bytes_pane import BytesPane
 from ibscope.tui.packets.filter_box import frames_filter
-from ibscope.tui.view import View, task
+from ibscope.tui.view import View, bind, task
 
 _SHOWN_BYTES = 1 << 16
 
@@ -29,54 +28,26 @@ class FlowView(View):
 
     TITLE = "One flow"
     BINDINGS = [
-        Binding(
-            "enter",
-            "choose",
-            "Show",
-            id="flow.choose",
-            tooltip="Unfold a run; list this packet, or this command's",
-        ),
-        Binding(
-            "e",
-            "finding(1)",
-            "Finding",
-            id="finding.next",
-            tooltip="The next packet that is a finding's evidence",
-        ),
-        Binding("E", "finding(-1)", show=False, id="finding.previous", tooltip="The previous such packet"),
-        Binding(
-            "a",
-            "answer",
-            "Answer",
-            id="answer",
-            tooltip="From a request to its answer or completion, or back",
-        ),
-        Binding(
+        bind("enter", "choose", "Show", "flow.choose", "Unfold a run; list this packet, or this command's"),
+        bind("e", "finding(1)", "Finding", "finding.next", "The next packet that is a finding's evidence"),
+        bind("E", "finding(-1)", "", "finding.previous", "The previous such packet"),
+        bind("a", "answer", "Answer", "answer", "From a request to its answer or completion, or back"),
+        bind(
             "t",
             "transfers",
             "Transfers",
-            id="flow.transfers",
-            tooltip="Step from a command through its transfers to its completion",
+            "flow.transfers",
+            "Step from a command through its transfers to its completion",
         ),
-        Binding("c", "commands(False)", "Messages", id="flow.messages", tooltip="List the messages"),
-        Binding("c", "commands(True)", "Commands", id="flow.commands", tooltip="List the storage commands"),
-        Binding("v", "payload", "Payload", id="flow.payload", tooltip="Show or hide the message's payload"),
-        Binding("s,ctrl+s", "save", "Save", id="save", tooltip="Save the payload"),
-        Binding("S", "slowest", show=False, id="flow.slowest", tooltip="The slowest message or command"),
-        Binding(
-            "r", "relative", show=False, id="psn", tooltip="PSNs as on the wire, or from the flow's first"
-        ),
-        Binding(
-            "left_square_bracket",
-            "part(-1)",
-            "Earlier",
-            id="flow.earlier",
-            tooltip="The part before this one",
-        ),
-        Binding(
-            "right_square_bracket", "part(1)", "Later", id="flow.later", tooltip="The part after this one"
-        ),
-        Binding("escape", "app.view('flows')", "Flows", id="flow.back", tooltip="Back to all flows"),
+        bind("c", "commands(False)", "Messages", "flow.messages", "List the messages"),
+        bind("c", "commands(True)", "Commands", "flow.commands", "List the storage commands"),
+        bind("v", "payload", "Payload", "flow.payload", "Show or hide the message's payload"),
+        bind("s,ctrl+s", "save", "Save", "save", "Save the payload"),
+        bind("S", "slowest", "", "flow.slowest", "The slowest message or command"),
+        bind("r", "relative", "", "psn", "PSNs as on the wire, or from the flow's first"),
+        bind("left_square_bracket", "part(-1)", "Earlier", "flow.earlier", "The part before this one"),
+        bind("right_square_bracket", "part(1)", "Later", "flow.later", "The part after this one"),
+        bind("escape", "app.view('flows')", "Flows", "flow.back", "Back to all flows"),
     ]
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ from ibscope.traffic.scenario.overrides import settable_field
 from ibscope.tui.generator.sending import replay
 from ibscope.tui.packets.details import Details
 from ibscope.tui.packets.filter_box import filter_for
-from ibscope.tui.view import View, task
+from ibscope.tui.view import View, bind, task
 from ibscope.tui.widgets.bar import Bar, Word
 
 
@@ -29,7 +29,7 @@ class EditorView(View):
             priority=True,
             tooltip="Change the selected field",
         ),
-        Binding("S", "send", "Send", id="send", tooltip="Send it on a port"),
+        bind("S", "send", "Send", "send", "Send it on a port"),
         Binding("escape", "app.view('packets')", "Back", id="editor.back"),
     ]
 

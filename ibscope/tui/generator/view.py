@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Callable, Iterable, Sequence
 
 from textual.app import ComposeResult
-from textual.binding import Binding
 
 from ibscope import units
 from ibscope.analysis.session.jobs import Work
@@ -25,7 +24,7 @@ from ibscope.tui import sources
 from ibscope.tui.generator.form import Entry, Form, changed, fault_line, value_text, values_of
 from ibscope.tui.generator.preview import Preview, previewed
 from ibscope.tui.generator.sending import Order, Sending, confirmed_order
-from ibscope.tui.view import View, task
+from ibscope.tui.view import View, bind, task
 
 # What a new fault of each kind starts with, so that it shows at once.
 _FIRST_KEYS = {
@@ -49,32 +48,16 @@ class GeneratorView(View):
     TITLE = "Generate"
     NEEDS_CAPTURE = False
     BINDINGS = [
-        Binding(
-            "enter",
-            "change",
-            "Change",
-            id="generator.change",
-            tooltip="Change this key, or add one to this table",
-        ),
-        Binding(
-            "b", "built_in", "Built-in", id="generator.built_in", tooltip="Start from a built-in scenario"
-        ),
-        Binding("a", "add_fault", "Fault", id="generator.fault", tooltip="Add a fault"),
-        Binding("w", "write", "Write", id="generator.write", tooltip="Write the traffic as a capture file"),
-        Binding("S", "send", "Send", id="send", tooltip="Send it on a port"),
-        Binding("s,ctrl+s", "save", "Save", id="save", tooltip="Save it as a scenario file"),
-        Binding(
-            "v",
-            "switch",
-            "Packets or ladder",
-            id="generator.switch",
-            tooltip="Preview the packets, or the ladder",
-        ),
-        Binding(
-            "d,delete", "delete", "Delete", id="generator.delete", tooltip="Remove this key, fault or flow"
-        ),
-        Binding("A", "add_flow", show=False, id="generator.flow", tooltip="Add a flow"),
-        Binding("O", "load", show=False, id="generator.load", tooltip="Open a scenario file"),
+        bind("enter", "change", "Change", "generator.change", "Change this key, or add one to this table"),
+        bind("b", "built_in", "Built-in", "generator.built_in", "Start from a built-in scenario"),
+        bind("a", "add_fault", "Fault", "generator.fault", "Add a fault"),
+        bind("w", "write", "Write", "generator.write", "Write the traffic as a capture file"),
+        bind("S", "send", "Send", "send", "Send it on a port"),
+        bind("s,ctrl+s", "save", "Save", "save", "Save it as a scenario file"),
+        bind("v", "switch", "Packets or ladder", "generator.switch", "Preview the packets, or the ladder"),
+        bind("d,delete", "delete", "Delete", "generator.delete", "Remove this key, fault or flow"),
+        bind("A", "add_flow", "", "generator.flow", "Add a flow"),
+        bind("O", "load", "", "generator.load", "Open a scenario file"),
     ]
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from ibscope.tui.graphs.latency import Latency
 from ibscope.tui.graphs.matrix import Matrix
 from ibscope.tui.graphs.plot import Plot
 from ibscope.tui.graphs.timelines import Sequence, Signals, Throughput
-from ibscope.tui.view import View, task
+from ibscope.tui.view import View, bind, task
 from ibscope.tui.widgets.bar import Bar, Word
 
 _ZOOM = 4
@@ -36,18 +36,14 @@ class GraphsView(View):
     TITLE = "Graphs"
     _KEYS = {"t": "Throughput", "p": "PSN", "d": "Latency", "c": "Congestion", "m": "Matrix"}
     BINDINGS = [
-        Binding("enter", "jump", "Packets", id="graphs.jump", tooltip="Go to the packets under the cursor"),
+        bind("enter", "jump", "Packets", "graphs.jump", "Go to the packets under the cursor"),
         Binding("plus,equals_sign", f"scale({1 / _ZOOM})", "Zoom in", id="graphs.in"),
-        Binding("minus", f"scale({_ZOOM})", "Out", id="graphs.out", tooltip="Zoom out"),
-        Binding("0,escape", "whole", "All", id="graphs.whole", tooltip="Zoom right out"),
-        Binding(
-            "less_than_sign", "slide(0.0)", show=False, id="graphs.earlier", tooltip="Half a screen earlier"
-        ),
-        Binding(
-            "greater_than_sign", "slide(1.0)", show=False, id="graphs.later", tooltip="Half a screen later"
-        ),
-        Binding("F", "flow", "Flow", id="graphs.flow", tooltip="Draw one flow, or all"),
-        Binding("b", "other_end", "Other end", id="graphs.end", tooltip="The PSNs of the flow's other end"),
+        bind("minus", f"scale({_ZOOM})", "Out", "graphs.out", "Zoom out"),
+        bind("0,escape", "whole", "All", "graphs.whole", "Zoom right out"),
+        bind("less_than_sign", "slide(0.0)", "", "graphs.earlier", "Half a screen earlier"),
+        bind("greater_than_sign", "slide(1.0)", "", "graphs.later", "Half a screen later"),
+        bind("F", "flow", "Flow", "graphs.flow", "Draw one flow, or all"),
+        bind("b", "other_end", "Other end", "graphs.end", "The PSNs of the flow's other end"),
         Binding("tab", "next", "Next graph", id="graphs.next"),
         *(
             Binding(

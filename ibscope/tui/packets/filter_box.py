@@ -13,6 +13,7 @@ from ibscope.decode import registry
 from ibscope.decode.text import TYPES_AS_TEXT, formatter
 from ibscope.decode.tree import Node
 from ibscope.errors import FilterError
+from ibscope.tui.view import bind
 from ibscope.tui.widgets.bar import Bar, Word
 
 _LAST_NAME = re.compile(r"(?:^|[(!&|]|\b(?:and|or|not|xor) )\s*([a-z_][\w.]*)$")
@@ -47,8 +48,8 @@ class FilterBox(Input):
     BINDINGS = [
         Binding("enter", "submit", "Apply", id="filter.apply"),
         Binding("tab", "complete", "Complete", id="filter.complete"),
-        Binding("up", "recall(1)", "Earlier", id="filter.earlier", tooltip="An earlier filter"),
-        Binding("down", "recall(-1)", "Later", id="filter.later", tooltip="A later filter"),
+        bind("up", "recall(1)", "Earlier", "filter.earlier", "An earlier filter"),
+        bind("down", "recall(-1)", "Later", "filter.later", "A later filter"),
     ]
 
     def __init__(self, history: Callable[[], list[str]]) -> None:

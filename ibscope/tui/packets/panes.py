@@ -15,7 +15,7 @@ from ibscope.tui.bars import working
 from ibscope.tui.packets.details import Details
 from ibscope.tui.packets.filter_box import FilterBox, filter_for
 from ibscope.tui.packets.packet_list import PacketList
-from ibscope.tui.view import View, task
+from ibscope.tui.view import View, bind, task
 from ibscope.tui.widgets.canvas import wrapped
 
 
@@ -29,35 +29,13 @@ class Panes(View):
             id="filter.edit",
             tooltip="Edit the display filter",
         ),
-        Binding(
-            "escape", "clear", "Clear", id="filter.clear", tooltip="Leave the filter box, or clear the filter"
-        ),
-        Binding(
-            "equals_sign",
-            "by_field('')",
-            show=False,
-            id="filter.field",
-            tooltip="Filter by the selected field",
-        ),
-        Binding(
-            "ampersand",
-            "by_field('and')",
-            show=False,
-            id="filter.and",
-            tooltip="Add the selected field to the filter",
-        ),
-        Binding(
-            "exclamation_mark",
-            "by_field('and not')",
-            show=False,
-            id="filter.not",
-            tooltip="Filter the selected field out",
-        ),
-        Binding("F", "by_flow", show=False, id="filter.flow", tooltip="Filter by the selected packet's flow"),
-        Binding("f", "follow", "Follow", id="live.follow", tooltip="Keep the newest packet selected"),
-        Binding(
-            "p", "pause", "Pause", id="live.pause", tooltip="Hold the list still, or go on; no packet is lost"
-        ),
+        bind("escape", "clear", "Clear", "filter.clear", "Leave the filter box, or clear the filter"),
+        bind("equals_sign", "by_field('')", "", "filter.field", "Filter by the selected field"),
+        bind("ampersand", "by_field('and')", "", "filter.and", "Add the selected field to the filter"),
+        bind("exclamation_mark", "by_field('and not')", "", "filter.not", "Filter the selected field out"),
+        bind("F", "by_flow", "", "filter.flow", "Filter by the selected packet's flow"),
+        bind("f", "follow", "Follow", "live.follow", "Keep the newest packet selected"),
+        bind("p", "pause", "Pause", "live.pause", "Hold the list still, or go on; no packet is lost"),
     ]
 
     def __init__(self) -> None:

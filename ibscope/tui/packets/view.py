@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from textual.binding import Binding
-
 from ibscope import units
 from ibscope.analysis.passes import compile_filter
 from ibscope.analysis.session import saving
@@ -19,12 +17,8 @@ from ibscope.tui import sources
 from ibscope.tui.packets.filter_box import FieldNames
 from ibscope.tui.packets.panes import Panes
 from ibscope.tui.settings import COLUMNS, TIME_FORMATS
-from ibscope.tui.view import task
+from ibscope.tui.view import bind, task
 from ibscope.tui.widgets.dialogs import Reading
-
-
-def _hidden(keys: str, action: str, id: str, words: str) -> Binding:
-    return Binding(keys, action, show=False, id=id, tooltip=words)
 
 
 def _as_filter(text: str) -> str:
@@ -43,48 +37,26 @@ class PacketsView(Panes):
 
     TITLE = "Packets"
     BINDINGS = [
-        Binding(
-            "e",
-            "finding(1)",
-            "Finding",
-            id="finding.next",
-            tooltip="The next packet that is a finding's evidence",
-        ),
-        _hidden("E", "finding(-1)", "finding.previous", "The previous such packet"),
-        Binding(
-            "a",
-            "answer",
-            "Answer",
-            id="answer",
-            tooltip="From a request to its answer or completion, or back",
-        ),
-        Binding("L,enter", "ladder", "Ladder", id="ladder", tooltip="See this packet in its flow's ladder"),
-        Binding("s,ctrl+s", "save", "Save", id="save", tooltip="Save the listed or the marked packets"),
-        Binding("colon,ctrl+g", "go_to", "Go to", id="go", tooltip="Go to a frame by its number"),
-        Binding("ctrl+f", "find", "Find", id="find", tooltip="Find a packet by a filter or by text"),
-        _hidden("n", "find_next(False)", "find.next", "Find the next"),
-        _hidden("N", "find_next(True)", "find.previous", "Find the previous"),
-        Binding("m", "mark", "Mark", id="mark", tooltip="Mark or unmark this packet"),
-        _hidden("M", "next_mark", "mark.next", "The next marked packet"),
-        Binding("t", "time", "Time", id="time", tooltip="The next time format"),
-        Binding(
-            "r",
-            "relative",
-            "Relative PSNs",
-            id="psn",
-            tooltip="PSNs as on the wire, or from each flow's first",
-        ),
-        _hidden("c", "column", "column.field", "Show the selected field as a column, or no longer"),
-        Binding("C", "columns", "Columns", id="column.edit", tooltip="Add, remove and order the columns"),
-        _hidden("d", "decode_as", "decode", "Decode a port or a QP as another protocol"),
-        Binding(
-            "y", "copy", "Copy", id="copy", tooltip="Copy the summary, the field or the bytes, by the pane"
-        ),
-        Binding(
-            "w", "wireshark", "Wireshark", id="wireshark", tooltip="Wireshark's own dissection of this packet"
-        ),
-        _hidden("R", "replay", "replay", "Replay the listed packets on a port"),
-        _hidden("i", "edit", "edit", "Edit this packet's fields, and send it"),
+        bind("e", "finding(1)", "Finding", "finding.next", "The next packet that is a finding's evidence"),
+        bind("E", "finding(-1)", "", "finding.previous", "The previous such packet"),
+        bind("a", "answer", "Answer", "answer", "From a request to its answer or completion, or back"),
+        bind("L,enter", "ladder", "Ladder", "ladder", "See this packet in its flow's ladder"),
+        bind("s,ctrl+s", "save", "Save", "save", "Save the listed or the marked packets"),
+        bind("colon,ctrl+g", "go_to", "Go to", "go", "Go to a frame by its number"),
+        bind("ctrl+f", "find", "Find", "find", "Find a packet by a filter or by text"),
+        bind("n", "find_next(False)", "", "find.next", "Find the next"),
+        bind("N", "find_next(True)", "", "find.previous", "Find the previous"),
+        bind("m", "mark", "Mark", "mark", "Mark or unmark this packet"),
+        bind("M", "next_mark", "", "mark.next", "The next marked packet"),
+        bind("t", "time", "Time", "time", "The next time format"),
+        bind("r", "relative", "Relative PSNs", "psn", "PSNs as on the wire, or from each flow's first"),
+        bind("c", "column", "", "column.field", "Show the selected field as a column, or no longer"),
+        bind("C", "columns", "Columns", "column.edit", "Add, remove and order the columns"),
+        bind("d", "decode_as", "", "decode", "Decode a port or a QP as another protocol"),
+        bind("y", "copy", "Copy", "copy", "Copy the summary, the field or the bytes, by the pane"),
+        bind("w", "wireshark", "Wireshark", "wireshark", "Wireshark's own dissection of this packet"),
+        bind("R", "replay", "", "replay", "Replay the listed packets on a port"),
+        bind("i", "edit", "", "edit", "Edit this packet's fields, and send it"),
     ]
 
     def __init__(self) -> None:

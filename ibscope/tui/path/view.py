@@ -3,7 +3,6 @@
 from functools import partial
 
 from textual.app import ComposeResult
-from textual.binding import Binding
 
 from ibscope import units
 from ibscope.analysis.diagnosis.findings import Finding
@@ -16,7 +15,7 @@ from ibscope.errors import IbscopeError
 from ibscope.report import joined, verdict
 from ibscope.tui.path.ladder import PointsLadder
 from ibscope.tui.path.segments import fitted
-from ibscope.tui.view import View, task
+from ibscope.tui.view import View, bind, task
 from ibscope.tui.widgets.canvas import Span
 from ibscope.tui.widgets.dialogs import Reading
 from ibscope.tui.widgets.rows import Choices
@@ -31,11 +30,11 @@ class PathView(View):
     TITLE = "Path"
     NEEDS_CAPTURE = False
     BINDINGS = [
-        Binding("enter", "choose", "Ladder or packet", id="path.choose", tooltip="A line's ladder; a packet"),
-        Binding("n", "missing(1)", "Next loss", id="path.next", tooltip="The next packet that went missing"),
-        Binding("N", "missing(-1)", show=False, id="path.previous", tooltip="The previous one"),
-        Binding("r", "report", "Report", id="path.report", tooltip="Every finding in full, and the clocks"),
-        Binding("p", "point", "Point", id="path.point", tooltip="Choose the point that the other views show"),
+        bind("enter", "choose", "Ladder or packet", "path.choose", "A line's ladder; a packet"),
+        bind("n", "missing(1)", "Next loss", "path.next", "The next packet that went missing"),
+        bind("N", "missing(-1)", "", "path.previous", "The previous one"),
+        bind("r", "report", "Report", "path.report", "Every finding in full, and the clocks"),
+        bind("p", "point", "Point", "path.point", "Choose the point that the other views show"),
     ]
 
     def __init__(self) -> None:

@@ -47,18 +47,13 @@ class Server(Role):
 
 class Manual(Program):
     name = "manual"
+    client, server = Client, Server
     meaning = "no set-up: src_qp, dst_qp, psn, rkey and address are given by hand"
     connects = BY_HAND
 
     def objection(self, flow: Flow) -> str | None:
         missing = [key for key in ("src_qp", "dst_qp", "psn") if getattr(flow, key) is None]
         return f"needs {' and '.join(missing)}, as in --set {missing[0]}=17" if missing else None
-
-    def client(self, job: Job) -> Role:
-        return Client(job)
-
-    def server(self, job: Job) -> Role:
-        return Server(job)
 
 
 PROGRAMS = [Manual()]

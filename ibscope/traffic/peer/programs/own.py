@@ -162,14 +162,9 @@ class Server(Role):
 
 class Own(Program):
     name = "ibscope"
+    client, server = Client, Server
     meaning = "ibscope at both ends: any verbs, with every byte verified"
     port = 7471
-
-    def client(self, job: Job) -> Role:
-        return Client(job)
-
-    def server(self, job: Job) -> Role:
-        return Server(job)
 
 
 PROGRAMS = [Own()]

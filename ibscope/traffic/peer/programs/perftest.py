@@ -183,6 +183,8 @@ class Perftest(Program):
 
     def __init__(self, verb: str, *ops: str) -> None:
         self.name, self.ops, self._right = f"ib_{verb}_bw", ops, right_of(ops[0])
+        self.client = lambda job: Client(job, self._right)
+        self.server = lambda job: Server(job, self._right)
         self.meaning = f"perftest's bandwidth of {' or '.join(ops)}"
         self.defaults = {"count": 1000} | ({} if verb == "atomic" else {"size": _USUAL_SIZE})
 
@@ -193,12 +195,6 @@ class Perftest(Program):
         # We do not speak out-of-order placement. The flag against it has had two names, and none before 2025.
         in_order = f"$({self.name} -h | grep -Eom1 -e '--no_enhanced_reorder|--no_ddp')"
         return f"{self.name} -x GID_INDEX{size}{count}{more} {in_order}"
-
-    def client(self, job: Job) -> Role:
-        return Client(job, self._right)
-
-    def server(self, job: Job) -> Role:
-        return Server(job, self._right)
 
 
 PROGRAMS = [

@@ -10,7 +10,7 @@ from ibscope.decode import packing
 from ibscope.decode.layouts import KINDS
 from ibscope.traffic.endpoints.verbs import Work
 from ibscope.traffic.peer.load import LONGEST_SLICE
-from ibscope.traffic.peer.roles import BY_TCP, Card, Finish, Hear, Job, Program, Refused, Role, Talk
+from ibscope.traffic.peer.roles import BY_TCP, Card, Finish, Hear, Program, Refused, Role, Talk
 from ibscope.traffic.peer.rounds import Rounds
 from ibscope.traffic.scenario.schema import Flow
 from ibscope.wire import bootstraps
@@ -80,6 +80,7 @@ class Server(Role):
 
 class Pingpong(Program):
     name = "ibv_rc_pingpong"
+    client, server = Client, Server
     meaning = "libibverbs' SENDs back and forth, with the data verified"
     connects = BY_TCP
     port = bootstraps.PORT
@@ -101,12 +102,6 @@ class Pingpong(Program):
             relay * (":" in str(flow.dst))
             + f"ibv_rc_pingpong -g GID_INDEX -s {flow.size.largest} -m {flow.mtu} -n {count}"
         )
-
-    def client(self, job: Job) -> Role:
-        return Client(job)
-
-    def server(self, job: Job) -> Role:
-        return Server(job)
 
 
 PROGRAMS = [Pingpong()]

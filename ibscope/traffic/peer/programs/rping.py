@@ -98,6 +98,7 @@ class Server(Role):
 
 class Rping(Program):
     name = "rping"
+    client, server = Client, Server
     meaning = "librdmacm's ping by SEND, READ and WRITE, with the data verified"
     port = 7174
     ops = ("send",)
@@ -109,12 +110,6 @@ class Rping(Program):
     def server_command(self, flow: Flow) -> str:
         size = f" -S {flow.size.largest}" * (flow.size.largest > _USUAL_SIZE)
         return "rping -s" + " -a ::0" * (":" in str(flow.dst)) + " -P" * (flow.qps > 1) + size
-
-    def client(self, job: Job) -> Role:
-        return Client(job)
-
-    def server(self, job: Job) -> Role:
-        return Server(job)
 
 
 PROGRAMS = [Rping()]
