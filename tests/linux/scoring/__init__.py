@@ -1,0 +1,1 @@
+"""Draws runs with known faults, and judges the diagnosis of each."""
