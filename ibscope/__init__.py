@@ -11,7 +11,7 @@ from ibscope.errors import CaptureError, DamagedCaptureError, FilterError, Ibsco
 
 if TYPE_CHECKING:
     from ibscope.analysis.comparison.differences import Comparison, Difference
-    from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Paused
+    from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Paused, Unjudged
     from ibscope.analysis.fleet.results import Fleet
     from ibscope.analysis.joining.results import JoinedDiagnosis
     from ibscope.analysis.reports import Report
@@ -40,6 +40,7 @@ __all__ = [
     "Paused",
     "Report",
     "ScenarioError",
+    "Unjudged",
     "fleet",
     "generate",
     "join",

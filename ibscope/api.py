@@ -11,7 +11,7 @@ import numpy as np
 from ibscope import plugins
 from ibscope.analysis.comparison.differences import Comparison, Difference, compare
 from ibscope.analysis.comparison.profile import profile_of
-from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Paused
+from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Paused, Unjudged
 from ibscope.analysis.fleet.results import Fleet
 from ibscope.analysis.joining.results import JoinedDiagnosis
 from ibscope.analysis.passes import Passes, compile_filter
@@ -50,6 +50,7 @@ __all__ = [
     "Packet",
     "Paused",
     "Report",
+    "Unjudged",
     "fleet",
     "generate",
     "join",

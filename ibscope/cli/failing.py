@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ibscope.codes import TITLES
 from ibscope.errors import IbscopeError
 
-CHECK_FAILED = 1  # the exit status
+CHECK_FAILED, INCONCLUSIVE = 1, 2  # exit statuses
 SEVERITIES = ("error", "warning", "note")
 
 

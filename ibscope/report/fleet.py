@@ -51,11 +51,15 @@ def headline(fleet: Fleet) -> str:
         return (
             f"The worst is from {named(worst.source)} to {named(worst.destination)}. No pattern beats chance."
         )
-    if fleet.findings:
+    if fleet.verdict == "faulty":
         return "There are faults, but on no pair of hosts."
-    if sampled := sum(problem.kind == "sampled" for problem in fleet.problems):
-        return f"No fault found, but {several(sampled, 'sampled capture')} cannot show loss."
-    return "No fault found." if fleet.hosts else "No RDMA connection found."
+    if fleet.verdict == "healthy":
+        return "No fault found."
+    if not fleet.hosts:
+        return "Inconclusive: no RDMA connection found."
+    if fleet.problems:
+        return f"Inconclusive: {several(len(fleet.problems), 'capture')} could not be judged."
+    return "Inconclusive: the captures have defects of their own."
 
 
 def pattern_words(pattern: Pattern) -> str:
@@ -167,7 +171,7 @@ def _matrix(fleet: Fleet, everything: bool) -> Iterator[str]:
 
 
 def as_text(fleet: Fleet, screen: Screen, everything: bool) -> Iterator[str]:
-    lines = [*screen.wrapped(overview(fleet), ""), screen.styled(headline(fleet), _BOLD)]
+    lines = [screen.styled(headline(fleet), _BOLD), *screen.wrapped(overview(fleet), "")]
     for statement in statements(fleet, None if everything else _SHOWN_RINGS):
         lines += ["", *screen.wrapped(statement, "")]
     yield "\n".join(lines) + "\n"
@@ -182,6 +186,6 @@ def as_text(fleet: Fleet, screen: Screen, everything: bool) -> Iterator[str]:
 
 
 def as_json(fleet: Fleet) -> Iterator[str]:
-    fields = as_object(fleet) or {}
+    fields = {"headline": headline(fleet), **(as_object(fleet) or {})}
     lists = {name: value for name, value in fields.items() if isinstance(value, list)}
     return long_document({name: value for name, value in fields.items() if name not in lists}, **lists)

@@ -49,7 +49,7 @@ def page(diagnosis: Diagnosis, path: str, pictures: Pictures, tables: Sequence[T
     groups = verdict.grouped(diagnosis.findings)
     pauses = [
         (
-            each.source,
+            f"{each.source} ({each.sends_as})" if each.sends_as else each.source,
             "all" if each.priority is None else each.priority,
             f"{each.frames:,}",
             units.duration(each.paused_ns),
@@ -59,7 +59,8 @@ def page(diagnosis: Diagnosis, path: str, pictures: Pictures, tables: Sequence[T
     return render(
         "diagnosis.html",
         name=os.path.basename(path),
-        headline=verdict.headline(groups),
+        headline=diagnosis.headline,
+        unjudged=list(verdict.unjudged(diagnosis)),
         overview=" ".join(verdict.overview(diagnosis)),
         sections=[_section(group, pictures) for group in groups],
         tables=tables,

@@ -24,7 +24,7 @@ def as_text(recorded: Recorded) -> str:
     if recorded.dropped is None:
         parts.append("the adapter does not count its drops")
     elif recorded.dropped:
-        parts.append(f"{recorded.dropped:,} dropped for want of buffer: try -s 128, or a larger --buffer")
+        parts.append(f"{recorded.dropped:,} dropped for want of buffer: try -s 192, or a larger --buffer")
     elif not recorded.dropped_by_interface:
         parts.append("0 dropped")
     if recorded.dropped_by_interface:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ibscope import units
 from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, NOTE, WARNING, Diagnosis, Finding
+from ibscope.analysis.diagnosis.verdict import FAULTY, HEALTHY, INCONCLUSIVE, cost
 from ibscope.codes import TITLES
 from ibscope.report.documents import as_object, long_document
 from ibscope.terminal import printable
@@ -17,6 +18,7 @@ _SHOWN_FLOWS = 5
 _BOLD, _DIM = "1", "2"
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "36"}
 _INDENT = " " * 8
+_OPENINGS = {HEALTHY: ["No fault found"], INCONCLUSIVE: ["Inconclusive"], FAULTY: []}
 
 
 class Group(NamedTuple):
@@ -39,12 +41,7 @@ class Group(NamedTuple):
 
     @property
     def cost(self) -> str:
-        """What the findings cost, in words. Flows stall at the same time, so stalls are not added up."""
-        stalled = max(finding.stalled_ns for finding in self.findings)
-        repeated = sum(finding.repeated_bytes for finding in self.findings)
-        at_worst, in_all = (" at worst", " in all") if self.findings[1:] else ("", "")
-        parts = [f"{units.duration(stalled)} stalled{at_worst}"] * bool(stalled)
-        return ", ".join(parts + [f"{units.size(repeated)} sent again{in_all}"] * bool(repeated))
+        return cost(self.findings)
 
     @property
     def other_flows(self) -> str:
@@ -66,11 +63,17 @@ def _some(numbers: list[int], most: int) -> str:
     return ", ".join(map(str, numbers[:most])) + (", …" if numbers[most:] else "")
 
 
-def headline(groups: list[Group]) -> str:
-    counts = Counter(group.worst.severity for group in groups)
-    found = [several(counts[severity], severity) for severity in (ERROR, WARNING) if counts[severity]]
-    notes = [several(counts[NOTE], "note")] if counts[NOTE] else []
-    return ", ".join((found or ["No fault found"]) + notes) + "."
+def counts(diagnosis: Diagnosis) -> str:
+    """Return a few words for the verdict, with the number of kinds of finding of each severity."""
+    kinds = Counter(group.worst.severity for group in grouped(diagnosis.findings))
+    found = [several(kinds[severity], severity) for severity in (ERROR, WARNING, NOTE) if kinds[severity]]
+    return ", ".join(_OPENINGS[diagnosis.verdict] + found)
+
+
+def unjudged(diagnosis: Diagnosis) -> Iterator[str]:
+    """Yield what could not be judged, and how to capture it better."""
+    for each in diagnosis.unjudged:
+        yield f"Not judged, {several(each.packets, 'packet')}: {each.reason} {each.advice}".rstrip()
 
 
 def overview(diagnosis: Diagnosis) -> Iterator[str]:
@@ -135,8 +138,11 @@ def _in_full(group: Group, screen: Screen) -> list[str]:
 def as_text(diagnosis: Diagnosis, name: str, screen: Screen, everything: bool) -> Iterator[str]:
     """Yield a line for each kind of finding, and the worst in full as far as the screen has room."""
     groups = grouped(diagnosis.findings, by_flow=everything)
-    lines = screen.wrapped(f"{name}: {' '.join(overview(diagnosis))}", "")
-    lines += [screen.styled(headline(grouped(diagnosis.findings)), _BOLD), ""]
+    tally = f" {counts(diagnosis)}." if diagnosis.verdict == FAULTY else ""
+    lines = [screen.styled(line, _BOLD) for line in screen.wrapped(diagnosis.headline, "")]
+    lines += screen.wrapped(f"{name}: {' '.join(overview(diagnosis))}{tally}", "")
+    lines += [line for each in unjudged(diagnosis) for line in screen.wrapped(each, "")]
+    lines.append("")
     room, is_complete = screen.height - len(lines) - len(groups) - 2 - bool(diagnosis.reports), True
     for place, group in enumerate(groups):
         details = _in_full(group, screen) if is_complete else []
@@ -176,5 +182,12 @@ def as_json(diagnosis: Diagnosis, more: dict[str, Any] | None = None) -> Iterato
         for name in ("ect", "ce", "cnps", "link_speed_bps", "link_speed_assumed")
     }
     congestion["pauses"] = list(map(as_object, diagnosis.pauses))
-    head = {"capture": capture, "congestion": congestion, "log_flows": diagnosis.log_flows}
+    head = {
+        "verdict": diagnosis.verdict,
+        "headline": diagnosis.headline,
+        "unjudged": diagnosis.unjudged,
+        "capture": capture,
+        "congestion": congestion,
+        "log_flows": diagnosis.log_flows,
+    }
     return long_document(head | (more or {}), findings=map(_finding_object, diagnosis.findings))

@@ -51,12 +51,14 @@ def tabs(shell: "Shell") -> list[Word]:
 
 @lru_cache(1)
 def verdict(outcome: "Outcome") -> Word:
-    from ibscope.report.verdict import grouped, headline
+    from ibscope.report.verdict import counts, grouped
 
     groups = grouped(outcome.diagnosis.findings)
     worst = groups[0].worst if groups and groups[0].worst.severity != "note" else None
-    text = headline(groups).rstrip(".") + ("" if outcome.is_final else " so far")
-    return Word(f"{text}: {worst.code}" if worst else text, worst.severity if worst else "setup", "1")
+    text = counts(outcome.diagnosis) + ("" if outcome.is_final else " so far")
+    if worst:
+        return Word(f"{text}: {worst.code}", worst.severity, "1")
+    return Word(text, "setup" if outcome.diagnosis.verdict == "healthy" else "warning", "1")
 
 
 def _reading(session: Session) -> Iterator[str]:

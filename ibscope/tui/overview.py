@@ -13,7 +13,7 @@ from ibscope.errors import IbscopeError
 from ibscope.report import verdict
 from ibscope.tui.graphs.timelines import Throughput
 from ibscope.tui.view import View, task
-from ibscope.tui.widgets.canvas import Page, Span
+from ibscope.tui.widgets.canvas import Page, Span, wrapped
 from ibscope.tui.widgets.rows import Choices, Rows
 
 _EVIDENCE_SHOWN = 8
@@ -36,6 +36,7 @@ def _summary(outcome: Outcome) -> Iterator[Span]:
     codes = dict.fromkeys(each.code for each in diagnosis.findings if each.code.startswith("capture-"))
     quality = "; ".join(TITLES[code][0].lower() + TITLES[code][1:] for code in codes)
     yield " ".join(verdict.overview(diagnosis)), ""
+    yield from ((words, "warning") for words in verdict.unjudged(diagnosis))
     yield f"Capture quality: {quality or 'no drop, copy or cut was seen'}.", "note" if codes else ""
 
 
@@ -110,13 +111,21 @@ class OverviewView(View):
     def poll(self) -> None:
         if (outcome := self.session.outcome) and outcome is not self._shown and self._throughput.size:
             self._shown = outcome
-            headline = verdict.headline(verdict.grouped(outcome.diagnosis.findings))
-            self._verdict.heading = headline if outcome.is_final else f"So far: {headline}"
-            self._verdict.show(_summary(outcome))
+            self._show_verdict(outcome)
             self._verdict.refresh()
             self._mix.show(_mix(outcome, self._mix.width))
             self._list_findings(outcome)
             self._draw(outcome)
+
+    def _show_verdict(self, outcome: Outcome) -> None:
+        """Begin with the headline. What does not fit the pane's heading goes on below it."""
+        page = self._verdict
+        headline = "So far: " * (not outcome.is_final) + outcome.diagnosis.headline
+        page.heading, *rest = wrapped(headline, page.width - 2)
+        paragraphs = [*((line, "strong") for line in rest), *_summary(outcome)]
+        lines = sum(len(wrapped(text, page.width)) for text, _ in paragraphs)
+        page.styles.height = min(max(lines, 3), max(self.size.height // 3, 3)) + 1
+        page.show(paragraphs)
 
     def _list_findings(self, outcome: Outcome) -> None:
         findings = self._findings

@@ -13,7 +13,7 @@ from ibscope.tui.view import View, bind, task
 from ibscope.tui.widgets.canvas import Ink, Page, Span
 from ibscope.tui.widgets.rows import Column, Table
 
-_HEADERS_ONLY = 128
+_HEADERS_ONLY = 192
 
 
 class _PortTable(Table):
@@ -38,7 +38,7 @@ class PortsView(View):
             f"capture({_HEADERS_ONLY})",
             "Headers only",
             "ports.headers",
-            "Capture 128 bytes of each packet",
+            "Capture 192 bytes of each packet",
         ),
         Binding("r", "reload", "Refresh", id="ports.refresh"),
     ]

@@ -90,11 +90,16 @@ class RuleContext:
         """Whether it is on a native link, with or without a GRH."""
         return bool(self.directions["carrier"][serial] < n.ROCE_V1)
 
-    def port(self, mac: int) -> str:
-        """A MAC, with the address that it sends as if there is only one."""
+    def sends_as(self, mac: int) -> str | None:
+        """The address that a MAC's packets come from, if there is only one. The MAC may be a router's."""
         senders = self.directions[self.used[self.directions["source_mac"][self.used] == mac]]
         hosts = {each.removeprefix("::ffff:") for each in addresses(senders, "source")} if mac else set()
-        return text.mac(mac) + (f" (which sends as {hosts.pop()})" if len(hosts) == 1 else "")
+        return hosts.pop() if len(hosts) == 1 else None
+
+    def port(self, mac: int) -> str:
+        """A MAC, with the address that it sends as."""
+        host = self.sends_as(mac)
+        return text.mac(mac) + (f" (which sends as {host})" if host else "")
 
     def flow(self, serial: int) -> int | None:
         return int(self.flows.of_direction[serial]) or None

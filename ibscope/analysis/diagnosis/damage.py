@@ -1,4 +1,4 @@
-"""Packets that are wrong in themselves: bad checksums, malformed headers, and cuts."""
+"""Packets that are wrong in themselves: bad checksums and malformed headers."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ibscope import limits
-from ibscope.analysis.diagnosis import icrc_mistakes, quality
+from ibscope.analysis.diagnosis import icrc_mistakes
 from ibscope.analysis.diagnosis.causes.damaged import AlwaysDamaged, Damaged
 from ibscope.analysis.diagnosis.context import RuleContext, finding
+from ibscope.analysis.diagnosis.cuts import Cuts
 from ibscope.analysis.diagnosis.findings import (
     ERROR,
     FLUSHED,
@@ -22,7 +23,6 @@ from ibscope.analysis.diagnosis.findings import (
 )
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tallies import Tallies, Tally
-from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
 from ibscope.decode.batch import Batch
@@ -48,9 +48,32 @@ class Damage:
 
     def __init__(self) -> None:
         self._tallies = Tallies()
-        self._cut = Tally()
+        self.cuts = Cuts()
+        self._has_sound_icrc = False
+        self._rewritten = Tally()  # packets whose ICRC fails because the mirror changed their source port
         self._samples: dict[int, icrc_mistakes.Sample] = {}
         self._in_erf = False
+
+    def flags(self, batch: Batch) -> Any:
+        """Each frame's flags for bad CRCs, without those that only a mirror's new source port explains.
+
+        The mirror is to blame if no ICRC was ever right, and yet requests are answered.
+        """
+        flags = bad_crcs(batch)
+        if self._has_sound_icrc or kinds.ICRC not in batch.kinds:
+            return flags
+        self._has_sound_icrc = bool((gather.icrc_statuses(batch.data, batch.facts) == slot.GOOD).any())
+        rows = np.flatnonzero(flags & state.CORRUPT)
+        if self._has_sound_icrc or not len(rows):
+            return flags
+        if self._rewritten.count or (
+            kinds.AETH in batch.kinds
+            and len(rows) > 1
+            and all(icrc_mistakes.has_new_source_port(_sample(batch, row)) for row in rows[[0, -1]])
+        ):
+            self._rewritten.add(batch.numbers[rows[: limits.EVIDENCE_FRAMES]].tolist(), len(rows))
+            flags[rows] ^= state.CORRUPT
+        return flags
 
     def observe(self, batch: Batch, serials: Any, flags: Any) -> None:
         facts, corrupt = batch.facts, np.flatnonzero(flags & state.CORRUPT)
@@ -75,10 +98,7 @@ class Damage:
             is_rdma &= (problems != slot.BAD_UPPER_LAYER) | (flags == 0)  # a bad CRC explains that
             rows = np.flatnonzero(is_rdma & (problems > 0) & (problems <= slot.LAST_MALFORMED))
             self._add("malformed", batch, rows, owners, problems[rows])
-        count, rows = gather.cut_among(facts, owners, limits.EVIDENCE_FRAMES - len(self._cut.frames))
-        if count:
-            self._cut.first = self._cut.first or int(batch.records.table[rows[0], record.CAPTURED])
-            self._cut.add(batch.numbers[rows].tolist() if rows else (), count)
+        self.cuts.observe(batch, owners)
 
     def _add(self, kind: str, batch: Batch, rows: Any, owners: Any, details: Any) -> None:
         for owner, detail, frame in zip(
@@ -89,23 +109,31 @@ class Damage:
     def _keep_samples(self, batch: Batch, serials: Any, corrupt: Any) -> None:
         for row in corrupt[np.sort(np.unique(serials[corrupt], return_index=True)[1])].tolist():
             if serials[row] not in self._samples and len(self._samples) < _MOST_EXPLAINED:
-                carrier, route, bth, end, lrh = batch.facts[
-                    row, [slot.CARRIER, slot.ROUTE, slot.BTH, slot.ICRC, slot.LRH]
-                ].tolist()
-                covered, icrc = bytes(batch.data[route:end]), bytes(batch.data[end : end + n.ICRC_SIZE])
-                before = bytes(batch.data[lrh:route]) if lrh else b""
-                self._samples[int(serials[row])] = icrc_mistakes.Sample(
-                    covered, icrc, carrier, bth - route, before
-                )
+                self._samples[int(serials[row])] = _sample(batch, row)
+
+    def amend(self, case: RuleContext, findings: list[Finding]) -> list[Finding]:
+        """Withdraw what was concluded from bytes that the capture cut off or changed."""
+        if any(each.code == "bad-icrc" and each.advice == _MIRROR_ADVICE for each in findings):
+            findings = [each for each in findings if each.code != "low-entropy"]
+        return self.cuts.amend(case, findings)
 
     def findings(self, case: RuleContext) -> Iterator[Finding]:
         def flow(owner: int) -> int | None:
             return case.flow(owner) if owner >= 0 else int(case.flows.of_stream[-1 - owner]) or None
 
-        if self._cut.count:
-            yield quality.truncated(self._cut)
+        yield from self.cuts.findings(case)
+        rewritten = self._rewritten.copy()
         for serial, tally in case.tallies.totals(state.BAD_ICRC).items():
-            yield self._bad_icrc(case, serial, tally)
+            if self._is_rewritten_by_mirror(case, serial):
+                rewritten.add(tally.frames, tally.count)
+            else:
+                yield self._bad_icrc(case, serial, tally)
+        if rewritten.count:
+            summary = (
+                f"The ICRCs of {several(rewritten.count, 'packet')} fit another UDP source port. The"
+                " connections work, so the mirror changed the port in its copies only."
+            )
+            yield finding("bad-icrc", NOTE, None, rewritten, summary, _MIRROR_ADVICE, confidence=LIKELY)
         for owner, by_icrc in self._tallies.of("vcrc").items():
             for with_icrc, tally in by_icrc.items():
                 is_alone = owner > 0 and owner not in case.tallies.of(state.BAD_ICRC)
@@ -162,6 +190,13 @@ class Damage:
                     " shows their fields.",
                 )
                 yield as_consequence(found, "mpa-bad-crc") if owner < 0 and owner in bad_crcs else found
+
+    def _is_rewritten_by_mirror(self, case: RuleContext, serial: int) -> bool:
+        """For the packets that came before the first answer, or whose answers the capture lacks."""
+        is_working = self._rewritten.count or serial in case.quality.one_way
+        if self._has_sound_icrc or not is_working:
+            return False
+        return serial not in self._samples or icrc_mistakes.has_new_source_port(self._samples[serial])
 
     def _is_artefact(self, case: RuleContext, serial: int, tally: Tally) -> bool:
         """ibdump writes whatever the adapter left in the CRC fields."""
@@ -220,6 +255,15 @@ class Damage:
         return finding("bad-icrc", WARNING, case.flow(serial), tally, summary, advice, details=details)
 
 
+def _sample(batch: Batch, row: int) -> icrc_mistakes.Sample:
+    carrier, route, bth, end, lrh = batch.facts[
+        row, [slot.CARRIER, slot.ROUTE, slot.BTH, slot.ICRC, slot.LRH]
+    ].tolist()
+    covered, icrc = bytes(batch.data[route:end]), bytes(batch.data[end : end + n.ICRC_SIZE])
+    before = bytes(batch.data[lrh:route]) if lrh else b""
+    return icrc_mistakes.Sample(covered, icrc, carrier, bth - route, before)
+
+
 def _add_recovery(case: RuleContext, serial: int, tally: Tally) -> tuple[bool, bool]:
     """Adds what a direction's bad CRCs cost. Says whether it recovered from any, and whether it is stuck."""
     verdicts, ends = case.verdicts, (serial, int(case.peers[serial]))
@@ -248,5 +292,8 @@ def _recoveries(case: RuleContext) -> dict[int, Tally]:
 _ARTEFACT = (
     "Every packet in this direction fails the CRC, yet the peer answers, so the sniffer did not record the"
     " real one."
+)
+_MIRROR_ADVICE = (
+    "That is no fault of the traffic. CRCs and the spread of source ports cannot be judged from this capture."
 )
 _ARTEFACT_ADVICE = "Nothing is wrong with the traffic. CRCs cannot be judged from this capture."

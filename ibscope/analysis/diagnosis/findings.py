@@ -40,6 +40,7 @@ class Finding:
     details: Mapping[str, Any] = field(default_factory=dict)
     point: str | None = None  # of several, the one whose frames these are
     between: tuple[str, str] | None = None  # two points, upstream first
+    unix_time: int | None = field(default=None, compare=False)  # of its first frame, in whole seconds
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +52,7 @@ class Paused:
     frames: int
     paused_ns: int
     longest_ns: int
+    sends_as: str | None = None  # the one address that its RDMA packets come from
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +88,20 @@ class Diagnosis:
     log_flows: list[int] | None = None
     reports: list[Report] = field(default_factory=list)
     unjudged: list[Unjudged] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> str:
+        """`healthy`, `faulty` or `inconclusive`."""
+        from ibscope.analysis.diagnosis.verdict import verdict
+
+        return verdict(self)
+
+    @property
+    def headline(self) -> str:
+        """One sentence: the root cause, where and when it was, and what it cost."""
+        from ibscope.analysis.diagnosis.verdict import headline
+
+        return headline(self)
 
 
 def rank(finding: Finding) -> tuple[Any, ...]:

@@ -91,6 +91,14 @@ def _original_word(data: bytearray, at: int, wanted: int) -> int | None:
     )
 
 
+def has_new_source_port(sample: Sample) -> bool:
+    """Whether the ICRC would be right with another UDP source port."""
+    if sample.carrier < n.ROCE_V2_IPV4:
+        return False
+    data, wanted = bytearray(_ONES) + _masked(sample), int.from_bytes(sample.icrc, "little")
+    return _original_word(data, len(_ONES) + sample.bth - 8, wanted) is not None
+
+
 def explain(sample: Sample) -> str | None:
     """The mistake, as a clause; None if no known one gives the value."""
     found = int.from_bytes(sample.icrc, "little")

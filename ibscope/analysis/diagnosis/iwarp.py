@@ -122,6 +122,15 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
     for number, by_side in tracker.tallies.of(state.LOSS).items():
         total = combined(by_side.values())
         side = max(by_side, key=lambda side: by_side[side].count)
+        stream = case.tracker.streams.stream(number)
+        ends = text.address(stream.source), text.address(stream.destination)
+        # Only data that passed here is lost toward the receiver; a lost ACK is on the sender's side.
+        toward = {
+            ends[sender ^ (place == state.AFTER)]
+            for sender, each in enumerate(tracker.sides[number])
+            for place in each.segments.sides_of_loss() & by_side.keys()
+        }
+        where = "along the whole path" if len(toward) != 1 else f"between here and {min(toward)}"
         found = finding(
             "tcp-loss",
             WARNING,
@@ -129,10 +138,13 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
             total,
             f"TCP sent data again {times(total.count)}. The loss is"
             f" {'mostly ' * (len(by_side) > 1)}{_PLACES[side]}.",
-            "iWARP tolerates loss, but each costs a round trip or a timeout. Check the ports on that side for"
+            f"iWARP tolerates loss, but each costs a round trip or a timeout. Check the ports {where} for"
             " discards and FCS errors.",
             confidence=LIKELY,
-            details={"side": "before" if side in (state.BEFORE, state.CORRUPTION) else "after"},
+            details={
+                "side": "before" if side in (state.BEFORE, state.CORRUPTION) else "after",
+                "toward": sorted(toward),
+            },
         )
         is_explained = number in retries and total.count <= retries[number] + 1  # one may be a fast one
         yield as_consequence(found, causes[number]) if is_explained else found

@@ -3,28 +3,25 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ibscope.analysis.diagnosis import timers
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.episodes.stalls import Stall
-from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE, WARNING, Finding
+from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE, WARNING, Finding, Unjudged
 from ibscope.analysis.tracking import constants as state
-from ibscope.analysis.tracking.tallies import Tally, combined
+from ibscope.analysis.tracking.tallies import combined
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds
 from ibscope.decode.batch import Batch
-from ibscope.units import several, size
+from ibscope.units import several
 
 DROP_ADVICE = (
     "Nothing is wrong with the network here. On a mirror port, shorten the snapshot, filter tighter, or give"
     " the port more bandwidth. On an adapter's own sniffer a shorter snapshot does not help: use ibdump, and"
     " enlarge its ring (ibdump -b)."
-)
-_SNAPSHOT_ADVICE = (
-    "Storage protocols need about 512 bytes (-s 512). CRCs, payloads and merged iWARP segments need"
-    " whole packets (-s 0)."
 )
 _UNDECODED = {
     kinds.UET: "Ultra Ethernet",
@@ -33,6 +30,16 @@ _UNDECODED = {
 }
 _FEWEST_GAPS = 5
 _MANY_PACKETS = 64
+_GAPS_DUE = 10  # a start without gaps is no chance if sampling would have left so many in it
+_BOTH_WAYS_ADVICE = "Mirror both directions. With ECMP or a bond, the other may take another link."
+_OVERRUN_ADVICE = (
+    "An adapter's own sniffer does this when its ring is full, and a shorter snapshot does not help. Use"
+    " ibdump and enlarge its ring (ibdump -b), slow the traffic, or mirror the switch port."
+)
+_SAMPLING_ADVICE = (
+    "Switch sampling off in the mirror session, and truncate instead if the collector cannot keep up."
+)
+_UC_ADVICE = "Compare with a capture at the receiver, or with the messages that the application received."
 
 
 def _may_be_rnr_waits(stall: Stall) -> bool:
@@ -82,29 +89,71 @@ class Quality:
     def findings(self) -> Iterator[Finding]:
         yield from self._sampled() if self.is_sampled else self._drops()
         yield from self._copies()
-        yield from self._hidden_fpdus()
         for serial in sorted(self.one_way):
             yield self._one_way(serial)
+        self._note_unjudged()
+
+    def _note_unjudged(self) -> None:
+        case = self._case
+
+        def add(serials: Any, reason: str, advice: str) -> None:
+            if packets := int((case.tracks["packets"] - case.tracks["notifications"])[serials].sum()):
+                case.unjudged.append(Unjudged(reason, packets, advice))
+
+        add(
+            case.used[case.directions["opcode"][case.used] < 0],
+            "Their opcodes are unknown to ibscope.",
+            "Use the vendor's tools for that transport.",
+        )
+        if self.is_sampled:
+            return
+        add(
+            sorted(self.one_way),
+            "The capture has only one direction of their connections, so refusals and silence do not show.",
+            _BOTH_WAYS_ADVICE,
+        )
+        add(
+            [serial for serial in case.tallies.of(state.GAP) if not case.is_reliable[serial]],
+            "UC connections have gaps, which may be the network's losses or the sniffer's.",
+            _UC_ADVICE,
+        )
+
+    def _starts_whole(self, first_gap: int) -> bool:
+        """Whether the capture has a start without gaps, which is what a sniffer's ring holds before it
+        fills.
+        """
+        case = self._case
+        if case.windows["forgotten"].any():  # so the first gap may be earlier
+            return False
+        firsts = case.directions["first_frame"][case.directions["requests"] != 0]
+        start, stop = int(firsts.min(initial=first_gap)), int(case.tracks["last_frame"].max())
+        share = (first_gap - start) / max(stop - start, 1)
+        # The first packet of a direction cannot show a gap.
+        whole = share * self._seen - int(np.count_nonzero(firsts < first_gap))
+        return whole * int(case.tracks["gaps"].sum()) >= _GAPS_DUE * self._seen
 
     def _sampled(self) -> Iterator[Finding]:
         case = self._case
         evidence = combined(
             [*case.tallies.totals(state.DROPPED).values(), *case.tallies.totals(state.GAP).values()]
         )
-        share = (self._seen + self._missing) / self._seen
-        naks = int(case.tracks["naks"].sum())
-        yield finding(
-            "capture-sampled",
-            NOTE,
-            None,
-            at_frames(*evidence.frames, count=self._missing),
-            f"PSNs jump everywhere and nothing is sent again: the capture has about 1 packet in {share:,.0f}."
-            " Loss, retries and rates cannot be judged from it."
-            + (f" It does hold {several(naks, 'NAK')}." if naks else ""),
-            "Switch sampling off in the mirror session, and truncate instead if the collector cannot"
-            " keep up.",
-            confidence=LIKELY,
+        first_gap = min(evidence.frames, default=0)
+        held = f"the capture has about 1 packet in {(self._seen + self._missing) / self._seen:,.0f}."
+        if self._starts_whole(first_gap):
+            code, advice = "capture-drop", _OVERRUN_ADVICE
+            summary = (
+                f"The sniffer could not keep up. From frame {first_gap:,} on PSNs jump, and in all {held}"
+            )
+            reason = "The sniffer overran, so most losses and retries would not show."
+        else:
+            code, advice, summary = "capture-sampled", _SAMPLING_ADVICE, f"PSNs jump everywhere: {held}"
+            reason = "The capture is sampled, so most losses and retries would not show."
+        case.unjudged.append(Unjudged(reason, int(case.tracks["packets"].sum()), advice))
+        summary += (
+            " A NAK in it still shows a fault, but the lack of one shows nothing, and rates are too low."
         )
+        tally = at_frames(*evidence.frames, count=self._missing)
+        yield finding(code, NOTE, None, tally, summary, advice, confidence=LIKELY)
 
     def _drops(self) -> Iterator[Finding]:
         case = self._case
@@ -140,8 +189,7 @@ class Quality:
                     case.flow(serial),
                     tally,
                     f"{gap}. UC has no ACKs, so the capture cannot tell its own drops from the network's.",
-                    "Compare with a capture at the receiver, or with the messages that the application"
-                    " received.",
+                    _UC_ADVICE,
                     confidence=POSSIBLE,
                 )
         for stream, tally in case.tracker.iwarp.tallies.totals(state.DROPPED).items():
@@ -182,22 +230,6 @@ class Quality:
                 confidence=CERTAIN if count > 1 else LIKELY,
             )
 
-    def _hidden_fpdus(self) -> Iterator[Finding]:
-        """This is merged into the note that counts the cut packets, so it counts none itself."""
-        table = self._case.tracker.streams
-        hidden = table.hidden(table.iwarp())
-        if hidden.any():
-            yield finding(
-                "capture-truncated",
-                NOTE,
-                None,
-                Tally(),
-                f"In {several(int(np.count_nonzero(hidden)), 'flow')}, {size(int(hidden.sum()))} of iWARP"
-                " lost their headers, as happens when GRO or TSO merges segments. Those messages are neither"
-                " counted nor checked.",
-                _SNAPSHOT_ADVICE,
-            )
-
     def _one_way(self, serial: int) -> Finding:
         case = self._case
         repeats = int(case.tracks["repeats"][serial])
@@ -209,21 +241,9 @@ class Quality:
             f"{case.sender(serial)} sends on, but the capture has nothing of this connection from"
             f" {case.receiver(serial)}. Timeouts, RNR waits and latency cannot be judged."
             + (f" {several(repeats, 'packet')} did come again." if repeats else ""),
-            "Mirror both directions. With ECMP or a bond, the other may take another link.",
+            _BOTH_WAYS_ADVICE,
             confidence=LIKELY,
         )
-
-
-def truncated(tally: Tally) -> Finding:
-    return finding(
-        "capture-truncated",
-        NOTE,
-        None,
-        tally,
-        f"The capture cut {several(tally.count, 'RDMA packet')} short, first at {tally.first} bytes. Their"
-        " CRCs are unchecked; the headers that fit were analysed.",
-        _SNAPSHOT_ADVICE,
-    )
 
 
 def undecoded(batch: Batch) -> Counter[str]:

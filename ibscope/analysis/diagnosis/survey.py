@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.calibration.repair import Calibration
 from ibscope.analysis.diagnosis import (
     congestion,
     delivery,
     initial_psn,
     iwarp,
+    order_and_time,
     path_mtu,
     quality,
     refusals,
@@ -20,7 +22,7 @@ from ibscope.analysis.diagnosis import (
 )
 from ibscope.analysis.diagnosis.consequences import with_roots_first
 from ibscope.analysis.diagnosis.context import RuleContext
-from ibscope.analysis.diagnosis.damage import Damage, bad_crcs
+from ibscope.analysis.diagnosis.damage import Damage
 from ibscope.analysis.diagnosis.episodes.explainer import Explainer
 from ibscope.analysis.diagnosis.episodes.verdicts import Verdicts
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Unjudged, merged, rank
@@ -29,6 +31,8 @@ from ibscope.analysis.diagnosis.logs import Mention, named_flows
 from ibscope.analysis.diagnosis.observers import Observers
 from ibscope.analysis.diagnosis.pauses import Pauses
 from ibscope.analysis.diagnosis.setups import Setups
+from ibscope.analysis.diagnosis.timetable import Timetable
+from ibscope.analysis.diagnosis.verdict import summed
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.tracking.tables import joined
@@ -56,6 +60,7 @@ class Survey:
     """Takes a capture's batches in order, and then `finish`. `on_steps` gets steps once they are followed."""
 
     verdicts: Verdicts  # why each requester retried, once the survey is finished
+    is_sampled: bool  # likewise, whether the capture has only a small part of the packets
 
     def __init__(
         self,
@@ -64,6 +69,7 @@ class Survey:
         is_itemised: bool = False,
     ) -> None:
         self.unjudged: list[Unjudged] = []  # whatever feeds the survey may add to it before `finish`
+        self.calibration = Calibration()  # whatever feeds the survey sets it before `finish`
         self._observers = Observers(is_itemised)
         self._on_steps = on_steps
         self._tallies = Tallies()
@@ -74,6 +80,7 @@ class Survey:
         self._setups = Setups()
         self._pauses = Pauses(link_speed)
         self._credits = LinkCredits()
+        self._timetable = Timetable()
         self._packets = self._flowless = self._ipoib = 0
         self._undecoded: Counter[str] = Counter()
         self._origin = self._end = record.NO_TIME
@@ -96,7 +103,7 @@ class Survey:
 
     def observe(self, batch: Batch) -> tuple[Any, Any]:
         """Returns each frame's direction, and its flags for bad CRCs."""
-        damage = bad_crcs(batch)
+        damage = self._damage.flags(batch)
         self._observers.preview(batch)
         serials = self._tracker.track(batch, damage=damage)
         self._observers.observe(batch, serials, damage)
@@ -104,6 +111,7 @@ class Survey:
         self._setups.observe(batch, serials)
         self._pauses.observe(batch)
         self._credits.observe(batch)
+        self._timetable.observe(batch)
         self._packets += len(batch)
         self._undecoded += quality.undecoded(batch)
         self._origin, self._end = batch.records.place.origin_ns, max(self._end, int(batch.times[-1]))
@@ -141,6 +149,7 @@ class Survey:
             flows, self._tallies, self._observers, self._end, self._explainer, self._pauses.has_pfc
         )
         self.verdicts, case.quality = case.verdicts, quality.Quality(case)
+        self.is_sampled = case.quality.is_sampled
         streams = self._tracker.streams
         rdma_packets = (
             int(case.tracks["packets"].sum() + streams.totals(streams.iwarp())[:, 0].sum()) + self._flowless
@@ -149,17 +158,26 @@ class Survey:
         found += (each for observer in self._observers for each in observer.findings(case))
         for observer in self._observers:
             found = observer.amend(found)
+        found = self._damage.amend(case, found)
         found += (
             []
-            if rdma_packets or (damage and not self._packets)
+            if rdma_packets or (damage and not self._packets) or 2 * self._damage.cuts.early > self._packets
             else [quality.no_rdma(self._packets, self._undecoded)]
         )
         found += [quality.damaged(damage, self._packets)] if damage else []
-        found = merged(found)
+        found = order_and_time.with_doubts(found, self.calibration, self._packets)
+        found = merged([*found, *order_and_time.notes(self.calibration)])
+        case.unjudged.extend(order_and_time.unjudged(self.calibration))
         named = None if log is None else named_flows(flows, log)
         ids = np.array(sorted({finding.flow for finding in found if finding.flow}), np.int64)
         connections = {each["id"]: f"{each['a']} ↔ {each['b']}" for each in flows.identities(ids)}
         duration = max(self._end - self._origin, 0)
+        pauses = [
+            replace(each, sends_as=case.sends_as(int(each.source.replace(":", ""), 16)))
+            for each in self._pauses.totals()
+        ]
+        hosts = {each.source: each.sends_as for each in pauses if each.sends_as}
+        seconds = self._timetable.seconds_of([min(each.frames, default=0) for each in found])
         found = [
             replace(
                 each,
@@ -167,8 +185,12 @@ class Survey:
                 named_in_log=each.flow in (named or ()),
                 # A flow's waits can overlap, as those of its outstanding commands do.
                 stalled_ns=min(each.stalled_ns, duration) if each.flow else each.stalled_ns,
+                unix_time=second,
+                details={**each.details, "sends_as": host}
+                if (host := hosts.get(each.details.get("source", "")))
+                else each.details,
             )
-            for each in found
+            for each, second in zip(found, seconds, strict=True)
         ]
         diagnosis = Diagnosis(
             findings=sorted(found, key=rank),
@@ -180,14 +202,14 @@ class Survey:
             ect=int(case.tracks["ect"].sum()),
             ce=int(case.tracks["marked"].sum()),
             cnps=int(case.tracks["notifications"].sum()),
-            pauses=self._pauses.totals(),
+            pauses=pauses,
             link_speed_bps=self._pauses.link_speed,
             link_speed_assumed=self._pauses.is_assumed,
             log_flows=None if named is None else sorted(named),
             reports=[report for observer in self._observers if (report := observer.report(case))],
-            unjudged=[*self.unjudged, *case.unjudged],
+            unjudged=summed([*self.unjudged, *case.unjudged]),
         )
-        return diagnosis, flows
+        return order_and_time.with_file_numbers(diagnosis, self.calibration), flows
 
     def _by_rule(self, case: RuleContext) -> Iterator[Finding]:
         capture = case.quality

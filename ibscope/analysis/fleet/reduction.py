@@ -12,6 +12,7 @@ from ibscope.analysis.diagnosis.episodes.cause import Toward, Verdict
 from ibscope.analysis.diagnosis.episodes.verdicts import Verdicts
 from ibscope.analysis.diagnosis.findings import NOTE, Finding
 from ibscope.analysis.diagnosis.survey import Survey
+from ibscope.analysis.diagnosis.verdict import is_blind
 from ibscope.analysis.fleet.inputs import Input, Outcome, opened
 from ibscope.analysis.fleet.summary import Direction, Fault, Summary, ends_of
 from ibscope.analysis.fleet.turns import TurnTimer, quartiles
@@ -19,6 +20,7 @@ from ibscope.analysis.passes import Passes
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.tracking.tallies import Tallies
+from ibscope.decode.batch import Batch
 from ibscope.errors import IbscopeError
 from ibscope.wire import numbers as n
 
@@ -68,16 +70,21 @@ class _TimingSurvey(Survey):
         self.timer = TurnTimer()
 
 
-def _summarise(passes: Passes) -> Summary:
+def _surveyed(batches: Iterator[Batch]) -> _TimingSurvey:
     survey = _TimingSurvey()
-    for batch in passes.batches():
+    for batch in batches:
         survey.observe(batch)
+    return survey
+
+
+def _summarise(passes: Passes) -> Summary:
+    survey, survey.calibration = passes.calibrated(_surveyed)
     diagnosis, flows = survey.finish()
     reading = _Reading(flows, survey.tallies, survey.verdicts)
     serious = (
         each for each in diagnosis.findings if each.severity != NOTE and each.code != "capture-no-rdma"
     )
-    is_sampled = any(each.code == "capture-sampled" for each in diagnosis.findings)
+    is_sampled = survey.is_sampled or any(each.code == "capture-sampled" for each in diagnosis.findings)
     return Summary(
         diagnosis.packets,
         diagnosis.rdma_packets,
@@ -86,6 +93,7 @@ def _summarise(passes: Passes) -> Summary:
         [fault for finding in serious for fault in reading.faults(finding)],
         [] if is_sampled else list(survey.timer.turns()),
         is_sampled,
+        diagnosis.unjudged[0].reason if diagnosis.unjudged and is_blind(diagnosis) else None,
     )
 
 

@@ -74,7 +74,7 @@ class Occurrence:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Problem:
     capture: str
-    kind: str  # unread, damaged, sampled or no-rdma
+    kind: str  # unread, damaged, sampled, inconclusive or no-rdma
     reason: str
 
 
@@ -82,6 +82,7 @@ class Problem:
 class Fleet:
     """The verdict on a fleet, every list worst first. `cached` of the `captures` were read earlier."""
 
+    verdict: str  # healthy, faulty or inconclusive
     captures: int
     cached: int
     connections: int

@@ -8,7 +8,7 @@ from ibscope.analysis.tracking.flows import addresses
 from ibscope.errors import CaptureError
 from ibscope.wire.psn import PSN_COUNT
 
-VERSION = 3  # raise it when a field or its meaning changes
+VERSION = 4  # raise it when a field or its meaning changes
 
 
 class Direction(NamedTuple):
@@ -68,6 +68,7 @@ class Summary(NamedTuple):
     faults: list[Fault]
     turns: list[Turns]
     is_sampled: bool = False
+    unjudged: str | None = None  # why a material part of it could not be judged
 
     def encoded(self) -> str:
         return json.dumps([VERSION, *self], separators=(",", ":"))
@@ -89,7 +90,7 @@ def decoded(text: str) -> Summary:
             raise CaptureError(
                 f"its summary is of version {version}, not {VERSION}; install one ibscope everywhere"
             )
-        packets, rdma_packets, damage, directions, faults, turns, is_sampled = fields
+        packets, rdma_packets, damage, directions, faults, turns, is_sampled, unjudged = fields
         return Summary(
             packets,
             rdma_packets,
@@ -98,6 +99,7 @@ def decoded(text: str) -> Summary:
             [Fault(*each) for each in faults],
             [Turns(*each) for each in turns],
             is_sampled,
+            unjudged,
         )
     except (ValueError, TypeError):
         raise CaptureError("its summary cannot be read") from None

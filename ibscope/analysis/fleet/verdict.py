@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from ibscope.analysis.diagnosis.findings import ERROR, SEVERITIES, WARNING
+from ibscope.analysis.diagnosis.verdict import FAULTY, HEALTHY, INCONCLUSIVE
 from ibscope.analysis.fleet.fabric import Fabric
 from ibscope.analysis.fleet.pairs import ERROR_HARM, Ends, Pairs
 from ibscope.analysis.fleet.patterns import patterns
@@ -21,7 +22,12 @@ def judge(
     found = sorted(patterns(fabric, pairs), key=lambda each: each.chance)
     circles = sorted(rings(fabric), key=lambda ring: (not ring.straggler, -len(ring.hosts)))
     ranked = sorted(_pairs(fabric, pairs), key=lambda pair: (pair.severity != ERROR, -pair.score))
+    findings, problems = _occurrences(fabric), [*unread, *_problems(fabric)]
+    is_faulty = any(not each.code.startswith("capture-") for each in findings) or any(
+        ring.straggler for ring in circles
+    )
     return Fleet(
+        verdict=FAULTY if is_faulty else INCONCLUSIVE if problems or findings or not ranked else HEALTHY,
         captures=len(fabric.summaries),
         cached=cached,
         connections=_connections(ranked),
@@ -33,8 +39,8 @@ def judge(
         rails=sorted(
             _rails(pairs), key=lambda rail: (-rail.faulty_pairs / rail.pairs, -sum(rail.faults.values()))
         ),
-        findings=_occurrences(fabric),
-        problems=[*unread, *_problems(fabric)],
+        findings=findings,
+        problems=problems,
         lost_workers=lost_workers,
     )
 
@@ -143,5 +149,9 @@ def _problems(fabric: Fabric) -> Iterator[Problem]:
             yield Problem(capture=name, kind="damaged", reason=summary.damage)
         elif summary.is_sampled:
             yield Problem(capture=name, kind="sampled", reason="it is sampled, so it cannot show loss")
+        elif summary.unjudged:
+            yield Problem(
+                capture=name, kind="inconclusive", reason=f"packets went unjudged. {summary.unjudged}"
+            )
         elif not summary.rdma_packets:
             yield Problem(capture=name, kind="no-rdma", reason="it has no RDMA packet")

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from ibscope.analysis.arrays import Integers
-from ibscope.analysis.diagnosis.findings import Diagnosis
+from ibscope.analysis.diagnosis.findings import Diagnosis, Unjudged
 from ibscope.analysis.diagnosis.logs import read_log
+from ibscope.analysis.diagnosis.verdict import is_blind, summed
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining import rotations, taps
 from ibscope.analysis.joining.captures import Capture
@@ -154,7 +155,18 @@ class Join:
             "link_speed_bps": paused.link_speed_bps,
             "link_speed_assumed": paused.link_speed_assumed,
             "reports": [],
+            "unjudged": self._unjudged(),
         }
+
+    def _unjudged(self) -> list[Unjudged]:
+        """What the points could not judge. That hides nothing if another point could judge every flow."""
+        alone = [each.diagnosis for each in self.captures]
+        is_covered = any(each.flows >= self.paths.flow_count and not is_blind(each) for each in alone)
+        return summed(
+            replace(each, may_hide_fault=False) if is_covered and is_blind(diagnosis) else each
+            for diagnosis in alone
+            for each in diagnosis.unjudged
+        )
 
     def _points(self) -> list[Point]:
         missed = np.bincount(self.paths.stops[:, col.POINT], self.balance.missed, len(self.captures))

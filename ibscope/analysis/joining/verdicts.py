@@ -197,7 +197,8 @@ class Verdicts:
                 confidence=CERTAIN if proven and not self._balance.miss_rates[paths.leg_to[leg]] else LIKELY,
                 stalled_ns=max((each.stalled_ns for each in alone), default=0),
                 repeated_bytes=max((each.repeated_bytes for each in alone), default=0),
-                details={"uncertain": uncertain},
+                details={"uncertain": uncertain, "toward": [self._routes.hosts(paths.leg_paths[leg])[1]]},
+                unix_time=next((each.unix_time for each in alone if each.point == one), None),
                 **where,
             )
 

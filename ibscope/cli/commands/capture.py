@@ -70,7 +70,7 @@ def capture(
 ) -> None:
     """Record a port's packets until Ctrl-C, a count or a duration.
 
-    Example: ibscope capture -i mlx5_0 -s 128 --duration 10 -w job.pcap
+    Example: ibscope capture -i mlx5_0 -s 192 --duration 10 -w job.pcap
     """
     from ibscope.analysis.session.live_filter import live_filter
     from ibscope.capture.destination import Destination

@@ -28,7 +28,7 @@ _Diagnosis = TypeVar("_Diagnosis", bound="Diagnosis")
     "--fail-on",
     metavar="WHAT",
     multiple=True,
-    help="Exit with 1 on error, on warning or worse, or on a code.",
+    help="Exit with 1 on error, on warning or worse, or on a code; with 2 if inconclusive.",
 )
 @click.option("--ignore", metavar="CODE", multiple=True, help="Leave out a finding that is expected.")
 @click.option("--link-speed", metavar="SPEED", help="Such as 100G. It gives pauses their length.")
@@ -116,6 +116,8 @@ def diagnose(
             output.write(page(diagnosis, name, pictures, tables).encode(errors="replace"))
     if damage := next((each.damage for each in copies if each.damage), damage):
         raise damage
+    if fatal and diagnosis.verdict == "inconclusive":
+        sys.exit(failing.INCONCLUSIVE)
     if failing.is_met(fatal, ((each.code, each.severity) for each in diagnosis.findings)):
         sys.exit(failing.CHECK_FAILED)
 

@@ -155,5 +155,7 @@ def fleet(
             )
     if any(problem.kind in ("unread", "damaged") for problem in found.problems):
         sys.exit(common.BAD_INPUT)
+    if fatal and found.verdict == "inconclusive":
+        sys.exit(failing.INCONCLUSIVE)
     if _fails(found, fatal):
         sys.exit(failing.CHECK_FAILED)

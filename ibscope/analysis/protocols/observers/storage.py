@@ -67,7 +67,10 @@ class StorageCommands(Observer):
         return rules.in_context(findings)
 
     def report(self, case: RuleContext) -> Report | None:
-        return storage_report(case, self._totals, self.is_itemised)
+        commands, completions = map(
+            sum, zip(self._transport.unmatched(), self._iwarp.unmatched(), strict=True)
+        )
+        return storage_report(case, self._totals, (commands, completions), self.is_itemised)
 
 
 OBSERVERS = [StorageCommands]

@@ -13,9 +13,18 @@ from ibscope.analysis.reports import Report, Row, Table
 
 _PARTS = ("latency_ns", "fabric_ns", "target_ns")
 _SHARES = ("p50", "p90", "p99", "max")
+_UNTIMED = {
+    "without_completion": "The capture has the command, but no completion after it",
+    "without_command": "The capture has the completion, but no command before it",
+}
 
 
-def storage_report(case: RuleContext, totals: Totals, is_itemised: bool) -> Report | None:
+def storage_report(
+    case: RuleContext, totals: Totals, unmatched: tuple[int, int], is_itemised: bool
+) -> Report | None:
+    """`unmatched` counts the commands and the completions that the timelines had to drop."""
+    still_open = sum(tally.count for tally in totals.tallies.totals("open").values())
+    untimed = dict(zip(_UNTIMED, (unmatched[0] + still_open, unmatched[1]), strict=True))
     who = cache(partial(parties, case))
     groups: dict[tuple[str, ...], list[int]] = {}
     flows: dict[tuple[str, ...], set[int]] = {}
@@ -40,14 +49,19 @@ def storage_report(case: RuleContext, totals: Totals, is_itemised: bool) -> Repo
         )
     summary.sort(key=lambda each: (each["target"], -each["count"], each["protocol"], each["command"]))
     listed = [_command(each, who(each.owner).flow) for each in totals.listed]
-    if not (summary or listed):
+    if not (summary or listed or any(untimed.values())):
         return None
     title = "Every storage command" if is_itemised else "The slowest storage commands"
     return Report(
         "storage",
-        {"commands": summary, "each" if is_itemised else "slowest": listed},
-        [_summary_table(summary), _commands_table(title, listed)],
+        {"commands": summary, "each" if is_itemised else "slowest": listed, "untimed": untimed},
+        [_summary_table(summary), _untimed_table(untimed), _commands_table(title, listed)],
     )
+
+
+def _untimed_table(untimed: dict[str, int]) -> Table:
+    rows = [Row((f"{count:,}", _UNTIMED[why])) for why, count in untimed.items() if count]
+    return Table("Storage commands that could not be timed", ("Count", "Reason"), rows, (0,))
 
 
 def _naming(operation: int) -> dict[str, Any]:

@@ -109,9 +109,12 @@ class Timeline:
     connections: list[Connection | None]  # by the direction of their commands
     closed: bytearray  # rows of COLUMNS
     count: i64
+    abandoned: i64  # commands that were dropped without a completion, and so never closed
+    orphans: i64  # completions of no known command
 
     def __init__(self) -> None:
         self.connections = []
+        self.abandoned = self.orphans = 0
         self.closed = bytearray(1024 * event.CLOSED_WIDTH * 8)
         self.count = 0
 
@@ -149,6 +152,8 @@ class Timeline:
                 elif events[at + event.KIND] == event.COMPLETION:
                     if back is not None:
                         self._completion(back, step, events, at)
+                    elif not step.flags & state.IS_REPEAT:
+                        self.orphans += 1
                 elif command is not None:
                     _offer(self.connections[step.direction], command, events, at)  # type: ignore[arg-type]
                 at += event.WIDTH
@@ -161,7 +166,13 @@ class Timeline:
             if connection is not None and (connection.has_completed or not connection.has_sent):
                 for command in list(connection.commands.values()):
                     self._close(connection, command)
+            elif connection is not None:
+                self.abandoned += len(connection.commands)
         return self._take_closed()
+
+    def unmatched(self) -> tuple[int, int]:
+        """Return how many commands were dropped without a completion, and how many completions had none."""
+        return self.abandoned, self.orphans
 
     @cython.cfunc
     def _take_closed(self) -> Any:
@@ -194,6 +205,7 @@ class Timeline:
                 self._close(connection, known)
             else:  # the capture missed its completion
                 _forget(connection, known)
+                self.abandoned += 1
         command: Command = Command()
         command.tag, command.operation = events[at + event.TAG], events[at + event.VALUE]
         command.size, command.psn, command.start = events[at + event.LENGTH], step.psn, step.frame
@@ -208,6 +220,8 @@ class Timeline:
     def _completion(self, connection: Connection, step: Step, events: Longs, at: i64) -> None:
         command: Command | None = connection.commands.get(events[at + event.TAG])
         connection.has_completed = True
+        if (command is None or command.end) and not step.flags & state.IS_REPEAT:
+            self.orphans += 1
         if command is None:
             return
         if command.end:

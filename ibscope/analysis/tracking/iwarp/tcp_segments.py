@@ -90,6 +90,7 @@ class Segments:
     duplicate_acks: i64 = 0
     repeats: i64 = 0
     resent_to: i64 = -1
+    lost_at: set[int] = field(default_factory=set)  # the sides on which its segments or their ACKs were lost
     holes: list[_Hole] = field(default_factory=list)
     missed: list[_Hole] = field(default_factory=list)  # the last few that were acknowledged
     ip_id: i64 = 0  # of the highest segment
@@ -277,10 +278,14 @@ class Segments:
             if not by_stream[self.stream]:
                 del by_stream[self.stream]
 
+    def sides_of_loss(self) -> set[int]:
+        return self.lost_at
+
     def _resent(self, side: i64, start: i64, length: i64, frames: tuple[int, int], wait: i64) -> None:
         is_new = start != self.resent_to  # and not the next segment of the same retransmission
         self.resent_to, self.duplicate_acks = start + length, 0
         self.has_recovered |= side == state.BEFORE
+        self.lost_at.add(side)
         self.tallies.tally(state.LOSS, self.stream, side).add(frames, is_new, max(wait, 0), length)
 
     @cython.cfunc
