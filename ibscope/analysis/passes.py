@@ -2,23 +2,28 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from typing import TYPE_CHECKING, TypeVar
 
+from ibscope.analysis.calibration.reading import Reading
+from ibscope.analysis.calibration.repair import Calibration
+from ibscope.analysis.calibration.replay import Remembered
 from ibscope.analysis.threads import ahead
 from ibscope.capture.reader import CHUNK_BYTES, Reader
 from ibscope.capture.source import Location, can_reopen, display_name, pinned
 from ibscope.capture.spool import spooled
-from ibscope.decode.batch import Batch
+from ibscope.decode.batch import Batch, Mask
 from ibscope.decode.decode_as import parse_rules
-from ibscope.decode.decoder import Decoder
+from ibscope.decode.decoder import Chunks, Decoder
 from ibscope.decode.field import Field
 from ibscope.errors import CaptureError, DamagedCaptureError
 
 if TYPE_CHECKING:
     from ibscope.analysis.diagnosis.findings import Diagnosis
-    from ibscope.analysis.tracking.flows import Flow
+    from ibscope.analysis.tracking.flows import Flow, FlowTable
     from ibscope.decode.filters import Filter
+
+_Result = TypeVar("_Result")
 
 
 def compile_filter(text: str | None) -> "Filter | None":
@@ -38,16 +43,17 @@ class Passes:
         self.name = display_name(location)
         self.damage: DamagedCaptureError | None = None
         self.frames_read = 0
+        self.calibration = Calibration()
         self.on_progress: Callable[[float | None], None] | None = None
         self._location = location
         self._rules = parse_rules(decode_as)
         self._chunk_bytes = chunk_bytes
         self._consumed = False
 
-    def _read(self, location: Location, count: int | None = None) -> Iterator[Batch]:
-        with Reader(location, self._chunk_bytes, self.name) as reader, ExitStack() as cleanup:
+    def _decoded(self, reader: Reader, chunks: Chunks, count: int | None) -> Iterator[Batch]:
+        with reader, ExitStack() as cleanup:
             self.frames_read = 0
-            batches = Decoder(self._rules).batches(reader, count)
+            batches = Decoder(self._rules).batches(chunks, count)
             # Not for a pipe, where the thread could wait for ever.
             if (reader.source.size or 0) > self._chunk_bytes:
                 batches = cleanup.enter_context(closing(ahead(batches)))
@@ -61,26 +67,49 @@ class Passes:
                 self.damage = damage
 
     @contextmanager
-    def _reading(self, twice: bool) -> Iterator[Callable[..., Iterator[Batch]]]:
-        """Gives a function that makes a pass, over so many frames or all."""
+    def _reading(self, twice: bool, calibrates: bool = True) -> Iterator[Reading]:
+        """A stream is saved if it will be read `twice`. For a repair alone, a short one is kept in memory."""
         if self._consumed:
             raise CaptureError(f"{self.name}: a stream can be read only once; save it to a file first")
         self._consumed = not can_reopen(self._location)
         with ExitStack() as cleanup:
             is_kept = self._consumed and twice
             spool = cleanup.enter_context(closing(spooled(self._location))) if is_kept else None
-            location = pinned(self._location) if twice else self._location
-            yield lambda count=None: self._read(spool.rewound() if spool else location, count)
+            location = pinned(self._location) if calibrates else self._location
+            memory = Remembered(self.name) if self._consumed and calibrates and not spool else None
+
+            def opened() -> Reader:
+                return Reader(spool.rewound() if spool else location, self._chunk_bytes, self.name)
+
+            def read(count: int | None = None) -> Iterator[Batch]:
+                reader = opened()
+                yield from self._decoded(reader, memory.of(reader) if memory else reader, count)
+
+            yield Reading(self._rules, read, (lambda: nullcontext(memory.kept)) if memory else opened)
+
+    def calibrated(self, consume: Callable[[Iterator[Batch]], _Result]) -> tuple[_Result, Calibration]:
+        """Return what `consume` makes of the packets in the wire's order. It may be called twice."""
+        with self._reading(False) as reading:
+            return reading.calibrated(consume), reading.calibration
 
     def unfiltered(self, hindsight: frozenset[str], count: int | None = None) -> Iterator[Batch]:
         """Yield the first `count` frames or all, after a first pass if `hindsight` names any field."""
-        with self._reading(bool(hindsight)) as read:
+        with self._reading(bool(hindsight), bool(hindsight)) as reading:
             if hindsight:
-                from ibscope.analysis.second_pass_fields import with_hindsight
+                from ibscope.analysis.second_pass_fields import first_pass, labelled_as_filed
 
-                yield from with_hindsight(hindsight, read, lambda: read(count))
+                yield from labelled_as_filed(reading, *first_pass(hindsight, reading), count)
             else:
-                yield from read(count)
+                yield from reading.as_filed(count)
+
+    def as_sent(self, hindsight: frozenset[str]) -> Iterator[Batch]:
+        """Yield the packets in the wire's order, with these fields. `calibration` is set before the first."""
+        from ibscope.analysis.second_pass_fields import first_pass, labelled_as_sent
+
+        with self._reading(True) as reading:
+            known = first_pass(hindsight, reading)
+            self.calibration = reading.calibration
+            yield from labelled_as_sent(reading, *known)
 
     def batches(
         self, filter: "Filter | None" = None, fields: Sequence[Field] = (), count: int | None = None
@@ -92,14 +121,19 @@ class Passes:
 
     def flows(self, filter: "Filter | None" = None) -> "list[Flow]":
         """Return the flows, paired and numbered from every packet but counting only those that match."""
-        from ibscope.analysis.tracking.flows import FlowTable
-        from ibscope.analysis.tracking.tracker import Tracker
+        from ibscope.analysis.second_pass_fields import tracked
 
-        tracker = Tracker()
-        for batch in self.unfiltered(filter.hindsight if filter else frozenset()):
-            tracker.track(batch, filter.mask(batch) if filter else None)
-        tracker.finish()
-        return FlowTable(tracker).flows()
+        def matching(batch: Batch) -> Mask | None:
+            return filter.mask(self.calibration.renumbered(batch)) if filter else None
+
+        def consume(batches: Iterator[Batch]) -> "FlowTable":
+            self.calibration = reading.calibration
+            return tracked(batches, matching)
+
+        if filter and filter.hindsight:
+            return tracked(self.as_sent(filter.hindsight), matching).flows()
+        with self._reading(False) as reading:
+            return reading.calibrated(consume).flows()
 
     def diagnose(
         self,
@@ -110,16 +144,13 @@ class Passes:
     ) -> "Diagnosis":
         """Diagnose the capture. `illustrate` gets a second pass, whose batches have the `flow` field."""
         from ibscope.analysis.diagnosis.logs import read_log
-        from ibscope.analysis.diagnosis.survey import Survey
-        from ibscope.analysis.second_pass_fields import labelled
+        from ibscope.analysis.second_pass_fields import labelled_as_filed, surveyed
 
         mentions = None if log is None else read_log(log)
-        with self._reading(illustrate is not None) as read:
-            survey = Survey(link_speed, is_itemised=is_itemised)
-            for batch in read():
-                survey.observe(batch)
+        with self._reading(illustrate is not None) as reading:
+            survey = surveyed(reading, link_speed, is_itemised)
             damage = str(self.damage or "").removeprefix(f"{self.name}: ")
             diagnosis, flows = survey.finish(damage[:1].upper() + damage[1:], mentions)
             if illustrate:
-                illustrate(diagnosis, labelled(read(), flows))
+                illustrate(diagnosis, labelled_as_filed(reading, flows))
         return diagnosis

@@ -109,7 +109,7 @@ def messages(passes: Passes, filter: "Filter | None" = None) -> Table:
         return None if row.message.time == record.NO_TIME else row.message.time
 
     columns = {
-        "frame": _Column("int", lambda row: row.message.frame),
+        "frame": _Column("int", lambda row: passes.calibration.frame(row.message.frame)),
         "time_ns": _Column("int", time),
         "flow": _Column("int", lambda row: row.flow),
         "source": _Column("text", lambda row: row.source),
@@ -118,13 +118,16 @@ def messages(passes: Passes, filter: "Filter | None" = None) -> Table:
         "bytes": _Column("int", lambda row: row.message.size),
         "sequence": _Column("int", lambda row: row.message.sequence),
         "whole": _Column("bool", lambda row: row.message.is_whole),
-        "answer_frame": _Column("int", lambda row: row.message.answer),
+        "answer_frame": _Column(
+            "int", lambda row: row.message.answer and passes.calibration.frame(row.message.answer)
+        ),
         "latency_ns": _Column("int", lambda row: None if time(row) is None else row.message.latency_ns),
         "refusal": _Column("text", lambda row: row.message.refusal or None),
         "time": _Column("time", time),
     }
     hindsight = frozenset({"flow"}).union(filter.hindsight if filter else ())
-    found = messages_in(passes.unfiltered(hindsight), filter.mask if filter else None)
+    matching = (lambda batch: filter.mask(passes.calibration.renumbered(batch))) if filter else None
+    found = messages_in(passes.as_sent(hindsight), matching)
     return _table(columns, (row for rows in found for row in rows))
 
 

@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,10 +43,15 @@ class Profile:
         return any(each.code in codes for each in self.diagnosis.findings)
 
 
-def profile_of(passes: Passes) -> Profile:
+def _surveyed(batches: Iterable[Batch]) -> "tuple[Survey, _Headers]":
     survey, headers = Survey(), _Headers()
-    for batch in passes.batches():
+    for batch in batches:
         headers.observe(batch, survey.observe(batch)[1])
+    return survey, headers
+
+
+def profile_of(passes: Passes) -> Profile:
+    (survey, headers), survey.calibration = passes.calibrated(_surveyed)
     damage = str(passes.damage or "").removeprefix(f"{passes.name}: ")
     diagnosis, table = survey.finish(damage[:1].upper() + damage[1:])
     if not diagnosis.rdma_packets:

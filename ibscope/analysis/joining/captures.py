@@ -48,7 +48,7 @@ class Capture:
 
     def labelled(self) -> Iterator[Batch]:
         """Once it is studied: another pass, whose batches have the `flow` field."""
-        return labelled(self.batches(), self.flows)
+        return labelled(self.batches(), self.flows.labeller())
 
     def _pass(self, take: Callable[[Batch], object]) -> Work[None]:
         rotation = Rotation(self.files)

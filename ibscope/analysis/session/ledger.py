@@ -113,6 +113,15 @@ class Ledger:
                 entries["signs"][rows] = new
                 self._spool.write(entries.view(np.uint8).data, (first - 1) * ENTRY.itemsize)
 
+    def in_file_order(self, rows: Integers) -> "Ledger":
+        """Return a ledger with each entry moved to its row in the file."""
+        moved, entries = Ledger(), np.empty(self.count, ENTRY)
+        for first, block in self.blocks(self.count):
+            entries[rows[first - 1 : first - 1 + len(block)]] = block
+        moved._spool.append(entries.view(np.uint8).data)
+        moved.count, moved.first_time, moved.last_time = self.count, self.first_time, self.last_time
+        return moved
+
     def read(self, first: int, stop: int) -> RecordTable:
         """Return the entries of the frames from `first` up to `stop`."""
         size = ENTRY.itemsize

@@ -1,11 +1,9 @@
 """Three jobs follow one another through a capture: one reads it, one indexes it, and one analyses it."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from ibscope.analysis.arrays import RecordTable
 from ibscope.analysis.session.jobs import WAIT_SECONDS, Job
 from ibscope.capture.live.growing import GrowingFile
 from ibscope.capture.source import Location
@@ -111,31 +109,36 @@ class Session:
             time.sleep(WAIT_SECONDS)
             yield
         yield
-        from ibscope.analysis.diagnosis.survey import Survey
-        from ibscope.analysis.session.ledger import Ledger
-        from ibscope.analysis.session.mix import protocol_mix
-        from ibscope.analysis.session.outcome import Outcome
+        from ibscope.analysis.calibration.replay import Replay
+        from ibscope.analysis.calibration.watch import Watch
+        from ibscope.analysis.session.analysis import Analysis
 
-        ledger, mix = Ledger(), Counter[str]()
-
-        def mark(steps: RecordTable) -> None:  # A survey's deep copy would copy the ledger behind a method.
-            ledger.mark(steps)
-
-        survey, due = Survey(self.link_speed, on_steps=mark), time.monotonic() + _FIRST_VERDICT_SECONDS
+        analysis, watch = Analysis(self.link_speed), Watch()
+        due = time.monotonic() + _FIRST_VERDICT_SECONDS
         for batch in self.index.sweep():
             if batch is None:
                 time.sleep(WAIT_SECONDS)
             else:
-                mix += protocol_mix(batch, ledger.add(batch, *survey.observe(batch)))
-                self.analysed = ledger.count
-            if (began := time.monotonic()) > due and ledger.count > (
+                watch.observe(batch)
+                analysis.observe(batch)
+                self.analysed = watch.packets
+            if (began := time.monotonic()) > due and self.analysed > (
                 self.outcome.count if self.outcome else 0
             ):
-                self.outcome = Outcome(*survey.so_far(), ledger, mix.copy(), is_final=False)
+                self.outcome = analysis.so_far(watch.unrepaired())
                 due = began + max(_VERDICT_SECONDS, (time.monotonic() - began) / _VERDICT_SHARE)
             yield
         self._indexing.wait()
         if not self.is_stopped and not self._indexing.error:
             self._reading.wait()
+        calibration = watch.unrepaired()
+        if watch.needs_repair:
+            replay = Replay(parse_rules(self.decode_as))
+            yield from replay.take(map(self.store.read, range(self.index.chunk_count)))
+            if (calibration := replay.calibration).rows is not None:
+                analysis = Analysis(self.link_speed)
+                for batch in replay.batches():
+                    analysis.observe(batch)
+                    yield
         damage = "" if self.store.live else str(self.damage or "").removeprefix(f"{self.name}: ")
-        self.outcome = Outcome(*survey.finish(damage[:1].upper() + damage[1:]), ledger, mix, is_final=True)
+        self.outcome = analysis.finish(calibration, damage[:1].upper() + damage[1:])

@@ -1,0 +1,50 @@
+"""Reads a capture as it is, and once more with a repair if that first pass shows the need."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ibscope.analysis.calibration.repair import Calibration
+from ibscope.analysis.calibration.replay import Replay
+from ibscope.analysis.calibration.watch import Watch
+from ibscope.capture.reader import Records
+from ibscope.decode.batch import Batch
+from ibscope.decode.decode_as import PortRules
+
+_Result = TypeVar("_Result")
+
+
+@dataclass
+class Reading:
+    """The passes over one capture."""
+
+    rules: PortRules
+    as_filed: Callable[..., Iterator[Batch]]  # makes a pass in the file's order, over so many frames or all
+    chunks: Callable[[], AbstractContextManager[Iterable[Records] | None]]  # None if they cannot be had again
+    calibration: Calibration = field(default_factory=Calibration)
+    _replay: Replay | None = None
+
+    def calibrated(self, consume: Callable[[Iterator[Batch]], _Result]) -> _Result:
+        """Return what `consume` makes of the packets in the wire's order. It may be called twice."""
+        watch = Watch()
+        result = consume(watch.over(self.as_filed()))
+        self.calibration = watch.unrepaired()
+        if not watch.needs_repair:
+            return result
+        with self.chunks() as chunks:
+            if chunks is None:
+                return result
+            replay = Replay(self.rules)
+            for _ in replay.take(chunks):
+                pass
+        self.calibration = replay.calibration
+        if self.calibration.rows is None:
+            return result
+        del result  # to free its memory
+        self._replay = replay
+        return consume(replay.batches())
+
+    def as_sent(self) -> Iterator[Batch]:
+        """Make another pass like the one that gave `calibrated` its result."""
+        return self._replay.batches() if self._replay else self.as_filed()

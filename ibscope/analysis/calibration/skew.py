@@ -1,0 +1,106 @@
+"""Measures how far the clocks of two directions disagree, from effects stamped before their causes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ibscope.analysis.arrays import Integers, RecordTable
+from ibscope.analysis.calibration import sightings as role
+from ibscope.analysis.calibration.sightings import mixed
+
+# A sniffer's drops make the odd answer look early, so a skew must show in this share of the answers.
+_EARLY_SHARE = 0.25
+_EARLY_SHARE_IN_LOCKSTEP = 0.9  # where QPs use the same PSNs, and an answer may be to another's request
+
+
+class Skew(NamedTuple):
+    delays: dict[int, int]  # by lane, the nanoseconds to add to its times
+    contradicted: list[int]  # the lanes that no single delay puts right
+
+
+class _Groups:
+    """Rows of sightings grouped by a key, with the first and the last of each group."""
+
+    def __init__(self, rows: Integers, keys: Integers) -> None:
+        order = np.argsort(keys, kind="stable")
+        self.keys, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+        self.first, self.last = rows[order[starts]], rows[order[starts + counts - 1]]
+
+    def common(self, other: "_Groups") -> tuple[Integers, Integers]:
+        _, own, others = np.intersect1d(self.keys, other.keys, assume_unique=True, return_indices=True)
+        return own, others
+
+
+class _Effects(NamedTuple):
+    """Packets that others caused, each with its lane and the time by which it precedes its cause."""
+
+    lanes: Integers
+    leads: Integers
+    is_early: Integers
+
+
+def _grouped(seen: RecordTable, rows: Integers, number: str, sign: int) -> _Groups:
+    return _Groups(rows, mixed(sign * seen["lane"][rows], seen[number][rows]))
+
+
+def _answers(seen: RecordTable, requests: _Groups) -> _Effects:
+    """An answer is early if it is never given after its request. Of TCP's ACKs, the first counts."""
+    answers = _grouped(seen, np.flatnonzero(seen["roles"] & role.ANSWERS), "answers", -1)
+    asked, answered = requests.common(answers)
+    times, asking, first = seen["time"], requests.first[asked], answers.first[answered]
+    decisive = np.where(seen["roles"][first] & role.TCP, first, answers.last[answered])
+    is_early = times[decisive] < times[asking]
+    return _Effects(seen["lane"][first], times[asking] - times[first], is_early)
+
+
+def _rewinds(seen: RecordTable, asking: Integers) -> _Effects:
+    """A requester is early if it goes back to a PSN, sends packets again, and only then is asked to."""
+    rows = asking[seen["roles"][asking] & role.TCP == 0]
+    rows = rows[np.argsort(seen["stream"][rows], kind="stable")]
+    streams, psns = seen["stream"][rows], seen["sequence"][rows]
+    is_repeat = np.ones(len(rows), bool)
+    is_repeat[np.unique(mixed(streams, psns), return_index=True)[1]] = False
+    goes_back = (streams[1:] == streams[:-1]) & (np.diff(psns).view(np.int32) <= 0)
+    is_rewind = goes_back & (is_repeat | np.append(is_repeat[1:], False))[1:]
+    rewinds = _grouped(seen, np.sort(rows[1:][is_rewind]), "asks", 1)
+    naks = _grouped(seen, np.flatnonzero(seen["roles"] & role.SEQUENCE_NAK), "answers", -1)
+    rewound, asked = rewinds.common(naks)
+    leads = seen["time"][naks.first[asked]] - seen["time"][rewinds.last[rewound]]
+    return _Effects(seen["lane"][rewinds.last[rewound]], leads, leads > 0)
+
+
+def skew_of(seen: RecordTable, tick_ns: int) -> Skew:
+    """Return the delays that put causes before their effects. Each stream must be in the order of time."""
+    asking = np.flatnonzero(seen["roles"] & role.ASKS)
+    requests = _grouped(seen, asking, "asks", 1)
+    is_shared = seen["qp"][requests.first] != seen["qp"][requests.last]
+    in_lockstep = -seen["lane"][requests.first[is_shared]]
+    kinds = [_answers(seen, requests)]
+    if (seen["roles"] & role.SEQUENCE_NAK).any():
+        kinds.append(_rewinds(seen, asking))
+    least: dict[int, int] = {}
+    for effects, share in zip(kinds, (_EARLY_SHARE, 2 * _EARLY_SHARE), strict=False):
+        lanes, index, counts = np.unique(effects.lanes, return_inverse=True, return_counts=True)
+        early, leads = np.bincount(index, effects.is_early, len(lanes)), np.zeros(len(lanes), np.int64)
+        np.maximum.at(leads, index, effects.leads * effects.is_early)
+        is_skewed = early > counts * np.where(np.isin(lanes, in_lockstep), _EARLY_SHARE_IN_LOCKSTEP, share)
+        for lane, lead in zip(lanes[is_skewed].tolist(), leads[is_skewed].tolist(), strict=True):
+            least[lane] = max(lead, least.get(lane, 0))
+    most = _room(kinds[0]) if least else {}
+    skew = Skew({}, [])
+    for lane, lead in least.items():
+        if -lane in least or most.get(-lane, lead) < lead:
+            skew.contradicted.append(lane)
+        else:  # An effect mostly follows its cause closely, so the delay is little more than the least.
+            spare = min((most.get(-lane, 3 * lead) - lead) // 2, lead // 16)
+            skew.delays[lane] = lead + max(spare // tick_ns, 1) * tick_ns
+    return skew
+
+
+def _room(answers: _Effects) -> dict[int, int]:
+    """Return each lane's shortest time to answer, by which the opposite lane can at most be delayed."""
+    is_timely = answers.leads <= 0
+    lanes, index = np.unique(answers.lanes[is_timely], return_inverse=True)
+    room = np.full(len(lanes), np.iinfo(np.int64).max)
+    np.minimum.at(room, index, -answers.leads[is_timely])
+    return dict(zip(lanes.tolist(), room.tolist(), strict=True))

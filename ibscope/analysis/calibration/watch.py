@@ -1,0 +1,75 @@
+"""Watches a pass over a capture for signs that its order or its times are wrong, at almost no cost."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ibscope import limits
+from ibscope.analysis.calibration.repair import TOO_LARGE, UNTIMED, Calibration, Defect
+from ibscope.analysis.calibration.sightings import sightings_of
+from ibscope.analysis.calibration.skew import skew_of
+from ibscope.capture import constants as record
+from ibscope.decode import kinds, registry
+from ibscope.decode.batch import Batch
+from ibscope.wire import numbers as n
+
+# A skew lasts, so a few samples show it: the first packets, some ever further apart, and those around NAKs.
+_SAMPLE_PACKETS = 4096
+_SAMPLE_SPACING = 8
+_NAK_SAMPLES = 3
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.packets = self.bytes = 0
+        self._late = self._first_late = self._untimed = 0
+        self._is_skewed = False
+        self._earliest, self._latest = np.iinfo(np.int64).max, record.NO_TIME
+        self._next_sample, self._nak_samples = 0, _NAK_SAMPLES
+
+    def over(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            self.observe(batch)
+            yield batch
+
+    def observe(self, batch: Batch) -> None:
+        if not len(batch):
+            return
+        times = np.ascontiguousarray(batch.times)
+        if times[0] < max(self._latest, 0) or (times[1:] < times[:-1]).any():
+            is_timed = times != record.NO_TIME
+            is_late = is_timed & (times < np.maximum(np.maximum.accumulate(times), self._latest))
+            self._untimed += len(times) - int(is_timed.sum())
+            self._late += int(is_late.sum())
+            self._first_late = self._first_late or int(batch.numbers[is_late.argmax()] * is_late.any())
+        elif not self._late and not self._is_skewed:
+            self._sample(batch)
+        self._earliest, self._latest = min(self._earliest, int(times[0])), max(self._latest, int(times.max()))
+        self.packets += len(batch)
+        self.bytes += batch.records.place.size
+
+    def _sample(self, batch: Batch) -> None:
+        start = None
+        if self._nak_samples and kinds.AETH in batch.kinds:
+            rows, syndromes = registry.field("aeth.syndrome").column(batch)
+            if len(naks := rows[syndromes == n.SYNDROME_SEQUENCE]):
+                start, self._nak_samples = max(int(naks[0]) - _SAMPLE_PACKETS // 2, 0), self._nak_samples - 1
+        if start is None and self.packets >= self._next_sample:
+            start, self._next_sample = 0, _SAMPLE_SPACING * self.packets + 1
+        if start is not None:
+            sample = batch.take(np.arange(start, min(start + _SAMPLE_PACKETS, len(batch))))
+            self._is_skewed = any(skew_of(sightings_of(sample), 1))
+
+    @property
+    def needs_repair(self) -> bool:
+        """Whether the capture seems out of order, and is one that can be repaired."""
+        is_small = self.packets <= limits.REORDERED_PACKETS and self.bytes <= limits.REORDERED_BYTES
+        return bool(self._late or self._is_skewed) and is_small and not self._untimed
+
+    def unrepaired(self) -> Calibration:
+        """Return the defects of the capture as it was read."""
+        if self.packets > 1 and (self._untimed or (self._earliest == self._latest and not self._late)):
+            return Calibration([Defect(UNTIMED, self._untimed or self.packets)])
+        if self._late or self._is_skewed:
+            return Calibration([Defect(TOO_LARGE, self._late or self.packets, self._first_late)])
+        return Calibration()
