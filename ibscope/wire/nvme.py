@@ -3,6 +3,7 @@
 PORT = 4420
 FLUSH, WRITE, READ, FABRICS = 0x00, 0x01, 0x02, 0x7F
 ASYNC_EVENT = 0x0C
+KEEP_ALIVE = 0x18
 PROPERTY_SET, CONNECT, PROPERTY_GET = 0, 1, 4
 SGL_IN_CAPSULE, SGL_KEYED, SGL_KEYED_INVALIDATE = 0x01, 0x40, 0x4F
 USES_SGL = 0x40
@@ -37,7 +38,7 @@ ADMIN_COMMANDS = {
     0x11: "Firmware Image Download",
     0x14: "Device Self-test",
     0x15: "Namespace Attachment",
-    0x18: "Keep Alive",
+    KEEP_ALIVE: "Keep Alive",
     0x19: "Directive Send",
     0x1A: "Directive Receive",
     0x80: "Format NVM",

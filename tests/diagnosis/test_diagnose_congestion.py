@@ -222,3 +222,41 @@ def test_a_pause_that_may_not_be_about_this_traffic(tag, paused):
     talk.add(frame[:12] + tag + frame[12:])
     _pause(talk, priority=paused)
     assert talk.faults() == []
+
+
+def test_two_dscps_in_one_priority_are_a_note(roce):
+    roce.write(0, tos=26 << 2)
+    roce.ack(0, tos=24 << 2)
+    assert "one priority" in roce.only("qos-mismatch", "note").summary
+
+
+@pytest.mark.parametrize(
+    ("data", "control", "severity"), [(26, 48, "note"), (48, 26, "warning"), (0, 26, "warning")]
+)
+def test_a_higher_class_for_acks_and_small_writes_is_a_note(roce, data, control, severity):
+    roce.write(0, tos=data << 2)
+    roce.ack(0, tos=control << 2)
+    roce.answer("WRITE Only", 5000, 64, dmalen=64, tos=control << 2)
+    roce.ask("Acknowledge", 5000, syndrome=0x1F, tos=data << 2)
+    roce.only("qos-mismatch", severity)
+
+
+def test_a_traffic_class_that_sets_both_ecn_bits(roce):
+    roce.defaults = {"tos": _CE}
+    roce.exchange(*range(20))
+    assert "use 106" in roce.only("ecn-self-marked", "warning").advice
+
+
+@pytest.mark.parametrize(
+    ("between", "code", "severity"), [(2, "pfc-stall", "warning"), (30, "congestion", "note")]
+)
+def test_a_receiver_that_pauses_its_link_most_of_the_time(between, code, severity):
+    talk = Dialogue()
+    talk.defaults = {"tos": _ECT}
+    for turn in range(12):
+        talk.exchange(*range(turn * between, (turn + 1) * between))
+        for quanta, wait in ((0xFFFF, 200 * US), (0, 0)):
+            talk.add(Ether(src=_HOST_2) / ib.PFC(enable=1 << 3, quanta3=quanta))
+            talk.wait(wait)
+    found = talk.only(code, severity, **_100G)
+    assert ("192.0.2.2" in found.summary, "PCIe" in found.advice) == (True, code == "pfc-stall")

@@ -17,11 +17,14 @@ from ibscope.wire import numbers as n
 _FEWEST_UNANSWERED_MARKS = 3
 _CNP_DELAY_NS = 10_000
 _MANY_SIGNALS = 10
+_FEWEST_OWN_MARKS = 8
+_LARGEST_CONTROL_WRITE = 512  # NCCL announces at most 8 buffers of 64 bytes in one
 _FEW_QPS, _MANY_QPS = 4, 8
 _QOS_ADVICE = (
     "Set the same traffic class on both ends (NCCL_IB_TC, UCX_IB_TRAFFIC_CLASS, cma_roce_tos; those take the"
     " TOS, which is 4 × DSCP), and check that no switch rewrites it."
 )
+_ONE_PRIORITY_ADVICE = "This matters only if a NIC or switch maps the two DSCPs to different priorities."
 
 
 def findings(case: RuleContext, is_sampled: bool) -> Iterator[Finding]:
@@ -34,7 +37,9 @@ def findings(case: RuleContext, is_sampled: bool) -> Iterator[Finding]:
             case, serial, marks.get(serial, Tally()), cnps.get(serial, Tally()), slowed.get(serial)
         )
         fault = None
-        if serial in not_slowed and serial not in slowed and not is_sampled:
+        if serial in marks and _marks_itself(case, serial):
+            fault = _self_marked(case, serial, marks[serial])
+        elif serial in not_slowed and serial not in slowed and not is_sampled:
             fault = _ignored(case, serial, not_slowed[serial])
         elif serial in marks and not is_sampled:
             fault = _unanswered(case, serial, marks[serial])
@@ -59,6 +64,8 @@ def _congestion(case: RuleContext, serial: int, marks: Tally, cnps: Tally, slowe
         summary += f" Its rate fell from {rate(slowed.first.length)} to {rate(slowed.first.extra)}."
     elif cnps.count and not marks.count and serial > 0:
         summary += " No packet is marked at the capture point, so the marking is beyond it."
+    if marks.count >= _FEWEST_OWN_MARKS and _is_all_marked(case, serial):
+        summary += " A traffic class with both ECN bits set would also mark every packet."
     both = combined([marks, cnps])
     return finding(
         "congestion",
@@ -69,6 +76,38 @@ def _congestion(case: RuleContext, serial: int, marks: Tally, cnps: Tally, slowe
         "Congestion control is at work. If that costs too much, find the port whose ECN counter rises:"
         " several senders may converge there, or ECMP may have put flows on one link.",
         details={"ce": marks.count, "cnps": cnps.count},
+    )
+
+
+def _is_all_marked(case: RuleContext, serial: int) -> bool:
+    """CNPs have a class of their own, and so do not count."""
+    track = case.tracks[serial]
+    is_roce = case.directions["carrier"][serial] >= n.ROCE_V1
+    return bool(is_roce and track["marked"] >= max(track["packets"] - track["notifications"], 1))
+
+
+def _marks_itself(case: RuleContext, serial: int) -> bool:
+    """A full queue can mark every packet too, but not from a connection's start, nor in both directions."""
+    peer = int(case.peers[serial])
+    return (
+        _is_all_marked(case, serial)
+        and case.tracks["marked"][serial] + case.tracks["marked"][peer] >= _FEWEST_OWN_MARKS
+        and (serial in case.tracker.manager.setups or (peer > 0 and _is_all_marked(case, peer)))
+    )
+
+
+def _self_marked(case: RuleContext, serial: int, marks: Tally) -> Finding:
+    tos = 4 * dscp_of(int(case.tracks["marking"][serial]))
+    return finding(
+        "ecn-self-marked",
+        WARNING,
+        case.flow(serial),
+        marks,
+        f"Every packet from {case.sender(serial)} has a congestion mark, from the first on, as if its traffic"
+        f" class were {tos + 3}, which sets both ECN bits.",
+        f"The traffic class is the whole TOS byte, and not a DSCP or a priority: use {tos + 2}, or 4 × DSCP +"
+        " 2. If it is right already, look for a switch whose ECN threshold is zero.",
+        confidence=LIKELY,
     )
 
 
@@ -117,6 +156,37 @@ def describe_marking(marking: int, is_ecn_capable: bool) -> str:
     )
 
 
+def _is_one_priority(marking: int, other: int) -> bool:
+    """By the usual map, in which a DSCP's top three bits are its priority, and by PCP where both have one."""
+    pcps = {pcp_of(marking), pcp_of(other)} - {None}
+    return dscp_of(marking) >> 3 == dscp_of(other) >> 3 and len(pcps) <= 1
+
+
+def _is_control_class(case: RuleContext, control: int, data: int) -> bool:
+    """Whether one end sends only ACKs and small WRITEs, above the other's own class, and nothing is lost."""
+    ours, theirs = case.tracks[control], case.tracks[data]
+    return bool(
+        dscp_of(int(ours["marking"])) >> 3 > dscp_of(int(theirs["marking"])) >> 3 > 0
+        and case.messages(control) == ours["writes"]
+        and ours["payload"] <= _LARGEST_CONTROL_WRITE * ours["writes"]
+        and ours["payload"] < theirs["payload"]
+        and not any(each["repeats"] or each["naks"] for each in (ours, theirs))
+    )
+
+
+def _judge_classes(case: RuleContext, serial: int, peer: int) -> tuple[str, str, str]:
+    """The severity, the conclusion and the advice for two directions that differ in class."""
+    if _is_one_priority(*case.tracks["marking"][[serial, peer]].tolist()):
+        return NOTE, "Both are usually one priority.", _ONE_PRIORITY_ADVICE
+    if _is_control_class(case, serial, peer) or _is_control_class(case, peer, serial):
+        return (
+            NOTE,
+            "The higher class carries only ACKs and small WRITEs, and nothing was lost.",
+            "NCCL_IB_FIFO_TC does this on purpose. If that is not set, give both ends one traffic class.",
+        )
+    return WARNING, "One direction is probably outside the lossless class.", _QOS_ADVICE
+
+
 def _classes(case: RuleContext) -> Iterator[Finding]:
     markings, ect = case.tracks["marking"], case.tracks["ect"]
     theirs = markings[case.peers]
@@ -130,17 +200,15 @@ def _classes(case: RuleContext) -> Iterator[Finding]:
     ).tolist():
         peer = case.peers[serial]
         ours, other = (describe_marking(int(markings[each]), bool(ect[each])) for each in (serial, peer))
-        summary = (
-            f"{case.sender(serial)} sends with {ours}, but {case.receiver(serial)} with {other}. One"
-            " direction is probably outside the lossless class."
-        )
+        severity, conclusion, advice = _judge_classes(case, serial, int(peer))
         yield finding(
             "qos-mismatch",
-            WARNING,
+            severity,
             case.flow(serial),
             at_frames(*case.directions["first_frame"][[serial, peer]]),
-            summary,
-            _QOS_ADVICE,
+            f"{case.sender(serial)} sends with {ours}, but {case.receiver(serial)} with {other}."
+            f" {conclusion}",
+            advice,
         )
     for serial, tally in case.tallies.totals(state.MARKING_CHANGED).items():
         if is_roce[serial] and case.directions["source_qp"][serial] < 0:  # each datagram may have its own

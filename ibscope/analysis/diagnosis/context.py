@@ -20,6 +20,7 @@ from ibscope.wire import numbers as n
 if TYPE_CHECKING:
     from ibscope.analysis.diagnosis.observers import Observers
     from ibscope.analysis.diagnosis.quality import Quality
+    from ibscope.analysis.diagnosis.surroundings import Surroundings
 
 _Result = TypeVar("_Result")
 
@@ -46,6 +47,7 @@ class RuleContext:
     """A direction is known by its serial, the row that it has in `directions` and `tracks`."""
 
     quality: "Quality"  # what the capture itself lacks; the survey sets it before any rule runs
+    surroundings: "Surroundings"  # likewise
 
     def __init__(
         self,

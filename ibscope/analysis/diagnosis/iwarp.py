@@ -25,6 +25,7 @@ from ibscope.wire import numbers as n
 
 _MPA_CRC_ERROR = 0x2002
 _SAFE_SEGMENT = 536  # what every IP path carries
+_LONG_WAIT_NS = 1_000_000_000  # for an MPA reply
 _READY = {n.RDMAP_SEND: "Send", n.RDMAP_WRITE: "Write", n.RDMAP_READ_REQUEST: "Read"}
 _PLACES = {
     state.BEFORE: "before the capture point: the gap shows in the capture",
@@ -86,6 +87,19 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
                 "The listener's application or driver refused; its log and the reply's private data say why."
                 " Linux siw refuses a request for markers.",
                 status="RDMA_CM_EVENT_REJECTED",
+            )
+        elif number not in causes and (wait := _wait_for_reply(case, number, initiator, responder)):
+            yield finding(
+                "mpa-unanswered",
+                ERROR,
+                flow,
+                wait,
+                f"{hosts[id(responder)]} took the TCP connection, but sent no reply to the MPA request of"
+                f" {hosts[id(initiator)]} in the {duration(wait.stalled)} that the capture goes on.",
+                "The reply is sent only when the listener's application accepts. Check whether it is busy or"
+                " stuck before rdma_accept, and that the port is not a plain TCP server's.",
+                status="RDMA_CM_EVENT_UNREACHABLE",
+                confidence=LIKELY,
             )
         elif mismatch := _mismatch(initiator, responder):
             cause, (words, frames) = "mpa-mismatch", mismatch
@@ -173,6 +187,20 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
             "TCP puts them back in order. Nothing needs doing unless retransmissions follow.",
             confidence=LIKELY,
         )
+
+
+def _wait_for_reply(case: RuleContext, stream: int, initiator: Side, responder: Side) -> Tally | None:
+    """The wait of an MPA request whose listener is in the capture and has sent nothing but bare segments."""
+    request = initiator.startup
+    if not request or not initiator.is_initiator or responder.startup or initiator.last():
+        return None
+    is_mute = any(each.packets and not each.payload for each in case.tracker.streams.sendings(stream))
+    waited = case.end_time - request.time
+    return (
+        Tally(count=1, stalled=waited, frames=[request.frame])
+        if is_mute and waited >= _LONG_WAIT_NS
+        else None
+    )
 
 
 def _black_hole(flow: int, sender: str, receiver: str, side: Side, peer: Side) -> Finding | None:

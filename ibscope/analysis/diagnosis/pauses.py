@@ -28,6 +28,7 @@ _ALL = 8  # as a priority: a global pause
 _GRACE_NS = 20_000  # for the frames that were on their way already
 _FEWEST_OFFENDERS = 3
 _STORM_FRAMES, _STORM_NS = 10, 1_000_000
+_STALL_FRAMES, _STALL_NS, _STALL_SHARE = 10, 1_000_000, 0.5
 _RATE_WINDOW = 256
 _MOST_PORTS = 1024
 
@@ -51,7 +52,7 @@ class _Port:
         self.count = 0
         self.frames: list[int] = []
         self.offences: dict[tuple[int, int], _Offences] = {}
-        self._time = self._frame = 0
+        self.first_time = self.last_time = self._frame = 0
         self._end, self._run_start, self._run_frame, self._run_count, self._closed = np.zeros(
             (5, len(speeds)), np.int64
         )
@@ -60,7 +61,11 @@ class _Port:
 
     @property
     def paused(self) -> Any:
-        return self._closed + self._end - self._time
+        return self._closed + self._end - self.last_time
+
+    def paused_until(self, time: int) -> Any:
+        """Leaves out what the last pause asks for beyond this time."""
+        return self._closed + np.minimum(self._end, max(time, self.last_time)) - self.last_time
 
     def is_one_run(self, first: int, last: int) -> bool:
         """Whether the run between these frames has all of the pauses."""
@@ -68,6 +73,8 @@ class _Port:
 
     def extend(self, frames: Any, times: Any, quanta: Any) -> tuple[Any, Any, Any, Any]:
         """Takes a batch's pauses. Gives each one's frame and end, and its run's; first the one before."""
+        if not self._frame and len(times):
+            self.first_time = int(times[0])
         self.count += int(np.count_nonzero(quanta))
         self.frames = [*self.frames, *frames[quanta > 0][: limits.EVIDENCE_FRAMES].tolist()][
             : limits.EVIDENCE_FRAMES
@@ -75,7 +82,7 @@ class _Port:
         ends = np.column_stack(
             [self._end, times + (quanta * (_QUANTUM_BITS * 1e9) / self._speeds[:, None]).astype(np.int64)]
         )
-        frames, times = np.append(self._frame, frames), np.append(self._time, times)
+        frames, times = np.append(self._frame, frames), np.append(self.last_time, times)
         self._closed += np.maximum(np.minimum(ends[:, :-1], times[1:]) - times[:-1], 0).sum(axis=1)
         positions = np.arange(len(times))
         opens = np.column_stack(
@@ -89,7 +96,7 @@ class _Port:
         runs = np.stack([lengths, counts, firsts, np.broadcast_to(frames, lengths.shape)])
         best = runs[:, np.arange(len(ends)), lengths.argmax(axis=1)]
         self.longest = np.where(best[0] > self.longest[0], best, self.longest)
-        self._time, self._frame, self._end = int(times[-1]), int(frames[-1]), ends[:, -1]
+        self.last_time, self._frame, self._end = int(times[-1]), int(frames[-1]), ends[:, -1]
         self._run_start, self._run_frame, self._run_count = starts[:, -1], firsts[:, -1], counts[:, -1]
         return frames, ends, starts, firsts
 
@@ -110,6 +117,19 @@ class _Port:
             if len(evidence) < limits.EVIDENCE_FRAMES and len(found := np.flatnonzero(offends[speed])):
                 evidence += [] if evidence else [int(firsts[speed, latest[found[0]]])]
                 evidence += frames[found[: limits.EVIDENCE_FRAMES - len(evidence)]].tolist()
+
+
+def _stall_advice(case: RuleContext, pauser: int) -> str:
+    senders = case.directions[case.used][case.directions["source_mac"][case.used] == pauser]
+    if len({*senders[["source_high", "source_low"]].tolist()}) == 1:
+        return (
+            "If that port is the host's own NIC, it cannot pass data on as fast as it comes: check its PCIe"
+            " width and speed, NUMA placement, IOMMU and ACS. If it is a router's, follow its pauses onward."
+        )
+    return (
+        "Follow the pauses to their origin, a slow receiver or a port where senders converge. If they"
+        " converge, enable ECN or lower its thresholds, so that they slow down before PFC sets in."
+    )
 
 
 class Pauses:
@@ -258,6 +278,18 @@ class Pauses:
                 yield finding(
                     "pfc-storm", WARNING, None, tally, summary, advice, confidence=sure, details=details
                 )
+            elif share := self._stalled_share(case, source, port):
+                summary = f"{paused} That is {share:.0%} of the time in which data was being sent."
+                yield finding(
+                    "pfc-stall",
+                    WARNING,
+                    None,
+                    tally,
+                    summary,
+                    _stall_advice(case, source),
+                    confidence=sure,
+                    details=details,
+                )
             else:
                 advice = (
                     "Short pauses are how a lossless fabric works. If they add up, lower the ECN thresholds"
@@ -271,6 +303,22 @@ class Pauses:
             priority for (_, priority), port in self._ports.items() if priority != _ALL and port.count
         }:
             yield from congestion.outside_paused(case, priorities, self._first_pfc)
+
+    def _stalled_share(self, case: RuleContext, pauser: int, port: _Port) -> float:
+        """The share of its senders' time that a port kept paused, if that is most of it; else 0."""
+        paused = int(port.paused_until(case.end_time)[self._speed])
+        if port.count < _STALL_FRAMES or paused < _STALL_NS or not port.offences:
+            return 0
+        sent = [each for macs, each in port.offences.items() if macs[1] == pauser] or [
+            *port.offences.values()
+        ]
+        if all(self._is_guilty(each) for each in sent):
+            return 0  # pauses that are ignored take no time
+        span = max(port.last_time, *(each.last_time for each in sent)) - min(
+            port.first_time, *case.tracks["first_time"][case.tracks["payload"] > 0].tolist()
+        )
+        share = paused / max(span, paused)
+        return share if share >= _STALL_SHARE else 0
 
     def _ignored(self, case: RuleContext, pauser: int, port: _Port, during: str) -> Iterator[Finding]:
         is_known = bool(np.isin(pauser, [case.directions["source_mac"], case.directions["destination_mac"]]))

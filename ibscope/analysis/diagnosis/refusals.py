@@ -10,6 +10,7 @@ from ibscope.analysis.diagnosis.causes import p_key
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import ERROR, LIKELY, POSSIBLE, WARNING, Finding, as_consequence
 from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.bootstraps import Offer
 from ibscope.analysis.tracking.tallies import Tally, combined
 from ibscope.units import times
 from ibscope.wire import numbers as n
@@ -29,6 +30,10 @@ _INVALID = (
         "Check that the receive buffer is large enough, that the responder's QP allows this operation, that"
         " both ends have one path MTU, and that max_rd_atomic does not exceed the peer's max_dest_rd_atomic."
     ),
+)
+_INVALID_READ_ADVICE = (
+    "Check that the responder's QP allows READs, and that max_rd_atomic does not exceed the peer's"
+    " max_dest_rd_atomic."
 )
 _NAKS = {
     1: _INVALID,
@@ -99,6 +104,8 @@ def _refusal(case: RuleContext, serial: int, syndrome: int, tally: Tally) -> Fin
         if {"RETH", "ATOMICETH"} & set(opcode.headers):
             request += f" (R_Key {first.key:#x}, address {first.address:#x}, length {first.length})"
             details |= {"r_key": first.key, "address": first.address, "length": first.length}
+        if code == "nak-invalid-request" and opcode.verb == n.VERB_READ:
+            advice = _INVALID_READ_ADVICE
     responder = case.receiver(serial) if first.frame_2 else case.sender(serial)
     summary = f"{responder} refused {request.removesuffix(',')}, {why}. That ends the connection."
     broken = combined(case.tallies.of(state.VIOLATION).get(serial, {}).values()).first
@@ -106,7 +113,26 @@ def _refusal(case: RuleContext, serial: int, syndrome: int, tally: Tally) -> Fin
         summary += f" Frame {broken.frame_1} broke a rule, {_rule(broken)}."
     elif code == "nak-invalid-request" and first.extra and not OPCODES[first.extra - 1].ends_message:
         summary += f" It is a message of several packets, cut at {case.tracks['mtu'][serial]} bytes."
+    elif code == "nak-remote-access" and "r_key" in details:
+        summary += _against_offer(case, serial, first.key, first.address)
     return finding(code, ERROR, case.flow(serial), tally, summary, advice, status=status, details=details)
+
+
+def _against_offer(case: RuleContext, serial: int, key: int, address: int) -> str:
+    """A sentence on the buffer that the responder's program announced for this QP, if there is one."""
+    offer = case.once(_offers).get((serial, int(case.directions["qp"][serial])))
+    if offer is None or offer.r_key is None or offer.address is None:
+        return ""
+    if offer.r_key != key:
+        return f" Its {offer.program} had announced R_Key {offer.r_key:#x}."
+    return (
+        f" That is the key that its {offer.program} announced, at an offset of {address - offer.address:,}"
+        " bytes from the buffer's start."
+    )
+
+
+def _offers(case: RuleContext) -> dict[tuple[int, int], Offer]:
+    return {(serial, offer.qp): offer for offer, serial in case.tracker.bootstraps.directions.items()}
 
 
 def _violations(case: RuleContext) -> Iterator[Finding]:

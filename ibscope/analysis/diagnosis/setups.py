@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ibscope.analysis.diagnosis import refusals, roce_versions
+from ibscope.analysis.diagnosis import refusals, roce_versions, undeliverable
 from ibscope.analysis.diagnosis.causes.p_key import other_partition
 from ibscope.analysis.diagnosis.context import RuleContext, finding, stated
-from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, LIKELY, WARNING, Finding
+from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, LIKELY, NOTE, WARNING, Finding
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tallies import Tallies, Tally
 from ibscope.decode import constants as slot
@@ -20,7 +20,8 @@ from ibscope.units import duration, times
 from ibscope.wire import names
 from ibscope.wire import numbers as n
 
-_TIMEOUT = 4
+_TIMEOUT, _CONSUMER = 4, 28
+_CROSSING_NS = 1_000_000_000  # within which two hosts that connect to each other do so at once
 _REJECTED = "RDMA_CM_EVENT_REJECTED"
 _UNREACHABLE = "RDMA_CM_EVENT_UNREACHABLE"
 _ON_INFINIBAND = "LID, the route (ibtracert), the partition on both ports"
@@ -45,7 +46,7 @@ _ADVICE = {
     ),
     26: "Give both ports the same MTU, or ask for a smaller path MTU.",
     27: "Lower the initiator depth, or raise the listener's responder resources.",
-    28: "The application refused; its log and the REJ's private data say why.",
+    _CONSUMER: "The application refused; its log and the REJ's private data say why.",
 }
 
 
@@ -59,6 +60,7 @@ class _Waiting:
     time: int
     tally: Tally = field(default_factory=Tally)
     gave_up: bool = False
+    accepts: str = ""  # a REP: the service that its REQ named
 
 
 def _service(service_id: int) -> str:
@@ -79,6 +81,9 @@ class Setups:
         self._tallies = Tallies()
         self._q_keys: dict[tuple[int, int], tuple[int, int]] = {}
         self._last_rejection: tuple[Any, ...] = ()
+        # The frame and time of the last of each, by client, listener and service. None is any service.
+        self._established: dict[tuple[bytes, bytes, str | None], tuple[int, int]] = {}
+        self._rejections: dict[tuple[int, int], dict[tuple[bytes, bytes, str], tuple[int, int]]] = {}
 
     def observe(self, batch: Batch, serials: Any) -> None:
         if kinds.MAD not in batch.kinds:
@@ -91,7 +96,7 @@ class Setups:
             (kinds.CM_SIDR_REP, "qpn q_key", self._q_key),
             (kinds.CM_REJ, "local_id remote_id reason", self._reject),
             (kinds.CM_MRA, "local_id remote_id", self._answer),
-            (kinds.CM_RTU, "local_id remote_id", self._ready),
+            (kinds.CM_RTU, "local_id remote_id", self._confirm),
             (kinds.CM_DREQ, "local_id remote_id", self._ready),
         )
         messages = []
@@ -143,8 +148,17 @@ class Setups:
     def _reply(
         self, ends: tuple[bytes, bytes], serial: int, frame: int, time: int, local_id: int, remote_id: int
     ) -> None:
-        self._answered((ends[1], ends[0], remote_id))
+        asked = self._answered((ends[1], ends[0], remote_id))
         self._sent((*ends, local_id), "REP", "", serial, frame, time)
+        if asked:
+            self._waiting[*ends, local_id].accepts = asked.service
+
+    def _confirm(
+        self, ends: tuple[bytes, bytes], serial: int, frame: int, time: int, local_id: int, remote_id: int
+    ) -> None:
+        if reply := self._waiting.get((ends[1], ends[0], remote_id)):
+            self._established[*ends, reply.accepts] = self._established[*ends, None] = frame, time
+        self._ready(ends, serial, frame, time, local_id, remote_id)
 
     def _ready(
         self, ends: tuple[bytes, bytes], serial: int, frame: int, time: int, local_id: int, remote_id: int
@@ -165,7 +179,7 @@ class Setups:
         asked = self._answered((ends[1], ends[0], request_id))
         if status:
             words = names.SIDR_STATUSES.get(status, f"status {status}")
-            self._rejected(serial, 8 if status == 1 else -status, words, asked, frame, time)
+            self._rejected(ends, serial, 8 if status == 1 else -status, words, asked, frame, time)
 
     def _q_key(
         self, ends: tuple[bytes, bytes], serial: int, frame: int, time: int, qp: int, key: int
@@ -191,10 +205,19 @@ class Setups:
             return
         self._waiting.pop((*ends, local_id), None)
         words = f"reason {reason}: {names.REJECT_REASONS.get(reason, 'unknown')}"
-        self._rejected(serial, reason, words, self._answered((ends[1], ends[0], remote_id)), frame, time)
+        self._rejected(
+            ends, serial, reason, words, self._answered((ends[1], ends[0], remote_id)), frame, time
+        )
 
     def _rejected(
-        self, serial: int, reason: int, words: str, asked: _Waiting | None, frame: int, time: int
+        self,
+        ends: tuple[bytes, bytes],
+        serial: int,
+        reason: int,
+        words: str,
+        asked: _Waiting | None,
+        frame: int,
+        time: int,
     ) -> None:
         is_copy = (
             not asked
@@ -205,6 +228,21 @@ class Setups:
         if not is_copy:
             tally = self._tallies.tally("rejected", serial, reason, (words, asked.service if asked else ""))
             tally.add([*(asked.tally.frames[:1] if asked else ()), frame])
+            refused = ends[1], ends[0], asked.service if asked else ""
+            self._rejections.setdefault((serial, reason), {})[refused] = frame, time
+
+    def _why_harmless(self, serial: int, reason: int) -> str:
+        """A sentence on the connection that took the place of each rejected one; empty if any has none."""
+        words = ""
+        for (client, listener, service), (frame, time) in self._rejections[serial, reason].items():
+            crossing = self._established.get((listener, client, None))
+            if service and self._established.get((client, listener, service), (0, 0))[0] > frame:
+                words = "A later attempt succeeded."
+            elif reason == _CONSUMER and crossing and crossing[1] >= time - _CROSSING_NS:
+                words = "Its own connection to that host came up, as when both ends connect at once."
+            else:
+                return ""
+        return words
 
     def findings(self, case: RuleContext, wrong_keys: set[int | None]) -> Iterator[Finding]:
         """`wrong_keys` are the flows with a wrong Q_Key, which explains their silence."""
@@ -217,13 +255,14 @@ class Setups:
                 advice = _ADVICE.get(
                     reason, "Compare that parameter of the request with what the listener's port offers."
                 )
+                harmless = self._why_harmless(serial, reason)
                 yield finding(
                     "cm-rejected",
-                    ERROR,
+                    NOTE if harmless else ERROR,
                     case.flow(serial),
                     tally,
-                    summary,
-                    advice,
+                    f"{summary} {harmless}".rstrip(),
+                    "Nothing needs doing unless the application complains." if harmless else advice,
                     status=_REJECTED,
                     details={"reason": reason} if reason > 0 else {},
                 )
@@ -241,6 +280,8 @@ class Setups:
     def _unanswered(self, case: RuleContext, waiting: _Waiting) -> Finding:
         serial, tally = waiting.serial, waiting.tally
         for code, words in (
+            ("cm-unanswered", undeliverable.icmp_error(serial, case, tally.frames[0])),
+            ("cm-unanswered", None if case.back(serial).last_frame else undeliverable.zero_mac(serial, case)),
             ("roce-version-mismatch", roce_versions.mismatch(serial, case)),
             ("pkey-mismatch", other_partition(serial, case)),
         ):

@@ -184,6 +184,8 @@ class Nvme(Storage):
     def is_routine(self, operation: int, status: int) -> bool:
         if status in (nvme.COMPARE_FAILURE, nvme.FUSED_FAILED):  # how a host hears that a lock is taken
             return True
+        if operation == _SETS[_ADMIN] + nvme.KEEP_ALIVE:  # the host goes on to lose its connection
+            return False
         return self.may_wait(operation) or (operation >> 8 == 1 and status in _PROBED)
 
     def moves_data(self, operation: int) -> bool:

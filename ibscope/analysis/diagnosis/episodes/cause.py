@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Weights are odds against a cause that fits and has nothing else for or against it.
 RULED_OUT, UNLIKELY, PLAUSIBLE, PROBABLE, COMPELLING = 0.0, 0.2, 1.0, 5.0, 50.0
+PROVEN = float("inf")  # the capture shows this very cause, which rules out all that merely fit
 
 
 class Toward(IntEnum):

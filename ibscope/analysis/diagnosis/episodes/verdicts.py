@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ibscope.analysis.diagnosis import timers
 from ibscope.analysis.diagnosis.episodes.cause import (
+    PROVEN,
     Cause,
     Explanation,
     Fit,
@@ -71,8 +72,8 @@ def _weighed(weights: Mapping[_Kind, float]) -> tuple[list[_Kind], str]:
     remaining = sorted(
         (cause for cause, weight in weights.items() if weight), key=lambda cause: -weights[cause]
     )
-    if len(remaining) == 1:
-        return remaining, CERTAIN
+    if len(remaining) == 1 or PROVEN in weights.values():
+        return remaining[:1], CERTAIN
     return remaining, LIKELY if remaining and 3 * weights[remaining[0]] >= 2 * sum(
         weights.values()
     ) else POSSIBLE

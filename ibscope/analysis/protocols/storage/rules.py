@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,13 +20,21 @@ from ibscope.analysis.diagnosis.findings import (
 )
 from ibscope.analysis.protocols.storage.parties import parties, stream_of
 from ibscope.analysis.protocols.storage.totals import NOTEWORTHY_NS, Totals, protocol_of
-from ibscope.analysis.tracking.tallies import combined
+from ibscope.analysis.tracking.tallies import Tally, combined
 from ibscope.units import duration, several
 
 _SLOW_DATA_NS, _SLOW_OTHER_NS = 100_000_000, 1_000_000_000
 _TIMES_THE_MEDIAN = 20
-_FABRIC_CAUSES = ("timeout-retry", "rnr-stall", "packet-loss", "tcp-loss", "credit-stall", "pfc-storm")
-_UNSPLIT = ("tcp-loss", "pfc-storm")
+_FABRIC_CAUSES = (
+    "timeout-retry",
+    "rnr-stall",
+    "packet-loss",
+    "tcp-loss",
+    "credit-stall",
+    "pfc-storm",
+    "pfc-stall",
+)
+_UNSPLIT = ("tcp-loss", "pfc-storm", "pfc-stall")
 _BLIND_SPOTS = ("capture-drop", "capture-sampled", "capture-one-way", "malformed")
 _STALLED = "The fabric stalled too, for long enough to explain it."
 _OR_LOSS = (
@@ -43,9 +52,26 @@ def _named(operation: int, count: int) -> str:
     return several(count, f"{protocol.title} {protocol.operation_name(code)} command")
 
 
+class _Closing(NamedTuple):
+    frame: int
+    time: int
+    is_by_target: bool
+
+
+def _closing(case: RuleContext, owner: int) -> _Closing | None:
+    """The DREQ that ended the connection of a direction that carries commands."""
+    if not case.is_closed(owner):
+        return None
+    setup = case.tracker.manager.setups[owner]
+    is_initiator_active = setup.directions.index(owner) % 2 == 0
+    return _Closing(setup.closing_frame, setup.closing_time, setup.is_closed_by_active != is_initiator_active)
+
+
 def errors(case: RuleContext, totals: Totals) -> Iterator[Finding]:
     for owner, by_status in totals.tallies.of("failed").items():
         flow, _, target = parties(case, owner)
+        closing = _closing(case, owner)
+        ending = " It later disconnected." if closing and closing.is_by_target else ""
         for (operation, status), tally in by_status.items():
             protocol, code = protocol_of(operation)
             words = protocol.status_name(code, status)
@@ -54,7 +80,7 @@ def errors(case: RuleContext, totals: Totals) -> Iterator[Finding]:
                 ERROR,
                 flow,
                 tally.counted_only(),
-                f"The target {target} failed {_named(operation, tally.count)}: {words}.",
+                f"The target {target} failed {_named(operation, tally.count)}: {words}.{ending}",
                 "The fabric delivered the command and its answer. Read the target's log at that time.",
                 details={
                     "protocol": protocol.name,
@@ -115,31 +141,35 @@ def slowness(case: RuleContext, totals: Totals) -> Iterator[Finding]:
 
 
 def unanswered(case: RuleContext, totals: Totals, cut_streams: set[int]) -> Iterator[Finding]:
+    """Commands that were open when the connection or the capture ended."""
     for owner, tallies in totals.tallies.of("open").items():
-        flow, _, target = parties(case, owner)
+        flow, initiator, target = parties(case, owner)
         # Otherwise its completions could have been missed, or not told from others.
         is_watched = case.peers[owner] if owner > 0 else stream_of(owner)[0] not in cut_streams
-        for operation, tally in tallies.items() if is_watched and not case.is_closed(owner) else ():
+        closing = _closing(case, owner)
+        for operation, tally in tallies.items() if is_watched else ():
             protocol, code = protocol_of(operation)
-            waited = case.end_time - tally.first.time
-            if waited >= _SLOW_OTHER_NS and not protocol.may_wait(code):
-                tally = tally.counted_only()
-                tally.stalled = waited
-                yield finding(
-                    "storage-slow",
-                    WARNING,
-                    flow,
-                    tally,
-                    f"When the capture ended, {target} had not completed {_named(operation, tally.count)},"
-                    f" the oldest after {duration(waited)}.",
-                    "The connection shows no fault. Check the target's log, drives and queues.",
-                    confidence=LIKELY,
-                    details={
-                        "protocol": protocol.name,
-                        "command": protocol.operation_name(code),
-                        "where": "unfinished",
-                    },
-                )
+            waited = (closing.time if closing else case.end_time) - tally.first.time
+            is_dropped = closing is not None and closing.is_by_target and tally.first.start < closing.frame
+            if protocol.may_wait(code) or not (is_dropped or waited >= _SLOW_OTHER_NS):
+                continue
+            ending = f"{target if is_dropped else initiator} disconnected" if closing else "the capture ended"
+            frames = [*tally.frames[: limits.EVIDENCE_FRAMES - 1], closing.frame] if closing else tally.frames
+            yield finding(
+                "storage-error" if is_dropped else "storage-slow",
+                ERROR if is_dropped else WARNING,
+                flow,
+                Tally(count=tally.count, stalled=waited, frames=frames),
+                f"When {ending}, {'it' if is_dropped else target} had not completed"
+                f" {_named(operation, tally.count)}, the oldest after {duration(waited)}.",
+                "The connection shows no fault. Check the target's log, drives and queues.",
+                confidence=LIKELY,
+                details={
+                    "protocol": protocol.name,
+                    "command": protocol.operation_name(code),
+                    "where": "unfinished",
+                },
+            )
 
 
 def _unattributed(slow: Finding, reason: str) -> Finding:
@@ -191,7 +221,7 @@ def in_context(findings: list[Finding]) -> list[Finding]:
                 unsplit[each.flow] = each
     kept = []
     for each in findings:
-        where = each.details.get("where") if each.code == "storage-slow" else None
+        where = each.details.get("where") if each.code in ("storage-slow", "storage-error") else None
         cause = causes.get(each.flow) or causes.get(None)
         if where == "unfinished" and (blind & {each.flow, None} or cause):
             continue

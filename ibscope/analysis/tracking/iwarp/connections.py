@@ -50,6 +50,7 @@ TERMINATED = "terminated"
 
 class Startup(NamedTuple):
     frame: int
+    time: int
     markers: int
     crc: int
     reject: int
@@ -278,7 +279,7 @@ class IwarpTracker:
         self._startup(packet, *values)
 
     def _startup(self, packet: _Packet, *values: int) -> None:
-        packet.side.startup, packet.side.is_unbroken = Startup(packet.frame, *values), True
+        packet.side.startup, packet.side.is_unbroken = Startup(packet.frame, packet.time, *values), True
         packet.side.untagged = dict.fromkeys(range(4), (1, 0))
 
     def _enhanced(self, packet: _Packet, *values: int) -> None:
