@@ -12,6 +12,8 @@ FIRST_MARKS = 8  # those that are never thinned out
 BY_CM = 1
 BY_PSN = 2
 BY_BOOTSTRAP = 3
+BY_TIMING = 4
+BY_POOL = 5  # only its likeliest peer, among QPs that cannot be told apart
 
 # How well a responder's PSNs fit a requester's
 IMPOSSIBLE = 0
@@ -19,6 +21,7 @@ NEARLY = 1
 UNPROVEN = 2
 FITS = 3
 SLACK = 64  # packets that the capture's start or a sniffer's drop may hide
+PSNS_LOST_AT_START = 4096  # how far before a requester's first packet a NAK is still taken for its own
 
 # Step.flags
 COUNTED = 1

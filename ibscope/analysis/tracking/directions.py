@@ -21,7 +21,7 @@ if not cython.compiled:
         sequence_at,
         step_at,
     )
-    from ibscope.analysis.tracking.steps import describe, inner_length
+    from ibscope.analysis.tracking.steps import describe, inner_length, network_of
     from ibscope.capture import constants as record
     from ibscope.decode import constants as slot
     from ibscope.native import (
@@ -92,7 +92,14 @@ class DirectionTable:
         return copy
 
     def announce(
-        self, carrier: i64, source: bytes, destination: bytes, qp: i64, since: i64, connection: i64
+        self,
+        carrier: i64,
+        network: i64,
+        source: bytes,
+        destination: bytes,
+        qp: i64,
+        since: i64,
+        connection: i64,
     ) -> i64:
         """Return the direction that CM began to set up at frame `since`, retiring any earlier namesake."""
         self._make_room()
@@ -100,10 +107,15 @@ class DirectionTable:
         _set_key(
             direction_at(self.direction_rows, 0), bytes_of(both), len(source), 0, len(source), carrier, qp, -1
         )
+        key: Direction = direction_at(self.direction_rows, 0)
+        key.network = network
         if len(source) == slot.LONG_LID:
-            key: Direction = direction_at(self.direction_rows, 0)
             key.source_low, key.destination_low = int.from_bytes(source), int.from_bytes(destination)
         serial: i64 = self._find()
+        if direction_at(self.direction_rows, serial).network != network:
+            key.tenant = network + 1
+            serial = self._find()
+            direction_at(self.direction_rows, serial).is_alias = False
         if 0 < direction_at(self.direction_rows, serial).first_frame <= since or (
             direction_at(self.direction_rows, serial).connection
         ):
@@ -123,6 +135,9 @@ class DirectionTable:
         direction: Direction = direction_at(self.direction_rows, serial)
         if not direction.first_frame:
             direction.retired = True
+
+    def sorted_steps(self) -> Any:
+        return self.steps[: self.step_count]
 
     def take_steps(self, spare: Any) -> Any:
         """Return the steps so far. Further ones go to `spare`, a table of the same size."""
@@ -196,7 +211,8 @@ class DirectionTable:
     def _bucket(self, key: Direction) -> i64:
         """Return the bucket that holds this key, or else the free one where it belongs."""
         qps: u64 = key.source_qp + 1
-        bucket: i64 = _mixed(key.route ^ qps << 24 ^ key.qp, self.multiplier) >> 32 & self.bucket_mask
+        route: u64 = _mixed(key.route ^ key.tenant, self.multiplier) if key.tenant else key.route
+        bucket: i64 = _mixed(route ^ qps << 24 ^ key.qp, self.multiplier) >> 32 & self.bucket_mask
         while self.bucket_rows[bucket]:
             other: Direction = direction_at(self.direction_rows, self.bucket_rows[bucket])
             if other.qp == key.qp and other.source_qp == key.source_qp and _same_route(other, key):
@@ -223,7 +239,7 @@ class DirectionTable:
         added.source_high, added.source_low = key.source_high, key.source_low
         added.destination_high, added.destination_low = key.destination_high, key.destination_low
         added.carrier, added.qp, added.source_qp, added.opcode = key.carrier, key.qp, key.source_qp, -1
-        added.route = key.route
+        added.route, added.network, added.tenant = key.route, key.network, key.tenant
         added.route_back = self._route(
             key.carrier, key.destination_high, key.destination_low, key.source_high, key.source_low
         )
@@ -237,6 +253,12 @@ class DirectionTable:
     def _route(
         self, carrier: u64, source_high: u64, source: u64, destination_high: u64, destination: u64
     ) -> u64:
+        if carrier == n.ROCE_V1 or carrier == n.ROCE_V2_IPV6:
+            carrier = n.ROCE_V2_IPV6
+            if not (source_high or destination_high) and source >> 32 == destination >> 32 == 0xFFFF:
+                # These GIDs stand for IPv4 addresses.
+                carrier = n.ROCE_V2_IPV4
+                source, destination = source ^ source >> 32 << 32, destination ^ destination >> 32 << 32
         if source_high or destination_high:
             carrier = _mixed(
                 _mixed(carrier ^ source_high, self.multiplier) ^ destination_high, self.multiplier
@@ -274,14 +296,23 @@ class DirectionTable:
         )
         if verb == n.VERB_UNKNOWN or carrier == n.OMNI_PATH:
             verb = amend(key, step, data, facts, fact, verb)
+        elif step.opcode >> 5 == n.TRANSPORT_RD and payload and data[bth + n.BTH_SIZE]:
+            # This is DC, whose packets name both ends, and whose rules of delivery are not published.
+            key.source_qp = be24(data, bth + n.BTH_SIZE + 1)
+            step.flags |= state.LOOSE
+        key.network = network_of(facts, fact)
         step.direction = self._find()
-
         direction: Direction = direction_at(self.direction_rows, step.direction)
+        if direction.network != key.network:
+            step.direction = self._find_tenant(step, verb, _hop_limit(data, facts, fact))
+            direction = direction_at(self.direction_rows, step.direction)
+
         if verb != n.VERB_UNKNOWN and verb != n.VERB_CNP:
             if not is_datagram:
                 index: i64 = direction.responses if verb >= n.VERB_READ_RESPONSE else direction.requests
                 if index and _starts_over(direction, sequence_at(self.sequence_rows, index), step):
                     direction.retired = True
+                    key.network, key.tenant = direction.network, direction.tenant
                     step.direction = self._find()
                     direction = direction_at(self.direction_rows, step.direction)
                 self._follow(direction, step, verb)
@@ -290,11 +321,38 @@ class DirectionTable:
         elif direction.opcode < 0:
             direction.opcode = naming_opcode(step)
         if not direction.first_frame:
-            direction.first_frame = step.frame
+            direction.first_frame, direction.hop_limit = step.frame, _hop_limit(data, facts, fact)
             ethernet: i64 = facts[fact + slot.ETHERNET]
             if ethernet:
                 direction.source_mac = be64(data, ethernet + offsets.ETHERNET_SRC) >> 16
                 direction.destination_mac = be64(data, ethernet + offsets.ETHERNET_DST) >> 16
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _find_tenant(self, step: Step, verb: i64, hop_limit: i64) -> i64:
+        """Return the direction of a packet whose addresses and QPs were first seen in another network.
+
+        It is the same one if the PSNs are near, and a router or a tunnel lies between the two networks.
+        """
+        key: Direction = direction_at(self.direction_rows, 0)
+        first: Direction = direction_at(self.direction_rows, step.direction)
+        key.tenant = key.network + 1
+        serial: i64 = self._find()
+        own: Direction = direction_at(self.direction_rows, serial)
+        if not (own.first_frame or own.connection or own.is_alias):
+            own.is_alias = _tagging(first.network) != _tagging(key.network) or (
+                first.first_frame != 0 and first.hop_limit != hop_limit
+            )
+            index: i64 = first.responses if verb >= n.VERB_READ_RESPONSE else first.requests
+            if index and verb != n.VERB_UNKNOWN and verb != n.VERB_CNP:
+                sequence: Sequence = sequence_at(self.sequence_rows, index)
+                value: i64 = unwrap_psn(step.psn, sequence.highest)
+                if not sequence.lowest - state.IN_FLIGHT <= value <= sequence.reach + state.IN_FLIGHT:
+                    own.is_alias = False
+                elif value == sequence.highest + 1 and sequence.count >= state.SLACK:
+                    own.is_alias = True  # it has moved to another link
+        return step.direction if own.is_alias else serial
 
     @cython.cfunc
     @cython.inline
@@ -323,6 +381,8 @@ class DirectionTable:
             sequence.reach = max(sequence.reach, value)
             if value >= sequence.next_mark and not direction.peer:
                 self._mark(sequence, index * 2 * state.MARKS, step.frame)
+        if verb == n.VERB_ACKNOWLEDGE and step.key >> 24 & 0x7F == n.SYNDROME_SEQUENCE:
+            sequence.awaited = value
         if verb == n.VERB_READ:
             direction.has_reads = True
             if step.flags & state.HAS_HEADERS and step.dma_length:
@@ -366,7 +426,7 @@ def _set_key(
     qp: i64,
     source_qp: i64,
 ) -> cython.void:
-    key.carrier, key.qp, key.source_qp = carrier, qp, source_qp
+    key.carrier, key.qp, key.source_qp, key.tenant = carrier, qp, source_qp, 0
     if size == slot.IPV6:
         key.source_high, key.source_low = be64(data, source), be64(data, source + 8)
         key.destination_high, key.destination_low = be64(data, destination), be64(data, destination + 8)
@@ -387,7 +447,28 @@ def _same_route(one: Direction, other: Direction) -> Flag:
         and one.source_high == other.source_high
         and one.destination_high == other.destination_high
         and one.carrier == other.carrier
+        and one.tenant == other.tenant
     )
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _hop_limit(data: Bytes, facts: Ints, fact: i64) -> i64:
+    carrier: i64 = facts[fact + slot.CARRIER]
+    if carrier <= n.IB_LOCAL:
+        return 0
+    return data[
+        facts[fact + slot.ROUTE] + (offsets.IPV4_TTL if carrier == n.ROCE_V2_IPV4 else offsets.IPV6_HLIM)
+    ]
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _tagging(network: i64) -> i64:
+    """Return a bit for each of the VNI, the outer VLAN and the inner VLAN that a network has."""
+    return (4 if network >> 24 else 0) | (2 if network >> 12 & 0xFFF else 0) | (1 if network & 0xFFF else 0)
 
 
 @cython.cfunc

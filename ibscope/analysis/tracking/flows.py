@@ -18,7 +18,12 @@ from ibscope.wire import numbers as n
 from ibscope.wire.fabrics import transport_name
 from ibscope.wire.names import CARRIERS
 
-_PAIRED_BY = {0: None, state.BY_CM: "cm", state.BY_PSN: "psn", state.BY_BOOTSTRAP: "bootstrap"}
+_PAIRED_BY = {
+    state.BY_CM: "cm",
+    state.BY_PSN: "psn",
+    state.BY_BOOTSTRAP: "bootstrap",
+    state.BY_TIMING: "timing",
+}
 _TOTALS = ("packets", "bytes", "payload", "sends", "writes", "reads", "atomics", "repeats", "naks")
 
 
@@ -80,6 +85,9 @@ class Flow:
 
     `hidden_bytes` are those of iWARP FPDUs whose headers the snapshot cut off. They count as payload, and
     their messages are not counted.
+
+    A flow that `is_pooled` is one direction of a connection that cannot be told from others between the
+    same hosts. Its latency is that of them all.
     """
 
     id: int
@@ -100,6 +108,7 @@ class Flow:
     from_b: Marking | None
     protocol: str | None = None
     hidden_bytes: int = 0
+    is_pooled: bool = False
 
     @property
     def throughput_bps(self) -> int | None:
@@ -116,6 +125,8 @@ class FlowTable:
     def __init__(self, tracker: Tracker) -> None:
         self.tracker = tracker
         self.directions = tracker.table.directions[: tracker.table.count]
+        self._is_pooled = self.directions["paired_by"] == state.BY_POOL
+        self._peers = np.where(self._is_pooled, 0, self.directions["peer"])
         used = np.flatnonzero(self.directions["first_frame"])
         used = used[np.argsort(self.directions["first_frame"][used])]
         _, firsts, members = np.unique(self._groups()[used], return_index=True, return_inverse=True)
@@ -136,15 +147,14 @@ class FlowTable:
         """Return for each direction, a number that it shares with the others of its flow."""
         directions = self.directions
         serials = np.arange(len(directions))
-        groups = np.where(directions["peer"], np.minimum(serials, directions["peer"]), serials)
+        groups = np.where(self._peers, np.minimum(serials, self._peers), serials)
         groups = np.where(directions["connection"], -directions["connection"], groups)
         datagrams = np.flatnonzero(directions["source_qp"] >= 0)  # each names both of its ends
         known: dict[object, int] = {}
-        columns = (
-            directions[name][datagrams].tolist() for name in ("route", "qp", "route_back", "source_qp")
-        )
-        for serial, route, qp, back, source_qp in zip(datagrams.tolist(), *columns, strict=True):
-            groups[serial] = known.setdefault(frozenset(((route, qp), (back, source_qp))), serial)
+        names = ("route", "qp", "route_back", "source_qp", "tenant")
+        columns = (directions[name][datagrams].tolist() for name in names)
+        for serial, route, qp, back, source_qp, tenant in zip(datagrams.tolist(), *columns, strict=True):
+            groups[serial] = known.setdefault((frozenset(((route, qp), (back, source_qp))), tenant), serial)
         return groups
 
     def flows(self) -> list[Flow]:
@@ -161,7 +171,7 @@ class FlowTable:
         hidden[self.of_stream[streams]] = self.tracker.streams.hidden(streams)
         ids = np.flatnonzero(totals[0])
         firsts = np.maximum(self._origins[ids], 0)
-        latencies = self._latencies()
+        latencies, pooled = self._latencies(), set(owners[self._is_pooled].tolist())
         protocols = self.tracker.carried.by_flow(self.of_direction, self.of_stream)
         return [
             Flow(
@@ -178,6 +188,7 @@ class FlowTable:
                 from_b=from_b,
                 protocol=protocols.get(identity["id"]),
                 hidden_bytes=int(hidden[identity["id"]]),
+                is_pooled=identity["id"] in pooled,
             )
             for identity, (
                 packets,
@@ -245,7 +256,14 @@ class FlowTable:
         return np.asarray(np.maximum(ends - starts, 0))
 
     def _latencies(self) -> dict[int, Latency]:
-        found = self.tracker.latencies.percentiles(self.of_direction)
+        # The requesters of a pool share their latencies, under the flow of the first.
+        pooled = np.flatnonzero(self._is_pooled & (self.directions["requests"] != 0))
+        _, firsts, pools = np.unique(self.directions["route"][pooled], return_index=True, return_inverse=True)
+        owners = self.of_direction.copy()
+        owners[pooled] = owners[pooled[firsts[pools]]]
+        found = self.tracker.latencies.percentiles(owners)
+        shares = zip(self.of_direction[pooled].tolist(), owners[pooled].tolist(), strict=True)
+        found |= {flow: found[owner] for flow, owner in shares if owner in found}
         found |= self.tracker.iwarp.latencies.percentiles(self.of_stream)
         return {
             flow: Latency(p50=p50, p90=p90, p99=p99, max=most)
@@ -258,7 +276,8 @@ class FlowTable:
         firsts = self.directions[np.maximum(origins, 0)]
         opcodes = np.full(self.count + 1, -1, np.int32)
         np.maximum.at(opcodes, self.of_direction[:-1], self.directions["opcode"])
-        senders = np.where(firsts["peer"], self.directions["qp"][firsts["peer"]], firsts["source_qp"])
+        peers = self._peers[np.maximum(origins, 0)]
+        senders = np.where(peers, self.directions["qp"][peers], firsts["source_qp"])
         columns = (ids, origins, opcodes[ids], firsts["carrier"], firsts["paired_by"], senders, firsts["qp"])
         for number, origin, opcode, carrier, paired_by, sender, qp, source, destination in zip(
             *(column.tolist() for column in columns),
@@ -279,11 +298,12 @@ class FlowTable:
                     "b": b,
                 }
             else:
+                is_dc = opcode >> 5 == n.TRANSPORT_RD and self.directions["source_qp"][origin] >= 0
                 yield {
                     "id": number,
                     "carrier": CARRIERS[carrier],
-                    "transport": transport_name(opcode),
-                    "paired_by": _PAIRED_BY[paired_by],
+                    "transport": "dc" if is_dc else transport_name(opcode),
+                    "paired_by": _PAIRED_BY.get(paired_by),
                     "a": self._endpoint(source, sender if sender >= 0 else None, carrier),
                     "b": self._endpoint(destination, qp, carrier),
                 }

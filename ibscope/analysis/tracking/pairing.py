@@ -1,7 +1,7 @@
 """Pairs directions that no CM exchange introduced, by which responses can answer which requests.
 
 A responder with one candidate left takes it, which may leave another with one. Many QPs share a
-starting PSN, so this looks ahead of transport tracking, and whatever stays ambiguous stays unpaired.
+starting PSN, so this looks ahead of transport tracking, and pairing_timing.py takes what stays ambiguous.
 """
 
 from typing import NamedTuple
@@ -20,19 +20,24 @@ from ibscope.wire.psn import PSN_COUNT
 _PSN_BITS = 26  # room for three turns in a sort key
 
 
-class _Candidates(NamedTuple):
+class Candidates(NamedTuple):
     """Possible pairs of directions with their grades of fit, sorted by requester."""
 
     requesters: Integers
     responders: Integers
     grades: Integers
 
-    def where(self, mask: Mask) -> "_Candidates":
-        return _Candidates(*(column[mask] for column in self))
+    def where(self, mask: Mask) -> "Candidates":
+        return Candidates(*(column[mask] for column in self))
+
+    def among_free(self, directions: RecordTable) -> "Candidates":
+        return self.where(
+            (directions["peer"][self.requesters] == 0) & (directions["peer"][self.responders] == 0)
+        )
 
 
-def pair_by_psn(table: DirectionTable, until_frame: int | None = None) -> None:
-    """Pair the unpaired directions whose PSNs fit.
+def pair_by_psn(table: DirectionTable, until_frame: int | None = None) -> Candidates:
+    """Pair the unpaired directions whose PSNs fit only each other. Return all that were possible.
 
     With `until_frame`, only those hosts are tried that have a responder from before that frame
     whose responses have doubled since the last try.
@@ -49,22 +54,41 @@ def pair_by_psn(table: DirectionTable, until_frame: int | None = None) -> None:
         sequences["next_attempt"][responses[is_due]] = 2 * counts[is_due]
         due = due[is_due]
     if not len(due):
-        return
+        return Candidates(due, due, due)
     hosts = directions["route"][free] + directions["route_back"][free]
     wanted = distinct(directions["route"][due] + directions["route_back"][due])
     free = free[wanted[np.searchsorted(wanted, hosts) % len(wanted)] == hosts]
     requesters, responders = _nearby(table, free)
-    found = _Candidates(requesters, responders, fits(table, requesters, responders))
-    sure = found.where(found.grades >= state.UNPROVEN)
-    _eliminate(sure, directions)
+    found = Candidates(requesters, responders, fits(table, requesters, responders))
+    found = _within_networks(found.where(found.grades != state.IMPOSSIBLE), directions)
+    requesters, responders, grades = found
+    # Where packets are missing, the true requester may seem not to have sent what was answered.
+    requests = directions["requests"][requesters]
+    is_whole = (
+        sequences["count"][requests] == sequences["highest"][requests] - sequences["lowest"][requests] + 1
+    )
+    sure = found.where(grades >= state.UNPROVEN)
+    if is_whole.all():
+        _eliminate(sure, directions)
+    else:
+        _eliminate(found._replace(grades=np.maximum(grades, state.UNPROVEN)), directions)
 
     # A near miss counts only where nothing that fits competes for either end.
-    is_free, contested = directions["peer"] == 0, np.zeros(len(directions), bool)
-    rivals = sure.where(is_free[sure.requesters] & is_free[sure.responders])
+    contested = np.zeros(len(directions), bool)
+    rivals = sure.among_free(directions)
     contested[rivals.requesters] = contested[rivals.responders] = True
-    near = found.where((found.grades == state.NEARLY) & is_free[requesters] & is_free[responders])
+    near = found.where(grades == state.NEARLY).among_free(directions)
     near.grades[contested[near.requesters] | contested[near.responders]] = state.UNPROVEN
     _eliminate(near, directions)
+    return found
+
+
+def _within_networks(found: Candidates, directions: RecordTable) -> Candidates:
+    """Drop the pairs across VLANs or VNIs of any direction that has a candidate in its own."""
+    is_inside = directions["network"][found.requesters] == directions["network"][found.responders]
+    has_own = np.zeros(len(directions), bool)
+    has_own[found.requesters[is_inside]] = has_own[found.responders[is_inside]] = True
+    return found.where(is_inside | ~(has_own[found.requesters] | has_own[found.responders]))
 
 
 def _ranges(starts: Integers, counts: Integers) -> Integers:
@@ -93,7 +117,7 @@ def _nearby(table: DirectionTable, free: Integers) -> tuple[Integers, Integers]:
     return np.repeat(requesters, counts), np.tile(responders, 3)[order][_ranges(starts, counts)]
 
 
-def _eliminate(candidates: _Candidates, directions: RecordTable) -> None:
+def _eliminate(candidates: Candidates, directions: RecordTable) -> None:
     requesters, responders, grades = candidates
     peers, size = directions["peer"], len(directions)
     options = np.bincount(responders, minlength=size)

@@ -33,10 +33,14 @@ def fits(table: Any, requesters: Any, responders: Any) -> Any:
             asking[index] != answering[index]
             and one.route == other.route_back
             and one.opcode >> 5 == other.opcode >> 5
+            and one.source_qp < 0
         ):
-            grade: i64 = _fit(one, other, sequences, marks)
+            grade: i64 = _fit(one, other, sequences, marks, state.SLACK)
             if grade != state.IMPOSSIBLE and other.requests and one.responses:
-                back: i64 = _fit(other, one, sequences, marks)
+                # Its first requests may have been lost before the tap, however many they were.
+                back: i64 = _fit(
+                    other, one, sequences, marks, state.IN_FLIGHT if grade == state.FITS else state.SLACK
+                )
                 grade = max(grade, back) if min(grade, back) == state.UNPROVEN else min(grade, back)
             result[index] = grade
     return grades
@@ -44,16 +48,19 @@ def fits(table: Any, requesters: Any, responders: Any) -> Any:
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _fit(requester: Direction, responder: Direction, sequences: WritableBytes, marks: Ints) -> i64:
+def _fit(
+    requester: Direction, responder: Direction, sequences: WritableBytes, marks: Ints, slack: i64
+) -> i64:
+    """Grade one pair. The answers may all be for PSNs up to `slack` before the first request seen."""
     requests: Sequence = sequence_at(sequences, requester.requests)
     responses: Sequence = sequence_at(sequences, responder.responses)
     shift: i64 = psn_distance(responses.first, requests.first)
     last_answered: i64 = responses.highest - responses.first + shift  # all count from the first request
     reach: i64 = requests.reach - requests.first
-    if (
-        last_answered < requests.lowest - requests.first
-    ):  # it would have to answer only requests from before the capture
-        return state.UNPROVEN if last_answered >= -state.SLACK else state.IMPOSSIBLE
+    if last_answered < requests.lowest - requests.first:  # it answers no request that the capture has
+        if responses.awaited == responses.highest and last_answered >= -state.PSNS_LOST_AT_START:
+            return state.NEARLY  # its NAK says that later ones arrived without them
+        return state.UNPROVEN if last_answered >= -slack else state.IMPOSSIBLE
     if last_answered > reach + state.SLACK or shift > reach:
         return state.IMPOSSIBLE
 

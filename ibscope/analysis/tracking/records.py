@@ -18,7 +18,11 @@ class Direction(Record):
     destination_low: u64
     qp: i32
     source_qp: i32  # datagrams have one; else -1
+    network: i64  # the VNI and VLANs that it was first seen in; see steps.network_of
+    tenant: i64  # 0 for the first direction with these addresses and QPs; else its network plus 1
     carrier: u16
+    hop_limit: u16  # of its first packet
+    is_alias: u16  # in this network, the packets are those of the first direction, seen elsewhere
     retired: u16  # its QP number is in use again
     has_reads: u16
     paired_by: u16
@@ -28,7 +32,7 @@ class Direction(Record):
     peer: i32  # the direction that answers it
     connection: i32  # what CM set up
     first_frame: i64  # 0 if CM announced it but no packet came
-    route: u64  # a hash of the carrier and the addresses
+    route: u64  # a hash of the addresses, which is the same in RoCE v1 and v2
     route_back: u64
     source_mac: u64  # of its first packet; 0 if that had no Ethernet header
     destination_mac: u64
@@ -45,6 +49,7 @@ class Sequence(Record):
     lowest: i64
     next_mark: i64
     next_attempt: i64  # the count at which to try pairing again
+    awaited: i64  # the PSN that its last sequence NAK asked for
     stride: i32
     marks: i32  # how many samples of (frame, PSN) there are
 

@@ -18,6 +18,12 @@ def inner_length(records: Longs, facts: Ints, row: i64) -> i64:
     return records[row * record.WIDTH + record.LENGTH] - max(wrapping, 0)
 
 
+def network_of(facts: Ints, fact: i64) -> i64:
+    """Return a frame's VNI plus 1, above 24 bits that hold its VLANs."""
+    vni: i64 = facts[fact + slot.VNI]
+    return vni << 24 | facts[fact + slot.VLAN]
+
+
 def describe(step: Step, data: Bytes, facts: Ints, fact: i64, opcodes: Ints, captured: i64) -> None:
     """Fill in the step from a packet's headers. `captured` is where the frame's captured bytes end."""
     bth: i64 = facts[fact + slot.BTH]
@@ -35,13 +41,15 @@ def describe(step: Step, data: Bytes, facts: Ints, fact: i64, opcodes: Ints, cap
     )
     step.address = step.key = step.dma_length = step.content = 0
     if payload:
-        target: i64 = bth + opcodes[entry + slot.OPCODE_TARGET]
-        if target != bth:
+        # Offsets count back from the payload, since DC has longer headers than its opcodes usually do.
+        base: i64 = payload - opcodes[entry + slot.OPCODE_HEADERS_SIZE] - n.BTH_SIZE
+        target: i64 = base + opcodes[entry + slot.OPCODE_TARGET]
+        if target != base:
             step.address, step.key = be64(data, target), be32(data, target + offsets.RETH_R_KEY)
             is_atomic: Flag = opcodes[entry + slot.OPCODE_VERB] == n.VERB_ATOMIC
             step.dma_length = 8 if is_atomic else be32(data, target + offsets.RETH_DMALEN)
         elif opcodes[entry + slot.OPCODE_ANSWER]:
-            step.key = be32(data, bth + opcodes[entry + slot.OPCODE_ANSWER])
+            step.key = be32(data, base + opcodes[entry + slot.OPCODE_ANSWER])
         elif opcodes[entry + slot.OPCODE_DATAGRAM]:
             step.key = be32(data, bth + n.BTH_SIZE)
         step.content = _content(data, payload, min(payload + step.payload, captured, payload + 16))

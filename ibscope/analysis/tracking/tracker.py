@@ -22,6 +22,7 @@ from ibscope.analysis.tracking.iwarp.connections import IwarpTracker
 from ibscope.analysis.tracking.iwarp.tcp_connections import StreamTable
 from ibscope.analysis.tracking.latencies import Latencies
 from ibscope.analysis.tracking.pairing import pair_by_psn
+from ibscope.analysis.tracking.pairing_timing import pair_by_timing, pools_reopened
 from ibscope.analysis.tracking.tables import new_table, resized
 from ibscope.analysis.tracking.trust import Trust
 from ibscope.decode import kinds
@@ -75,7 +76,7 @@ class Tracker:
                 row = self.table.sort(batch, flags, serials, row, stop)
                 if self.table.step_count == self._block:
                     if len(self._waiting):
-                        pair_by_psn(self.table, int(self._waiting[-1]["frame"]))
+                        self._pair(int(self._waiting[-1]["frame"]))
                     self._follow_block()
             if handle:
                 handle()
@@ -101,6 +102,14 @@ class Tracker:
         self._collect()
         waiting = resized(self._waiting, len(self._waiting), self._block)[: len(self._waiting)]
         return {id(self._waiting): waiting}
+
+    def _pair(self, until_frame: int | None) -> None:
+        """Pair the directions that began by this frame, or all of them at the capture's end."""
+        with pools_reopened(self.table):
+            candidates = pair_by_psn(self.table, until_frame)
+            if until_frame is None:
+                self.bootstraps.finish()
+            pair_by_timing(self.table, candidates, [self._waiting, self.table.sorted_steps()])
 
     def _peers(self) -> Any:
         return self.table.directions["peer"][: self.table.count].copy()
@@ -132,8 +141,7 @@ class Tracker:
                 self._on_episodes(episodes, runs)
 
     def finish(self) -> None:
-        pair_by_psn(self.table)
-        self.bootstraps.finish()
+        self._pair(None)
         self._follow_block()
         self._follow_block()
         self._collect()
