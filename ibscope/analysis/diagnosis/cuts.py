@@ -20,6 +20,7 @@ from ibscope.wire import numbers as n
 
 _FROM_BTH = 96  # the BTH, a RETH, the 64 bytes by which NCCL's WRITEs are known, and the ICRC
 _UP_TO_BTH = 66  # Ethernet with a VLAN tag, IPv6 and UDP
+_MPA_START = 20  # the bytes of TCP data that tell iWARP from other TCP
 _WHOLE_ADVICE = "CRCs, payloads and merged iWARP segments need whole packets (-s 0)."
 # A frame whose last header is one of these was cut in something that is known not to lead to RDMA.
 _OTHER_TRAFFIC = (
@@ -75,7 +76,8 @@ class Cuts:
     def _observe_early(self, batch: Batch, rows: Any) -> None:
         facts = batch.facts[rows]
         tops = facts[:, slot.TOP]
-        is_known = (facts[:, slot.BTH] | facts[:, slot.PROBLEM] | facts[:, slot.TCP_CAPTURED]) != 0
+        is_known = (facts[:, slot.BTH] | facts[:, slot.PROBLEM]) != 0
+        is_known |= facts[:, slot.TCP_CAPTURED] >= _MPA_START
         rows = rows[~is_known & (tops < kinds.COUNT) & ~np.isin(tops, _OTHER_TRAFFIC)]
         if len(rows):
             captured = int(batch.records.table[rows, record.CAPTURED].max())

@@ -199,9 +199,14 @@ class Damage:
         return serial not in self._samples or icrc_mistakes.has_new_source_port(self._samples[serial])
 
     def _is_artefact(self, case: RuleContext, serial: int, tally: Tally) -> bool:
-        """ibdump writes whatever the adapter left in the CRC fields."""
+        """ibdump writes whatever the adapter left in the CRC fields, and a sniffer on the sender may copy a
+        packet before its ICRC is filled in. A peer whose own ICRCs are right would not accept a wrong one.
+        """
+        sample, peer = self._samples.get(serial), int(case.peers[serial])
+        is_blank = sample is not None and not any(sample.icrc) and case.tracks["acked"][serial] > 0
+        is_unfilled = is_blank and bool(peer) and peer not in case.tallies.of(state.BAD_ICRC)
         is_answered = bool(case.back(serial).last_frame) and serial not in case.verdicts.stalls
-        return self._in_erf and is_answered and tally.count >= case.tracks["seen"][serial]
+        return (self._in_erf or is_unfilled) and is_answered and tally.count >= case.tracks["seen"][serial]
 
     def _bad_icrc(self, case: RuleContext, serial: int, tally: Tally) -> Finding:
         if self._is_artefact(case, serial, tally):

@@ -16,6 +16,7 @@ from ibscope.analysis.tracking.tallies import combined
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds
 from ibscope.decode.batch import Batch
+from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.units import several
 
 DROP_ADVICE = (
@@ -28,6 +29,7 @@ _UNDECODED = {
     kinds.FALCON: "Falcon",
     kinds.PSP: "PSP, which hides what it carries",
 }
+_IS_UNKNOWN_OPCODE = OPCODE_TABLE.reshape(-1, slot.OPCODE_WIDTH)[:, slot.OPCODE_VERB] == 0
 _FEWEST_GAPS = 5
 _MANY_PACKETS = 64
 _GAPS_DUE = 10  # a start without gaps is no chance if sampling would have left so many in it
@@ -100,11 +102,6 @@ class Quality:
             if packets := int((case.tracks["packets"] - case.tracks["notifications"])[serials].sum()):
                 case.unjudged.append(Unjudged(reason, packets, advice))
 
-        add(
-            case.used[case.directions["opcode"][case.used] < 0],
-            "Their opcodes are unknown to ibscope.",
-            "Use the vendor's tools for that transport.",
-        )
         if self.is_sampled:
             return
         add(
@@ -244,6 +241,16 @@ class Quality:
             _BOTH_WAYS_ADVICE,
             confidence=LIKELY,
         )
+
+
+def unknown_opcodes(steps: Any) -> int:
+    """How many of the steps have an opcode that nothing follows. MRC's own are followed loosely."""
+    is_unknown = _IS_UNKNOWN_OPCODE.take(steps["opcode"])
+    if not is_unknown.any():
+        return 0
+    return int(
+        np.count_nonzero(steps["flags"][is_unknown] & (state.LOOSE | state.CORRUPT | state.IS_COPY) == 0)
+    )
 
 
 def undecoded(batch: Batch) -> Counter[str]:

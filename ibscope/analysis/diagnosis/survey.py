@@ -19,9 +19,11 @@ from ibscope.analysis.diagnosis import (
     quality,
     refusals,
     roce_versions,
+    undeliverable,
 )
 from ibscope.analysis.diagnosis.consequences import with_roots_first
 from ibscope.analysis.diagnosis.context import RuleContext
+from ibscope.analysis.diagnosis.contrast import with_contrasts
 from ibscope.analysis.diagnosis.damage import Damage
 from ibscope.analysis.diagnosis.episodes.explainer import Explainer
 from ibscope.analysis.diagnosis.episodes.verdicts import Verdicts
@@ -31,8 +33,11 @@ from ibscope.analysis.diagnosis.logs import Mention, named_flows
 from ibscope.analysis.diagnosis.observers import Observers
 from ibscope.analysis.diagnosis.pauses import Pauses
 from ibscope.analysis.diagnosis.setups import Setups
+from ibscope.analysis.diagnosis.smb_interfaces import SmbInterfaces
+from ibscope.analysis.diagnosis.surroundings import Surroundings
 from ibscope.analysis.diagnosis.timetable import Timetable
 from ibscope.analysis.diagnosis.verdict import summed
+from ibscope.analysis.diagnosis.wrappers import Wrappers
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.tracking.tables import joined
@@ -78,10 +83,13 @@ class Survey:
         self._tracker = Tracker(self._on_block, self._explainer.explain)
         self._damage = Damage()
         self._setups = Setups()
+        self._surroundings = Surroundings()
+        self._smb = SmbInterfaces()
         self._pauses = Pauses(link_speed)
         self._credits = LinkCredits()
+        self._wrappers = Wrappers()
         self._timetable = Timetable()
-        self._packets = self._flowless = self._ipoib = 0
+        self._packets = self._flowless = self._ipoib = self._unknown_opcodes = 0
         self._undecoded: Counter[str] = Counter()
         self._origin = self._end = record.NO_TIME
 
@@ -91,6 +99,7 @@ class Survey:
         if sum(map(len, self._events)) >= state.EVENT_ROWS:  # summing costs much the same for few as for many
             self._sum_events()
         self._pauses.measure(steps)
+        self._unknown_opcodes += quality.unknown_opcodes(steps)
         for observer in self._observers:
             observer.follow(steps, self._tracker.followed_peers)
         if self._on_steps:
@@ -109,8 +118,11 @@ class Survey:
         self._observers.observe(batch, serials, damage)
         self._damage.observe(batch, serials, damage)
         self._setups.observe(batch, serials)
+        self._surroundings.observe(batch, serials)
+        self._smb.observe(batch)
         self._pauses.observe(batch)
         self._credits.observe(batch)
+        self._wrappers.observe(batch, serials)
         self._timetable.observe(batch)
         self._packets += len(batch)
         self._undecoded += quality.undecoded(batch)
@@ -148,8 +160,12 @@ class Survey:
         case = RuleContext(
             flows, self._tallies, self._observers, self._end, self._explainer, self._pauses.has_pfc
         )
+        case.surroundings = self._surroundings
         self.verdicts, case.quality = case.verdicts, quality.Quality(case)
+        case.quality.is_sampled |= self._wrappers.is_sampled
         self.is_sampled = case.quality.is_sampled
+        if self._unknown_opcodes:
+            case.unjudged.append(Unjudged("Their opcodes are unknown to ibscope.", self._unknown_opcodes))
         streams = self._tracker.streams
         rdma_packets = (
             int(case.tracks["packets"].sum() + streams.totals(streams.iwarp())[:, 0].sum()) + self._flowless
@@ -164,6 +180,9 @@ class Survey:
             if rdma_packets or (damage and not self._packets) or 2 * self._damage.cuts.early > self._packets
             else [quality.no_rdma(self._packets, self._undecoded)]
         )
+        found = self._wrappers.amend(found)
+        case.unjudged.extend(self._wrappers.unjudged())
+        found = undeliverable.before_no_rdma([self._smb.explain(each) for each in found])
         found += [quality.damaged(damage, self._packets)] if damage else []
         found = order_and_time.with_doubts(found, self.calibration, self._packets)
         found = merged([*found, *order_and_time.notes(self.calibration)])
@@ -215,7 +234,9 @@ class Survey:
         capture = case.quality
         damage, refused = list(self._damage.findings(case)), list(refusals.findings(case))
         yield from (*capture.findings(), *damage, *refused)
-        yield from case.verdicts.findings()
+        yield from with_contrasts(case.verdicts.findings(), case)
+        yield from undeliverable.findings(case)
+        yield from undeliverable.addressless_offers(case)
         yield from delivery.findings(case)
         yield from roce_versions.findings(case)
         yield from self._setups.findings(

@@ -108,7 +108,7 @@ def headline(diagnosis: Diagnosis) -> str:
     if faults := _faults(diagnosis):
         return _fault_headline(faults)
     hiding, flaws = _hiding(diagnosis), _flaws(diagnosis)
-    if hiding and is_blind(diagnosis):
+    if hiding and is_blind(diagnosis) and not flaws:
         worst = max(hiding, key=lambda each: each.packets)
         return (
             f"Inconclusive, as {min(worst.packets, diagnosis.packets):,} of"
