@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from scoring import linux
+from scoring import generated, linux
 from scoring.judging import RIGHT, UNKNOWABLE, WRONG, judge
 from scoring.simulator import BUILD, FAULTS, HEALTHY, NOT_BUILT
 
@@ -32,6 +32,7 @@ MODES = {
     "two": Mode(linux.two_faults, FAULTS),
     "drops": Mode(linux.sniffer_drops, ("none", *FAULTS)),
     "joined": Mode(linux.joined_taps, HEALTHY + FAULTS),
+    "generated": Mode(generated.one_fault, generated.KINDS),
 }
 
 
@@ -42,7 +43,7 @@ def score(mode, kind, seeds, misses):
             judgement = judge(case)
             counts[judgement.verdict] += 1
             counts[CERTAIN_AND_WRONG] += judgement.is_certain_and_wrong
-            counts[HEALTHY_ALARM] += kind in HEALTHY and judgement.verdict != RIGHT
+            counts[HEALTHY_ALARM] += kind.endswith(HEALTHY) and judgement.verdict != RIGHT
             if misses and judgement.verdict != RIGHT:
                 miss = {"kind": kind, "tap": case.tap, **vars(judgement)}
                 print(json.dumps(miss | {"packets": case.packets, "options": case.options}), file=misses)
@@ -70,7 +71,7 @@ def broken_limits(mode, counts):
 
 
 def print_row(name, cells):
-    print(f"{name:16}", *(f"{cell:>12}" for cell in cells), flush=True)
+    print(f"{name:20}", *(f"{cell:>12}" for cell in cells), flush=True)
 
 
 def main():
@@ -86,7 +87,7 @@ def main():
         parser.error(f"the kinds of this mode are {', '.join(mode.kinds)}")
     if arguments.runs < 1:
         parser.error("--runs is at least 1")
-    if mode.cases.__module__ == linux.__name__ and not (BUILD / "rxe-sim").exists():
+    if arguments.mode != "generated" and not (BUILD / "rxe-sim").exists():
         parser.error(NOT_BUILT)
 
     totals, seeds = Counter(), range(arguments.seed, arguments.seed + arguments.runs)

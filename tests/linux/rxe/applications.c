@@ -69,6 +69,7 @@ void on_completion(struct host *host, struct ib_wc *wc)
 	} else {
 		own->open--;
 		if (!event_is_pending(&own->post))
-			event_at(&own->post, shim_now + (u64)(2 * uniform() * number("think", 0)), post_sends);
+			event_at(&own->post, shim_now + (u64)(2 * uniform() * number("think", 0)),
+				 post_sends);
 	}
 }

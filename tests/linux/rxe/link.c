@@ -10,10 +10,23 @@
 enum { OPCODE = 0, FECN = 4, PSN = 9, SYNDROME = 12, READ_LENGTH = 25 };
 
 /* Those up to MTU_HOLE sit on one half of the link, and only they can be the second fault. */
-enum fault_kind { NONE, DROP, REORDER, DUPLICATE, CORRUPT, BLACKHOLE, MTU_HOLE, SNIFFER_DROP, PKEY, RKEY, RANGE, ACCESS };
+enum fault_kind {
+	NONE,
+	DROP,
+	REORDER,
+	DUPLICATE,
+	CORRUPT,
+	BLACKHOLE,
+	MTU_HOLE,
+	SNIFFER_DROP,
+	PKEY,
+	RKEY,
+	RANGE,
+	ACCESS
+};
 static const char *const fault_names[] = {
-	"none", "drop", "reorder", "duplicate", "corrupt", "blackhole", "mtu-hole", "sniffer-drop", "pkey", "rkey",
-	"range", "access",
+	"none",	    "drop",	    "reorder", "duplicate", "corrupt", "blackhole",
+	"mtu-hole", "sniffer-drop", "pkey",    "rkey",	    "range",   "access",
 };
 
 static struct fault {
@@ -27,19 +40,21 @@ static struct fault {
 
 /* The frames that a diagnosis rests on. Each tap counts how many it saw and how many it missed. */
 enum evidence { DAMAGED, LATE, REPEAT, SEQUENCE_NAK, RNR_NAK, FATAL_NAK, EVIDENCE_KINDS };
-static const char *const evidence_names[] = { "damaged", "late", "repeat", "sequence-nak", "rnr-nak", "fatal-nak" };
+static const char *const evidence_names[] = { "damaged",      "late",	 "repeat",
+					      "sequence-nak", "rnr-nak", "fatal-nak" };
 
 static struct tap {
 	FILE *file;
 	s64 clock_offset;
 	int written, seen[EVIDENCE_KINDS], missed[EVIDENCE_KINDS];
+	int newest_passed[2][MOST_QPS], newest_seen[2][MOST_QPS]; /* the serial numbers of each QP's frames */
 } taps[TAPS];
 
 struct frame {
 	struct event arrival; /* at the next tap */
 	struct sk_buff *skb; /* until it has left its host */
 	struct queue_pair *sender;
-	int taps_passed, size, bth_offset;
+	int serial, taps_passed, size, bth_offset;
 	u8 opcode; /* as it was sent, and so is the PSN */
 	u32 psn;
 	unsigned evidence; /* a bit for each kind */
@@ -70,8 +85,10 @@ static void log_frame(const char *kind, const struct frame *frame, int fault)
 		if (frame->missed_by & BIT(tap))
 			missed_by[strlen(missed_by)] = "amb"[tap];
 	log_event(kind, frame->sender,
-		  "\"fault\": %d, \"psn\": %u, \"opcode\": %u, \"is_request\": %s, \"size\": %d, \"missed_by\": \"%s\"",
-		  fault, frame->psn, frame->opcode, is_request(frame) ? "true" : "false", frame->size, missed_by);
+		  "\"fault\": %d, \"psn\": %u, \"opcode\": %u, \"is_request\": %s, \"size\": %d, "
+		  "\"missed_by\": \"%s\"",
+		  fault, frame->psn, frame->opcode, is_request(frame) ? "true" : "false", frame->size,
+		  missed_by);
 }
 
 /* Faults */
@@ -161,6 +178,22 @@ static void open_tap(char name)
 	fwrite(&pcap_header, sizeof(pcap_header), 1, tap->file);
 }
 
+static void count_evidence(struct tap *tap, const struct frame *frame, bool is_missed)
+{
+	int *newest_passed = &tap->newest_passed[frame->sender->side][frame->sender->index];
+	int *newest_seen = &tap->newest_seen[frame->sender->side][frame->sender->index];
+
+	for (enum evidence kind = 0; kind < EVIDENCE_KINDS; kind++)
+		if (frame->evidence & BIT(kind))
+			(is_missed ? tap->missed : tap->seen)[kind]++;
+	/* A late frame looks late only if the tap also has one that overtook it. */
+	if (frame->serial < *newest_passed)
+		(is_missed || frame->serial >= *newest_seen ? tap->missed : tap->seen)[LATE]++;
+	*newest_passed = max(*newest_passed, frame->serial);
+	if (!is_missed)
+		*newest_seen = max(*newest_seen, frame->serial);
+}
+
 static void record(int index, struct frame *frame)
 {
 	struct tap *tap = &taps[index];
@@ -170,9 +203,7 @@ static void record(int index, struct frame *frame)
 		frame->missed_by |= BIT(index);
 	bool is_missed = frame->missed_by & BIT(index);
 
-	for (enum evidence kind = 0; kind < EVIDENCE_KINDS; kind++)
-		if (frame->evidence & BIT(kind))
-			(is_missed ? tap->missed : tap->seen)[kind]++;
+	count_evidence(tap, frame, is_missed);
 	if (is_missed || !tap->file)
 		return;
 
@@ -195,8 +226,8 @@ void link_print_evidence(void)
 	for (int tap = 0; tap < TAPS; tap++) {
 		printf("%s\"%c\": {", tap ? ",\n " : "{", "amb"[tap]);
 		for (enum evidence kind = 0; kind < EVIDENCE_KINDS; kind++)
-			printf("%s\"%s\": {\"seen\": %d, \"missed\": %d}", kind ? ", " : "", evidence_names[kind],
-			       taps[tap].seen[kind], taps[tap].missed[kind]);
+			printf("%s\"%s\": {\"seen\": %d, \"missed\": %d}", kind ? ", " : "",
+			       evidence_names[kind], taps[tap].seen[kind], taps[tap].missed[kind]);
 		printf("}");
 	}
 	printf("}");
@@ -222,14 +253,14 @@ static void cross(char half, struct frame *frame)
 	u64 arrival = shim_now + delay_ns / 2;
 
 	for (struct fault *fault = faults; fault < faults + FAULTS; fault++) {
-		if (fault->kind == NONE || fault->kind > MTU_HOLE || fault->half != half || !hits(fault, frame))
+		if (fault->kind == NONE || fault->kind > MTU_HOLE || fault->half != half ||
+		    !hits(fault, frame))
 			continue;
 		log_frame(fault_names[fault->kind], frame, fault - faults + 1);
 		if (fault->kind == CORRUPT) {
 			corrupt(frame);
 		} else if (fault->kind == REORDER) {
 			arrival += fault->hold;
-			frame->evidence |= BIT(LATE);
 		} else if (fault->kind == DUPLICATE) {
 			size_t size = sizeof(*frame) + frame->size;
 			struct frame *copy = memcpy(malloc(size), frame, size);
@@ -315,6 +346,7 @@ void link_transmit(struct sk_buff *skb)
 	*frame = (struct frame){
 		.skb = skb,
 		.sender = queue_pair_of(side, qp->ibqp.qp_num),
+		.serial = frames_sent++,
 		.size = skb->len,
 		.bth_offset = bth - skb->data,
 		.opcode = bth[OPCODE],
@@ -326,9 +358,9 @@ void link_transmit(struct sk_buff *skb)
 	else if (rxe_opcode[frame->opcode].mask & RXE_AETH_MASK)
 		watch_acknowledge(frame);
 
-	wire_free[side] = max(wire_free[side], shim_now) + (u64)((skb->len + WIRE_OVERHEAD) * 8e9 / bits_per_second);
+	wire_free[side] =
+		max(wire_free[side], shim_now) + (u64)((skb->len + WIRE_OVERHEAD) * 8e9 / bits_per_second);
 	event_at(&frame->arrival, wire_free[side], reach_tap);
-	frames_sent++;
 	shim_busy(cpu_ns + shim_random() % (cpu_ns / 4 + 1));
 }
 

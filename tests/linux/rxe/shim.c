@@ -1,4 +1,5 @@
-/* The kernel services behind shim.h: events, timers, work items, IP, and as much of the RDMA core as the driver calls. */
+/* The kernel services behind shim.h: events, timers, work items, IP, and as much of the RDMA core as the
+ * driver calls. */
 #include <ucontext.h>
 #include <rdma/rdma_netlink.h>
 #include "rxe.h"
@@ -92,7 +93,8 @@ static void expire(struct event *event)
 	timer->function(timer);
 }
 
-/* Linux's timer wheel is 8 times coarser at each level, and rounds up. Above 1000 Hz, timers are exact instead. */
+/* Linux's timer wheel is 8 times coarser at each level, and rounds up. Above 1000 Hz, timers are exact
+ * instead. */
 void mod_timer(struct timer_list *timer, unsigned long expires)
 {
 	unsigned long step = 1;
@@ -145,7 +147,8 @@ static void start_work(struct event *event)
 void queue_work(void *queue, struct work_struct *work)
 {
 	if (!work_pending(work))
-		event_at(&work->event, shim_now + shim_wake_ns + shim_random() % (shim_wake_ns + 1), start_work);
+		event_at(&work->event, shim_now + shim_wake_ns + shim_random() % (shim_wake_ns + 1),
+			 start_work);
 }
 
 void shim_busy(u64 ns)
@@ -190,11 +193,18 @@ struct sk_buff *skb_dequeue(struct sk_buff_head *queue)
 	return skb;
 }
 
-struct rtable *ip_route_output_key(struct net *net, struct flowi4 *flow) { return &routes[flow->flowi4_oif]; }
-static struct dst_entry *route6(struct net *net, struct sock *sk, struct flowi6 *flow, void *final) { return &routes[flow->flowi6_oif].dst; }
+struct rtable *ip_route_output_key(struct net *net, struct flowi4 *flow)
+{
+	return &routes[flow->flowi4_oif];
+}
+static struct dst_entry *route6(struct net *net, struct sock *sk, struct flowi6 *flow, void *final)
+{
+	return &routes[flow->flowi6_oif].dst;
+}
 const struct ipv6_stub *ipv6_stub = &(struct ipv6_stub){ route6 };
 
-/* One counter for a pair of hosts. As in Linux, it skips at random, by less than the ticks that it lay idle. */
+/* One counter for a pair of hosts. As in Linux, it skips at random, by less than the ticks that it lay idle.
+ */
 void __ip_select_ident(struct net_device *dev, struct iphdr *header, int segments)
 {
 	unsigned long tick = shim_now / (NS_PER_SECOND / min(shim_hz, 1000)), ticks = tick - dev->ip_id_tick;
@@ -236,14 +246,17 @@ void shim_receive(struct net_device *dev, const u8 *frame, unsigned size)
 	struct ipv6hdr *v6 = ipv6_hdr(skb);
 	unsigned header = 0, payload = 0;
 	if (skb->protocol == htons(ETH_P_IP) && v4->version == 4 && v4->ihl == 5 && !ip_sum(v4) &&
-	    v4->protocol == IPPROTO_UDP && !(ntohs(v4->frag_off) & 0x3fff))
-		header = sizeof(*v4), payload = (u16)(ntohs(v4->tot_len) - header);
-	else if (skb->protocol == htons(ETH_P_IPV6) && v6->version == 6 && v6->nexthdr == IPPROTO_UDP)
-		header = sizeof(*v6), payload = ntohs(v6->payload_len);
+	    v4->protocol == IPPROTO_UDP && !(ntohs(v4->frag_off) & 0x3fff)) {
+		header = sizeof(*v4);
+		payload = (u16)(ntohs(v4->tot_len) - header);
+	} else if (skb->protocol == htons(ETH_P_IPV6) && v6->version == 6 && v6->nexthdr == IPPROTO_UDP) {
+		header = sizeof(*v6);
+		payload = ntohs(v6->payload_len);
+	}
 	skb->data = skb->transport = skb->network + header;
 	if (header && ETH_HLEN + header + payload <= size && payload >= sizeof(struct udphdr) &&
-	    udp_hdr(skb)->dest == htons(ROCE_V2_UDP_DPORT) && (skb->len = ntohs(udp_hdr(skb)->len)) <= payload &&
-	    skb->len >= sizeof(struct udphdr))
+	    udp_hdr(skb)->dest == htons(ROCE_V2_UDP_DPORT) &&
+	    (skb->len = ntohs(udp_hdr(skb)->len)) <= payload && skb->len >= sizeof(struct udphdr))
 		shim_udp_receiver(NULL, skb);
 	else
 		kfree_skb(skb);
@@ -252,7 +265,10 @@ void shim_receive(struct net_device *dev, const u8 *frame, unsigned size)
 /* The RDMA core. A device has one port, with one GID. */
 
 static struct rdma_link_ops *driver;
-static struct { struct ib_device *device; struct ib_gid_attr gid; } ports[ARRAY_SIZE(routes)];
+static struct {
+	struct ib_device *device;
+	struct ib_gid_attr gid;
+} ports[ARRAY_SIZE(routes)];
 
 void shim_attach(struct net_device *dev)
 {
@@ -268,14 +284,16 @@ void shim_attach(struct net_device *dev)
 int ib_device_set_netdev(struct ib_device *device, struct net_device *dev, unsigned port)
 {
 	struct ib_gid_attr *gid = &ports[device->index = dev->ifindex].gid;
-	*gid = (struct ib_gid_attr){ .ndev = dev, .device = device, .gid_type = IB_GID_TYPE_ROCE_UDP_ENCAP, .port_num = port };
+	*gid = (struct ib_gid_attr){
+		.ndev = dev, .device = device, .gid_type = IB_GID_TYPE_ROCE_UDP_ENCAP, .port_num = port
+	};
 	memcpy(&gid->gid, &dev->address, sizeof(gid->gid));
 	dev->rdma = device;
 	return 0;
 }
 
-const struct ib_gid_attr *rdma_find_gid_by_port(struct ib_device *device, const union ib_gid *gid, enum ib_gid_type type,
-						u32 port, struct net_device *dev)
+const struct ib_gid_attr *rdma_find_gid_by_port(struct ib_device *device, const union ib_gid *gid,
+						enum ib_gid_type type, u32 port, struct net_device *dev)
 {
 	return memcmp(gid, &dev->address, sizeof(*gid)) ? ERR_PTR(-ENOENT) : &ports[device->index].gid;
 }
@@ -285,31 +303,84 @@ struct ib_umem *ib_umem_get(struct ib_device *device, unsigned long address, siz
 	struct ib_umem *umem = calloc(1, sizeof(*umem) + sizeof(struct scatterlist));
 	struct scatterlist *pages = (void *)(umem + 1);
 	*pages = (struct scatterlist){ (char *)address, size }; /* whole pages only */
-	*umem = (struct ib_umem){ .iova = address, .address = address, .length = size, .sgt_append.sgt = { pages, 1, 1 } };
+	*umem = (struct ib_umem){
+		.iova = address, .address = address, .length = size, .sgt_append.sgt = { pages, 1, 1 }
+	};
 	return umem;
 }
 
-void rdma_link_register(struct rdma_link_ops *ops) { driver = ops; }
-struct ib_device *_ib_alloc_device(size_t size) { return calloc(1, size); }
-void ib_set_device_ops(struct ib_device *device, const struct ib_device_ops *ops) { device->ops = *ops; }
-int ib_register_device(struct ib_device *device, const char *name, struct device *dma) { return device->ops.enable_driver(device); }
-struct ib_device *ib_device_get_by_netdev(struct net_device *dev, enum rdma_driver_id id) { return dev->rdma; }
-struct net_device *ib_device_get_netdev(struct ib_device *device, u32 port) { return ports[device->index].gid.ndev; }
-const struct ib_gid_attr *rdma_get_gid_attr(struct ib_device *device, u32 port, int index) { return &ports[device->index].gid; }
-struct net_device *rdma_read_gid_attr_ndev_rcu(const struct ib_gid_attr *gid) { return gid->ndev; }
-bool ib_modify_qp_is_ok(enum ib_qp_state from, enum ib_qp_state to, enum ib_qp_type type, enum ib_qp_attr_mask mask) { return true; }
-void rdma_put_gid_attr(const struct ib_gid_attr *gid) {}
-void ib_device_put(struct ib_device *device) {}
-void ib_dispatch_event(const struct ib_event *event) {}
-void ib_umem_release(struct ib_umem *umem) { free(umem); }
-struct rxe_mcg *rxe_lookup_mcg(struct rxe_dev *rxe, union ib_gid *gid) { return NULL; }
+void rdma_link_register(struct rdma_link_ops *ops)
+{
+	driver = ops;
+}
+struct ib_device *_ib_alloc_device(size_t size)
+{
+	return calloc(1, size);
+}
+void ib_set_device_ops(struct ib_device *device, const struct ib_device_ops *ops)
+{
+	device->ops = *ops;
+}
+int ib_register_device(struct ib_device *device, const char *name, struct device *dma)
+{
+	return device->ops.enable_driver(device);
+}
+struct ib_device *ib_device_get_by_netdev(struct net_device *dev, enum rdma_driver_id id)
+{
+	return dev->rdma;
+}
+struct net_device *ib_device_get_netdev(struct ib_device *device, u32 port)
+{
+	return ports[device->index].gid.ndev;
+}
+const struct ib_gid_attr *rdma_get_gid_attr(struct ib_device *device, u32 port, int index)
+{
+	return &ports[device->index].gid;
+}
+struct net_device *rdma_read_gid_attr_ndev_rcu(const struct ib_gid_attr *gid)
+{
+	return gid->ndev;
+}
+bool ib_modify_qp_is_ok(enum ib_qp_state from, enum ib_qp_state to, enum ib_qp_type type,
+			enum ib_qp_attr_mask mask)
+{
+	return true;
+}
+void rdma_put_gid_attr(const struct ib_gid_attr *gid)
+{
+}
+void ib_device_put(struct ib_device *device)
+{
+}
+void ib_dispatch_event(const struct ib_event *event)
+{
+}
+void ib_umem_release(struct ib_umem *umem)
+{
+	free(umem);
+}
+struct rxe_mcg *rxe_lookup_mcg(struct rxe_dev *rxe, union ib_gid *gid)
+{
+	return NULL;
+}
 
 static void absent(void)
 {
 	fputs("the driver called something that the shim lacks\n", stderr);
 	abort();
 }
-#define ABSENT(name) void absent_##name(void) __asm__(#name); void absent_##name(void) { absent(); }
-ABSENT(ib_dealloc_device) ABSENT(ib_get_eth_speed) ABSENT(ib_query_port) ABSENT(ib_sg_to_pages)
-ABSENT(rdma_alloc_hw_stats_struct) ABSENT(rxe_attach_mcast) ABSENT(rxe_detach_mcast) ABSENT(rxe_cleanup_mcg)
-ABSENT(ib_umem_check_rereg) ABSENT(rxe_create_mmap_info) ABSENT(rxe_mmap) ABSENT(rxe_mmap_release)
+
+/* Defines a symbol for the linker under another C name, so that it need not match the header's prototype. */
+#define ABSENT(name) void absent_##name(void) __asm__(#name) __attribute__((alias("absent")))
+ABSENT(ib_dealloc_device);
+ABSENT(ib_get_eth_speed);
+ABSENT(ib_query_port);
+ABSENT(ib_sg_to_pages);
+ABSENT(rdma_alloc_hw_stats_struct);
+ABSENT(rxe_attach_mcast);
+ABSENT(rxe_detach_mcast);
+ABSENT(rxe_cleanup_mcg);
+ABSENT(ib_umem_check_rereg);
+ABSENT(rxe_create_mmap_info);
+ABSENT(rxe_mmap);
+ABSENT(rxe_mmap_release);

@@ -23,9 +23,17 @@
 #define __KERNEL__
 
 /* Language */
-typedef __u8 u8; typedef __u16 u16; typedef __u32 u32; typedef __u64 u64;
-typedef __s8 s8; typedef __s16 s16; typedef __s32 s32; typedef __s64 s64;
-typedef u64 dma_addr_t, phys_addr_t; typedef s64 ktime_t; typedef unsigned gfp_t;
+typedef __u8 u8;
+typedef __u16 u16;
+typedef __u32 u32;
+typedef __u64 u64;
+typedef __s8 s8;
+typedef __s16 s16;
+typedef __s32 s32;
+typedef __s64 s64;
+typedef u64 dma_addr_t, phys_addr_t;
+typedef s64 ktime_t;
+typedef unsigned gfp_t;
 typedef int netdev_tx_t, possible_net_t, pgprot_t, netdevice_tracker;
 #define __user
 #define __rcu
@@ -58,18 +66,41 @@ typedef int netdev_tx_t, possible_net_t, pgprot_t, netdevice_tracker;
 #define GENMASK(high, low) ((2UL << (high)) - (1UL << (low)))
 #define DECLARE_BITMAP(name, bits) unsigned long name[((bits) + 63) / 64]
 #define DECLARE_FLEX_ARRAY(type, name) type name[0]
-#define struct_group_tagged(tag, name, ...) union { struct { __VA_ARGS__ }; struct tag { __VA_ARGS__ } name; }
+#define struct_group_tagged(tag, name, ...) \
+	union { \
+		struct { \
+			__VA_ARGS__ \
+		}; \
+		struct tag { \
+			__VA_ARGS__ \
+		} name; \
+	}
 #define ARRAY_SIZE(a) (sizeof(a) / sizeof(*(a)))
 #define ALIGN(x, to) (((x) + (to) - 1) / (to) * (to))
 #define ALIGN_DOWN(x, to) ((x) / (to) * (to))
 #define IS_ALIGNED(x, to) ((x) % (to) == 0)
 #define container_of(p, type, member) ((type *)((char *)(p) - offsetof(type, member)))
-#define min(a, b) ({ __auto_type a_ = (a); __auto_type b_ = (b); a_ < b_ ? a_ : b_; })
-#define max(a, b) ({ __auto_type c_ = (a); __auto_type d_ = (b); c_ > d_ ? c_ : d_; })
+#define min(a, b) \
+	({ \
+		__auto_type a_ = (a); \
+		__auto_type b_ = (b); \
+		a_ < b_ ? a_ : b_; \
+	})
+#define max(a, b) \
+	({ \
+		__auto_type c_ = (a); \
+		__auto_type d_ = (b); \
+		c_ > d_ ? c_ : d_; \
+	})
 #define MAX(a, b) max(a, b)
 #define min_t(type, a, b) min((type)(a), (type)(b))
 #define max_t(type, a, b) max((type)(a), (type)(b))
-#define swap(a, b) ({ __auto_type t_ = (a); (a) = (b); (b) = t_; })
+#define swap(a, b) \
+	({ \
+		__auto_type t_ = (a); \
+		(a) = (b); \
+		(b) = t_; \
+	})
 #define ilog2(n) (63 - __builtin_clzll(n))
 #define order_base_2(n) ((n) > 1 ? ilog2((n) - 1) + 1 : 0)
 #define roundup_pow_of_two(n) (1UL << order_base_2(n))
@@ -90,7 +121,10 @@ _Static_assert(__BYTE_ORDER == __LITTLE_ENDIAN && sizeof(long) == 8, "needs a 64
 #define PTR_ERR(p) ((long)(p))
 #define IS_ERR(p) ((unsigned long)(p) > -4096UL)
 #define strscpy(to, from, size) snprintf(to, size, "%s", from)
-static inline int shim_zero(int first, ...) { return 0; }
+static inline int shim_zero(int first, ...)
+{
+	return 0;
+}
 #define NOTHING(...) shim_zero(0)
 
 /* Modules, sysfs and messages */
@@ -99,13 +133,25 @@ static inline int shim_zero(int first, ...) { return 0; }
 #define MODULE_DESCRIPTION(text)
 #define MODULE_LICENSE(text)
 #define MODULE_ALIAS(text)
-#define late_initcall(start) int shim_load_driver(void) { return start(); }
+#define late_initcall(start) \
+	int shim_load_driver(void) \
+	{ \
+		return start(); \
+	}
 #define module_exit(stop)
 int shim_load_driver(void);
-struct attribute { int unused; };
-struct attribute_group { struct attribute **attrs; };
-struct device_attribute { struct attribute attr; };
-struct device { struct device *parent; };
+struct attribute {
+	int unused;
+};
+struct attribute_group {
+	struct attribute **attrs;
+};
+struct device_attribute {
+	struct attribute attr;
+};
+struct device {
+	struct device *parent;
+};
 #define DEVICE_ATTR_RO(name) struct device_attribute dev_attr_##name
 #define sysfs_emit NOTHING
 #define pr_debug NOTHING
@@ -117,15 +163,29 @@ struct device { struct device *parent; };
 #define DEFINE_RATELIMIT_STATE(name, ...) int name
 #define __ratelimit NOTHING
 extern int shim_warnings;
-#define WARN_ON(x) ({ bool w_ = (x); if (w_ && !shim_warnings++) fprintf(stderr, "driver warning at %s:%d\n", __FILE__, __LINE__); w_; })
+#define WARN_ON(x) \
+	({ \
+		bool w_ = (x); \
+		if (w_ && !shim_warnings++) \
+			fprintf(stderr, "driver warning at %s:%d\n", __FILE__, __LINE__); \
+		w_; \
+	})
 #define WARN_ON_ONCE WARN_ON
 
 /* Locks, barriers and counters */
 typedef int spinlock_t, rwlock_t;
-typedef struct { long n; } atomic_t, atomic64_t, refcount_t;
-struct mutex { int unused; };
-struct rw_semaphore { int unused; };
-struct rcu_head { int unused; };
+typedef struct {
+	long n;
+} atomic_t, atomic64_t, refcount_t;
+struct mutex {
+	int unused;
+};
+struct rw_semaphore {
+	int unused;
+};
+struct rcu_head {
+	int unused;
+};
 #define DEFINE_SPINLOCK(name) spinlock_t name
 #define spin_lock_init NOTHING
 #define spin_lock_bh NOTHING
@@ -155,22 +215,34 @@ struct rcu_head { int unused; };
 #define atomic64_inc atomic_inc
 #define atomic64_read atomic_read
 #define refcount_inc_not_zero(a) true
-struct kref { long n; };
+struct kref {
+	long n;
+};
 #define kref_init(k) ((k)->n = 1)
 #define kref_read atomic_read
 #define kref_get_unless_zero(k) ((k)->n && ++(k)->n)
 #define kref_put(k, release) (--(k)->n ? 0 : (release(k), 1))
-struct completion { bool done; };
+struct completion {
+	bool done;
+};
 #define init_completion(c) ((c)->done = false)
 #define complete(c) ((c)->done = true)
 #define completion_done(c) ((c)->done)
 #define wait_for_completion_timeout(c, time) ((c)->done)
 
 /* Containers */
-struct list_head { struct list_head *next, *prev; };
-struct hlist_node { int unused; };
-struct rb_node { int unused; };
-struct rb_root { void *top; };
+struct list_head {
+	struct list_head *next, *prev;
+};
+struct hlist_node {
+	int unused;
+};
+struct rb_node {
+	int unused;
+};
+struct rb_root {
+	void *top;
+};
 #define RB_ROOT ((struct rb_root){ NULL })
 #define RB_EMPTY_ROOT(root) (!(root)->top)
 #define INIT_LIST_HEAD(head) ((head)->next = (head)->prev = (head))
@@ -180,17 +252,26 @@ static inline void list_add(struct list_head *item, struct list_head *after)
 	item->next->prev = item->prev->next = item;
 }
 #define list_for_each_entry(item, head, member) \
-	for (struct list_head *l_ = (head)->next; l_ != (head) && (item = container_of(l_, typeof(*item), member)); l_ = l_->next)
-struct xarray { void **slots; u32 size; };
-struct xa_limit { u32 min, max; };
+	for (struct list_head *l_ = (head)->next; \
+	     l_ != (head) && (item = container_of(l_, typeof(*item), member)); l_ = l_->next)
+struct xarray {
+	void **slots;
+	u32 size;
+};
+struct xa_limit {
+	u32 min, max;
+};
 #define xa_init_flags NOTHING
 #define xa_err(result) 0
 #define xa_empty(xa) true
 #define xa_load(xa, index) ((index) < (xa)->size ? (xa)->slots[index] : NULL)
 #define xa_store(xa, index, entry, flags) ((xa)->slots[index] = (entry))
 #define xa_erase(xa, index) xa_store(xa, index, NULL, 0)
-#define xa_for_each(xa, index, entry) for (index = 0; index < (xa)->size; index++) if ((entry = (xa)->slots[index]))
-int xa_alloc_cyclic(struct xarray *xa, u32 *index, void *entry, struct xa_limit limit, u32 *next, gfp_t flags);
+#define xa_for_each(xa, index, entry) \
+	for (index = 0; index < (xa)->size; index++) \
+		if ((entry = (xa)->slots[index]))
+int xa_alloc_cyclic(struct xarray *xa, u32 *index, void *entry, struct xa_limit limit, u32 *next,
+		    gfp_t flags);
 
 /* Memory. A page is its own address. */
 enum { GFP_KERNEL, GFP_ATOMIC };
@@ -218,18 +299,35 @@ struct vm_area_struct;
 #define region_intersects NOTHING
 #define REGION_INTERSECTS 1
 #define arch_wb_cache_pmem NOTHING
-struct scatterlist { char *start; unsigned length; u64 dma_address; };
-struct sg_table { struct scatterlist *sgl; unsigned nents, orig_nents; };
-struct sg_append_table { struct sg_table sgt; };
-struct sg_page_iter { struct scatterlist *list; long offset; };
+struct scatterlist {
+	char *start;
+	unsigned length;
+	u64 dma_address;
+};
+struct sg_table {
+	struct scatterlist *sgl;
+	unsigned nents, orig_nents;
+};
+struct sg_append_table {
+	struct sg_table sgt;
+};
+struct sg_page_iter {
+	struct scatterlist *list;
+	long offset;
+};
 #define sg_dma_address(sg) ((sg)->dma_address)
 #define __sg_page_iter_start(it, first, count, skip) (*(it) = (struct sg_page_iter){ first, -4096 })
 #define __sg_page_iter_next(it) (((it)->offset += 4096) < (it)->list->length)
 #define sg_page_iter_page(it) virt_to_page((it)->list->start + (it)->offset)
 
 /* CRC and chance */
-struct crypto_shash { int unused; };
-struct shash_desc { struct crypto_shash *tfm; u32 crc; };
+struct crypto_shash {
+	int unused;
+};
+struct shash_desc {
+	struct crypto_shash *tfm;
+	u32 crc;
+};
 u32 crc32_le(u32 crc, const void *data, size_t size);
 #define crypto_alloc_shash(...) calloc(1, sizeof(struct crypto_shash))
 #define crypto_free_shash free
@@ -242,7 +340,11 @@ u64 shim_random(void); /* from shim_seed */
 void get_random_bytes(void *to, size_t size);
 
 /* Time. Everything runs from one queue of events, in the order of their times. */
-struct event { struct event *next, *prev; u64 when; void (*run)(struct event *); };
+struct event {
+	struct event *next, *prev;
+	u64 when;
+	void (*run)(struct event *);
+};
 #define NS_PER_SECOND 1000000000
 #define event_is_pending(event) ((event)->next != NULL)
 extern u64 shim_now, shim_hz, shim_wake_ns;
@@ -259,15 +361,26 @@ void shim_busy(u64 ns); /* the running work item takes this long, while other ev
 #define time_before(a, b) ((a) < (b))
 #define mdelay(ms) event_run_next()
 #define cond_resched event_run_next
-struct timer_list { struct event event; void (*function)(struct timer_list *); u64 fired; };
+struct timer_list {
+	struct event event;
+	void (*function)(struct timer_list *);
+	u64 fired;
+};
 #define timer_setup(timer, callback, flags) ((timer)->function = (callback))
 #define from_timer(owner, timer, member) container_of(timer, typeof(*owner), member)
 #define timer_pending(timer) event_is_pending(&(timer)->event)
 #define del_timer_sync(timer) event_cancel(&(timer)->event)
 void mod_timer(struct timer_list *timer, unsigned long expires);
-struct work_struct { struct event event; void (*function)(struct work_struct *); };
-struct delayed_work { int unused; };
-struct execute_work { struct work_struct work; };
+struct work_struct {
+	struct event event;
+	void (*function)(struct work_struct *);
+};
+struct delayed_work {
+	int unused;
+};
+struct execute_work {
+	struct work_struct work;
+};
 #define alloc_workqueue(...) malloc(1)
 #define destroy_workqueue free
 #define INIT_WORK(work, callback) ((work)->function = (callback))
@@ -276,7 +389,9 @@ struct execute_work { struct work_struct work; };
 void queue_work(void *queue, struct work_struct *work);
 
 /* Network. Every address is on the link. */
-struct net { int unused; };
+struct net {
+	int unused;
+};
 extern struct net init_net;
 struct sk_buff;
 struct net_device {
@@ -289,20 +404,55 @@ struct net_device {
 	unsigned long ip_id_tick;
 	void (*transmit)(struct sk_buff *frame); /* must free it */
 };
-struct dst_entry { struct net_device *dev; int error; };
-struct rtable { struct dst_entry dst; };
-struct flowi4 { int flowi4_oif, flowi4_proto; __be32 saddr, daddr; };
-struct flowi6 { int flowi6_oif, flowi6_proto; struct in6_addr saddr, daddr; };
-struct sock { void *sk_user_data; };
-struct socket { struct sock sk[1]; };
-struct udp_port_cfg { int family, ipv6_v6only, local_udp_port; };
-struct udp_tunnel_sock_cfg { int encap_type; int (*encap_rcv)(struct sock *, struct sk_buff *); };
-struct notifier_block { int (*notifier_call)(struct notifier_block *, unsigned long, void *); };
-struct ipv6_stub { struct dst_entry *(*ipv6_dst_lookup_flow)(struct net *, struct sock *, struct flowi6 *, void *); };
+struct dst_entry {
+	struct net_device *dev;
+	int error;
+};
+struct rtable {
+	struct dst_entry dst;
+};
+struct flowi4 {
+	int flowi4_oif, flowi4_proto;
+	__be32 saddr, daddr;
+};
+struct flowi6 {
+	int flowi6_oif, flowi6_proto;
+	struct in6_addr saddr, daddr;
+};
+struct sock {
+	void *sk_user_data;
+};
+struct socket {
+	struct sock sk[1];
+};
+struct udp_port_cfg {
+	int family, ipv6_v6only, local_udp_port;
+};
+struct udp_tunnel_sock_cfg {
+	int encap_type;
+	int (*encap_rcv)(struct sock *, struct sk_buff *);
+};
+struct notifier_block {
+	int (*notifier_call)(struct notifier_block *, unsigned long, void *);
+};
+struct ipv6_stub {
+	struct dst_entry *(*ipv6_dst_lookup_flow)(struct net *, struct sock *, struct flowi6 *, void *);
+};
 extern const struct ipv6_stub *ipv6_stub;
 extern int (*shim_udp_receiver)(struct sock *, struct sk_buff *);
-enum { NOTIFY_OK, NETDEV_UP, NETDEV_DOWN, NETDEV_GOING_DOWN, NETDEV_UNREGISTER, NETDEV_REBOOT, NETDEV_CHANGE,
-       NETDEV_CHANGEMTU, NETDEV_CHANGEADDR, NETDEV_CHANGENAME, NETDEV_FEAT_CHANGE };
+enum {
+	NOTIFY_OK,
+	NETDEV_UP,
+	NETDEV_DOWN,
+	NETDEV_GOING_DOWN,
+	NETDEV_UNREGISTER,
+	NETDEV_REBOOT,
+	NETDEV_CHANGE,
+	NETDEV_CHANGEMTU,
+	NETDEV_CHANGEADDR,
+	NETDEV_CHANGENAME,
+	NETDEV_FEAT_CHANGE
+};
 enum { IPSKB_XFRM_TUNNEL_SIZE, IPSKB_XFRM_TRANSFORMED, IPSKB_REROUTED };
 #define IP_DF 0x4000
 #define CSUM_MANGLED_0 0xffff
@@ -314,14 +464,21 @@ struct sk_buff {
 	struct sock *sk;
 	struct dst_entry *dst;
 	void (*destructor)(struct sk_buff *);
-	struct { int gso_segs; void *destructor_arg; } shared;
-	struct { int opt, flags; } ip;
+	struct {
+		int gso_segs;
+		void *destructor_arg;
+	} shared;
+	struct {
+		int opt, flags;
+	} ip;
 	ktime_t tstamp;
 	__be16 protocol;
 	unsigned len;
 	u8 *data, *network, *transport, room[];
 };
-struct sk_buff_head { struct sk_buff *first, *last; };
+struct sk_buff_head {
+	struct sk_buff *first, *last;
+};
 struct sk_buff *alloc_skb(size_t size, gfp_t flags);
 void kfree_skb(struct sk_buff *skb);
 void skb_queue_tail(struct sk_buff_head *queue, struct sk_buff *skb);
@@ -389,9 +546,19 @@ void shim_attach(struct net_device *dev); /* gives it an rxe device */
 void shim_receive(struct net_device *dev, const u8 *frame, unsigned size);
 
 /* Named by the RDMA headers, and never used */
-struct irq_poll { int unused; };
-struct dim { int unused; };
-struct rdmacg_device { int unused; };
-struct radix_tree_root { int unused; };
-struct ethtool_link_ksettings { int unused; };
+struct irq_poll {
+	int unused;
+};
+struct dim {
+	int unused;
+};
+struct rdmacg_device {
+	int unused;
+};
+struct radix_tree_root {
+	int unused;
+};
+struct ethtool_link_ksettings {
+	int unused;
+};
 #endif

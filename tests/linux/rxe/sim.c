@@ -32,8 +32,8 @@ void log_event(const char *kind, struct queue_pair *where, const char *format, .
 
 	printf("%s\n {\"kind\": \"%s\", \"time_ns\": %llu, ", count++ ? "," : "", kind, shim_now - START_NS);
 	printf("\"host\": \"%c\", \"connection\": %d, ", "ab"[where->side], where->index);
-	printf("\"frames\": {\"a\": %d, \"m\": %d, \"b\": %d}, ", link_frames_written(0), link_frames_written(1),
-	       link_frames_written(2));
+	printf("\"frames\": {\"a\": %d, \"m\": %d, \"b\": %d}, ", link_frames_written(0),
+	       link_frames_written(1), link_frames_written(2));
 	va_start(members, format);
 	vprintf(format, members);
 	va_end(members);

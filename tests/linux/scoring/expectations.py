@@ -8,7 +8,7 @@ _TRUE_OF = {"corrupt": DAMAGE | LOSS, "reorder": {"reordering"}, **dict.fromkeys
 
 
 def at_tap(faults, options, truth, tap):
-    expectations = [_expectation(fault, options, tap) for fault in faults]
+    expectations = [_expectation(fault, options, tap, truth["evidence"][tap]) for fault in faults]
     for fault, expectation in zip(faults, expectations, strict=True):
         expectation.excused |= _excused_by_misses(fault, truth["evidence"][tap])
         if len(faults) > 1 and fault.hits:
@@ -33,7 +33,7 @@ def missed_all(evidence, kind):
     return evidence[kind]["missed"] > 0 and evidence[kind]["seen"] == 0
 
 
-def _expectation(fault, options, tap):
+def _expectation(fault, options, tap, evidence):
     kind = fault.kind
     if kind == "corrupt" and any(not fault.is_upstream(tap, hit["host"]) for hit in fault.hits):
         return Expectation(DAMAGE)
@@ -58,8 +58,19 @@ def _expectation(fault, options, tap):
         return Expectation({"pkey-mismatch"}, excused=set() if options["both"] else {"never-answered"})
     if kind == "short-timeout":  # far from the requester, a late answer looks like a lost one
         return Expectation({"needless-retry"}, excused=LOSS if tap != "a" or options["both"] else set())
-    # The other end's own requests go unanswered once its peer's QP has failed.
-    return Expectation(_nak_codes(fault), SILENCE if RETRY_EXCEEDED in fault.statuses else set())
+    return _refusal(fault, evidence)
+
+
+def _refusal(fault, evidence):
+    """A responder that has refused a request answers nothing more, so requests may also go unanswered."""
+    silence = SILENCE if RETRY_EXCEEDED in fault.statuses else set()
+    if codes := _nak_codes(fault):
+        return Expectation(codes, silence)
+    if not fault.failures:  # the retries were another fault's
+        return Expectation()
+    # Because of another fault, the requester never took the NAK. It shows only at the taps that it reached.
+    code = NAK_CODES[9 if fault.kind == "short-receive" else 10]
+    return Expectation({code}, silence, set() if evidence["fatal-nak"]["seen"] else silence)
 
 
 def _nak_codes(fault):
