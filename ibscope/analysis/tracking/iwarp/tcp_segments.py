@@ -90,6 +90,8 @@ class Segments:
     duplicate_acks: i64 = 0
     repeats: i64 = 0
     resent_to: i64 = -1
+    copied_to: i64 = -1  # where the next slice of a merged segment starts, if the capture has both
+    copied_at: i64 = 0
     lost_at: set[int] = field(default_factory=set)  # the sides on which its segments or their ACKs were lost
     holes: list[_Hole] = field(default_factory=list)
     missed: list[_Hole] = field(default_factory=list)  # the last few that were acknowledged
@@ -148,11 +150,18 @@ class Segments:
         return None
 
     def _is_copy(self, earlier: _Sent, ip_id: i64, time: i64) -> bool:
-        """Return whether a segment is a mirror's copy: it comes at once, and keeps the earlier IP ID."""
-        if abs(time - earlier.time) > state.MIRROR_NS or ip_id != earlier.ip_id:
+        """Return whether a segment is a mirror's copy: it keeps the earlier IP ID, or comes at once."""
+        if ip_id != earlier.ip_id:
             return False
-        ip_ids = set(self.recent[3 : 4 * min(self.count, _RECENT) : 4])
-        return len(ip_ids) > 1 or self.duplicate_acks < _DUPLICATE_ACKS
+        lag: i64 = abs(time - earlier.time)
+        if len(set(self.recent[3 : 4 * min(self.count, _RECENT) : 4])) > 1:
+            return lag < _SHORTEST_TIMEOUT_NS  # A segment that is sent again gets a new ID.
+        return lag <= state.MIRROR_NS and self.duplicate_acks < _DUPLICATE_ACKS
+
+    def _is_slice(self, start: i64, length: i64, time: i64) -> bool:
+        """Return whether a segment is the next piece into which GSO cut one that the capture has whole."""
+        is_next = start == self.copied_to and start + length <= self.next
+        return is_next and time - self.copied_at <= state.MIRROR_NS and self._earlier(start) is None
 
     @cython.cfunc
     def checked(self, number: i64, length: i64, frame: i64, failures: i64) -> None:
@@ -222,8 +231,9 @@ class Segments:
         ):  # a mirror or a tap can put a segment behind its own ACK
             self.tallies.tally(state.LATE, self.stream).add((filled[0].frame, frame))
             self._take_back(state.DROPPED, None, (filled[0].frame,) * (not filled[1]), 1 - filled[1])
-        elif earlier and self._is_copy(earlier, ip_id, time):
-            self.tallies.tally(state.COPIED, self.stream).add((earlier.frame, frame))
+        elif (earlier and self._is_copy(earlier, ip_id, time)) or self._is_slice(start, length, time):
+            self.copied_to, self.copied_at = start + length, time
+            self.tallies.tally(state.COPIED, self.stream).add((earlier.frame, frame) if earlier else (frame,))
         else:
             self.repeats += counted
             side = state.ACK_LOST if start + length <= self.acked else state.AFTER
