@@ -34,7 +34,8 @@ def _largest_delivered(stall: Stall, context: RuleContext) -> int:
     return max(stall.largest_delivered, forth.largest_passed, back.largest_passed, responses)
 
 
-def _is_behind_the_link(stall: Stall) -> bool:
+def _never_reaches_the_tap(stall: Stall) -> bool:
+    """Whether the large packet is dropped before the capture point, so that its size is unknown."""
     return not stall.has_passed or (stall.needs_response and not stall.is_answered)
 
 
@@ -44,44 +45,50 @@ def _missing_size(stall: Stall, context: RuleContext) -> int:
     return (min(mtu, stall.read_length) if stall.needs_response else mtu) + 4 * state.HEADER_SLACK
 
 
+def _small_packets_pass(stall: Stall) -> bool:
+    """Whether packets behind the failing one still cross the path, and draw NAKs or come as answers."""
+    has_nak = stall.last_nak is not None and stall.last_nak.kind == state.SEQUENCE_NAK
+    return has_nak or stall.largest_later_answer > 0
+
+
+def _weight_of_missing_packet(stall: Stall, context: RuleContext) -> float:
+    seen = max(_largest_delivered(stall, context), stall.largest_request, stall.largest_later_answer)
+    missing = _missing_size(stall, context)
+    if seen > _STANDARD_FRAME or missing < max(seen + 4 * state.HEADER_SLACK, SMALLEST_BLACK_HOLE):
+        return RULED_OUT  # frames as large as the missing one do get here
+    if stall.is_first_request and stall.needs_response and stall.is_uncounted:
+        return PLAUSIBLE  # the responder may never have executed this READ
+    if _small_packets_pass(stall) or stall.has_gaps:
+        return COMPELLING
+    return UNLIKELY if missing > _STANDARD_FRAME else RULED_OUT
+
+
+def _weight_of_large_packet(stall: Stall, context: RuleContext) -> float:
+    delivered = _largest_delivered(stall, context)
+    if stall.size < max(SMALLEST_BLACK_HOLE, delivered + state.HEADER_SLACK):
+        return RULED_OUT  # frames as large as this one do arrive
+    if _small_packets_pass(stall):
+        return COMPELLING
+    if not stall.needs_response and stall.smallest_request <= delivered and not context.quality.drop_rate:
+        return UNLIKELY  # a small packet behind the large one should have drawn a NAK
+    if not delivered <= _STANDARD_FRAME < stall.size:  # the usual mistake is one link without jumbo frames
+        return UNLIKELY if delivered else RULED_OUT
+    return PROBABLE if delivered or stall.is_answered else UNLIKELY
+
+
 class MtuBlackHole(StallCause):
     code = "mtu-black-hole"
     phrase = "a link drops frames of this size"
     check = "If small messages get through and large ones do not, compare the links' MTUs."
 
     def weight(self, stall: Stall, context: RuleContext) -> float:
-        delivered = _largest_delivered(stall, context)
         if stall.restarts or stall.ends_with_rnr_nak or (stall.is_answered and not stall.needs_response):
             return RULED_OUT
-        has_nak = stall.last_nak is not None and stall.last_nak.kind == state.SEQUENCE_NAK
-        small_ones_pass = has_nak or stall.largest_later_answer > 0
-        if _is_behind_the_link(stall):
-            seen = max(delivered, stall.largest_request, stall.largest_later_answer)
-            if seen > _STANDARD_FRAME or _missing_size(stall, context) < max(
-                seen + 4 * state.HEADER_SLACK, SMALLEST_BLACK_HOLE
-            ):
-                return RULED_OUT
-            if stall.is_first_request and stall.needs_response and stall.is_uncounted:
-                return PLAUSIBLE
-            if small_ones_pass or stall.has_gaps:
-                return COMPELLING
-            return UNLIKELY if _missing_size(stall, context) > _STANDARD_FRAME else RULED_OUT
-        if stall.size < max(SMALLEST_BLACK_HOLE, delivered + state.HEADER_SLACK):
-            return RULED_OUT
-        if small_ones_pass:
-            return COMPELLING
-        if (
-            not stall.needs_response
-            and stall.smallest_request <= min(delivered, stall.size - state.HEADER_SLACK)
-            and not context.quality.drop_rate
-        ):
-            return UNLIKELY  # a small packet behind the large one should have drawn a NAK
-        if stall.size <= _STANDARD_FRAME or delivered > _STANDARD_FRAME:
-            return UNLIKELY if delivered else RULED_OUT
-        return PROBABLE if delivered or stall.is_answered else UNLIKELY
+        weigh = _weight_of_missing_packet if _never_reaches_the_tap(stall) else _weight_of_large_packet
+        return weigh(stall, context)
 
     def toward(self, stall: Stall) -> Toward:
-        is_upstream = _is_behind_the_link(stall)
+        is_upstream = _never_reaches_the_tap(stall)
         return Toward.REQUESTER if is_upstream != stall.needs_response else Toward.RESPONDER
 
     def state(self, stall: Stall, context: RuleContext) -> Statement:
@@ -94,7 +101,7 @@ class MtuBlackHole(StallCause):
             if context.is_infiniband(serial)
             else "`ping -M do -s SIZE` finds the hop."
         )
-        if _is_behind_the_link(stall):
+        if _never_reaches_the_tap(stall):
             seen = max(delivered, stall.largest_request, stall.largest_later_answer)
             return Statement(
                 f"PSN {stall.psn} from {sender} never reaches the capture point, though the small packets"

@@ -43,38 +43,32 @@ class _Overtaken(Cause):
         )
 
 
+def _came_late_for(late: Run, retry: Retry) -> bool:
+    """Whether requests that passed the capture point out of order account for this retry."""
+    last = retry.episode.end_of(late)
+    if late.position > retry.trigger.position:
+        return late.psn <= retry.psn <= last and not retry.has_passed
+    # The responder discards what overtook a late request, so it misses the PSN after that one too.
+    return late.psn <= retry.psn <= last + 1 and late.position > retry.round_start
+
+
+def _arrived_after_all(retry: Retry) -> bool:
+    """Whether the responder got past its NAK's PSN before the retransmission can have reached it."""
+    answer, rewind = retry.first_answer, retry.rewind
+    if answer is None or rewind is None:
+        return False
+    return answer.position < rewind.position or (answer.is_nak and retry.is_too_soon_to_answer(answer))
+
+
 class RequestsOvertaken(_Overtaken):
     def fits(self, retry: Retry) -> Fit | None:
         if retry.trigger.kind == state.RNR_NAK or retry.asks_for_response:
             return None
-        # The responder discards what overtook a late request, so the PSN after the late one is missed too.
-        is_late = any(
-            run.psn <= retry.psn <= retry.episode.end_of(run) + (run.position < retry.trigger.position)
-            and (
-                run.position > retry.round_start
-                if run.position < retry.trigger.position
-                else not retry.has_passed
-            )
-            for run in retry.episode.late[-state.SLACK :]
-        )
-        if is_late:
+        if any(_came_late_for(late, retry) for late in retry.episode.late[-state.SLACK :]):
             return Fit(Toward.REQUESTER, is_proven=True)
         if not retry.is_sequence_nak or not retry.has_passed:
             return None
-        answer = retry.first_answer
-        has_arrived = (
-            answer is not None
-            and retry.rewind is not None
-            and retry.is_too_soon_to_answer(answer)
-            and (
-                answer.is_nak
-                or (
-                    retry.rewind.psn <= retry.psn
-                    and (answer.packets == 1 or answer.position < retry.rewind.position)
-                )
-            )
-        )
-        return Fit(Toward.RESPONDER, is_proven=has_arrived)
+        return Fit(Toward.RESPONDER, is_proven=_arrived_after_all(retry))
 
     def weight(self, group: Group, context: RuleContext) -> float:
         if group.fits[self].is_proven:

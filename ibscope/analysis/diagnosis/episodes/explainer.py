@@ -128,8 +128,11 @@ class Explainer:
     ) -> None:
         """Count episodes whose runs stand in the same places as those of the model's."""
 
+        firsts = episodes["first_run"]
+
         def column(run: Run, name: str) -> NDArray[np.int64]:
-            return np.take(runs[name], episodes["first_run"] + run.position)
+            values: NDArray[np.int64] = runs[name][firsts + run.position]
+            return values
 
         rewind, began = model.repeated[0], model.began
         waits = np.maximum(column(rewind, "time") - column(began.run, f"{began.prefix}time"), 0)

@@ -327,6 +327,7 @@ def _stray_nak(c: Context, step: Step, track: Track, syndrome: i64) -> cython.vo
 @cython.nogil
 @cython.exceptval(check=False)
 def _refused(c: Context, step: Step, requester: Track, psn: i64, syndrome: i64) -> cython.void:
+    """Log a fatal NAK, with the address, key and length of the request that it refuses."""
     event: Event = emit(c.events, state.REFUSED, c.peers[step.direction], psn, 0)
     event.frame_2, event.detail = step.frame, syndrome
     message: Message = message_at(c.messages, requester.first_message)

@@ -100,11 +100,11 @@ def takes_receive(opcode: i64) -> Flag:
 @cython.nogil
 @cython.exceptval(check=False)
 def _is_paused(c: Context, requester: i64, run: Run, step: Step) -> Flag:
-    """In an open episode a silence ends a run, since it may be the wait for a timer."""
-    return (
-        step.time - run.last_time >= state.SHORTEST_TIMER_NS
-        and episode_at(c.episodes, requester).recovery_psn != 0
-    )
+    """Whether a silence ends the run. It does until an episode is over, since it may be a timer's wait."""
+    if step.time - run.last_time < state.SHORTEST_TIMER_NS:
+        return False
+    episode: Episode = episode_at(c.episodes, requester)
+    return episode.has_timer or episode.recovery_psn > track_at(c.tracks, requester).acked
 
 
 @cython.cfunc
