@@ -74,6 +74,8 @@ class Transport:
         copy: Transport = Transport()
         copy.tables["recents"][:] = self.tables["recents"]
         copy.context.last_time = self.context.last_time
+        self._set_episodes_aside()
+        copy._closed = list(self._closed)
         if "peers" in self.tables:
             copy.tables["peers"] = self.tables["peers"]
             known = len(self.tables["peers"])
@@ -131,6 +133,7 @@ class Transport:
                     hole = hole_at(c.holes, hole.next)
                 if hole.frame:
                     emit(c.events, state.GAP, direction, hole.start, hole.frame).count = track.missing
+        self._set_episodes_aside()
         return joined([*taken, self._take_events()])
 
     def _table(self, record: Any, used: int, rows: int) -> Any:
@@ -158,19 +161,21 @@ class Transport:
         self.context.latencies, self.context.latency_count = longs_of(self.tables["latencies"]), 0
 
     def take_episodes(self) -> list[tuple[Any, Any]]:
-        """The episodes closed since the last call, in pairs of tables: Episode rows, and the Runs they
-        index.
-        """
+        """Take the closed episodes, in pairs of tables: Episode rows, and the Runs that they index."""
         taken, self._closed = self._closed, []
         return taken
 
-    def _take_events(self) -> Any:
-        """Empty the tables that the loop fills, and return the events."""
+    def _set_episodes_aside(self) -> None:
         if self.context.closed_episode_count:
             episodes = self.tables["closed episodes"][: self.context.closed_episode_count]
             runs = self.tables["closed runs"][: self.context.closed_run_count]
             self._closed.append((joined([episodes]), joined([runs])))
             self.context.closed_episode_count = self.context.closed_run_count = 0
+
+    def _take_events(self) -> Any:
+        """Return the events, and make room for the loop. Episodes wait, since many are explained faster."""
+        if self.context.closed_run_count >= state.CLOSED_RUNS:
+            self._set_episodes_aside()
         index: i64
         for index in range(1, event_at(self.context.events, 0).count + 1):
             event: Event = event_at(self.context.events, index)
