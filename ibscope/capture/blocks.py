@@ -50,6 +50,14 @@ def packet_block(
     return _block(record.BLOCK_PACKET, head + packet, [(formats.OPTION_COMMENT, text) for text in comments])
 
 
+def statistics_block(time_ns: int, interface_drops: int | None, system_drops: int | None) -> bytes:
+    counts = {formats.OPTION_INTERFACE_DROPS: interface_drops, formats.OPTION_SYSTEM_DROPS: system_drops}
+    options = [(code, struct.pack("<Q", count)) for code, count in counts.items() if count is not None]
+    return _block(
+        record.BLOCK_STATISTICS, struct.pack("<3I", 0, time_ns >> 32, time_ns & 0xFFFFFFFF), options
+    )
+
+
 def erf_header(kind: int, captured: int, length: int, time_ns: int) -> bytes:
     seconds, fraction = divmod(time_ns, 1_000_000_000)
     stamp = struct.pack("<II", round((fraction << 32) / 1_000_000_000), min(seconds, 0xFFFFFFFF))

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ PCAP_NANOSECONDS = 0xA1B23C4D
 PCAPNG_BYTE_ORDER = 0x1A2B3C4D
 OPTION_COMMENT = 1
 OPTION_NAME = 2
+OPTION_INTERFACE_DROPS = 5
+OPTION_SYSTEM_DROPS = 7
 OPTION_RESOLUTION = 9
 OPTION_TIME_OFFSET = 14
 
@@ -33,9 +35,8 @@ FOREIGN_FORMATS = {
     b"GMBU": "Network Monitor",
     b"RTSS": "Network Monitor",
     b"\x34\xcd\xb2\xa1": "modified pcap",
-    b"\x04\x22\x4d\x18": "LZ4-compressed",
 }
-ARCHIVES = {b"BZh": "bzip2", b"PK\x03\x04": "zip", b"7z\xbc\xaf": "7-Zip"}
+ARCHIVES = {b"PK\x03\x04": "zip", b"7z\xbc\xaf": "7-Zip"}
 
 
 class Damage(Exception):
@@ -50,12 +51,25 @@ class Interface(NamedTuple):
     name: str | None = None
 
 
+@dataclass(eq=False)
+class Drops:
+    """The packets that a file says its sniffer lost. The count may grow after the last packet was read."""
+
+    between_records: int = 0
+    by_interface: dict[tuple[int, int], int] = field(default_factory=dict)  # by section and interface
+
+    @property
+    def count(self) -> int:
+        return max(self.between_records, sum(self.by_interface.values()))  # a file may say it both ways
+
+
 @dataclass
 class Format:
     """What is known at one point of a file. A shallow copy can read on from that point again."""
 
     byte_order: str = "<"
     interfaces: tuple[Interface, ...] = ()
+    drops: Drops = field(default_factory=Drops, compare=False)  # the copies share it
 
     is_pcap: ClassVar[bool] = False
 
@@ -86,6 +100,7 @@ class Erf(Format):
 
 
 class Pcapng(Format):
+    _section = 0
     _table = np.empty((0, record.IF_WIDTH), np.int64)
 
     def walk(self, chunk: bytearray, walker: Walker) -> None:
@@ -100,7 +115,7 @@ class Pcapng(Format):
                 order = _PCAPNG_ORDERS.get(bytes(chunk[walker.at + 8 : walker.at + 12]), "")
                 if not order:
                     raise Damage("a section header has no byte-order mark")
-            elif kind != record.BLOCK_INTERFACE:
+            elif kind not in (record.BLOCK_INTERFACE, record.BLOCK_STATISTICS):
                 return
             size = walker.block_size(order == ">")
             if not size:
@@ -110,9 +125,24 @@ class Pcapng(Format):
                 if version != 1:  # another major version may lay out every block differently
                     raise Damage(f"a section is of pcapng version {version}, and only 1 is defined")
                 self.byte_order, self.interfaces, self._table = order, (), Pcapng._table
+                self._section += 1
+            elif kind == record.BLOCK_STATISTICS:
+                self._note_drops(bytes(chunk[walker.at + 8 : walker.at + size - 4]))
             else:
                 self._add_interface(bytes(chunk[walker.at + 8 : walker.at + size - 4]))
             walker.at += size
+
+    def _note_drops(self, body: bytes) -> None:
+        counts = [
+            struct.unpack(self.byte_order + "q", value)[0]
+            for code, value in options(body[12:], self.byte_order)
+            if code in (OPTION_INTERFACE_DROPS, OPTION_SYSTEM_DROPS) and len(value) == 8
+        ]
+        if total := sum(count for count in counts if count > 0):  # all ones means unknown
+            [interface] = struct.unpack_from(self.byte_order + "I", body)
+            if interface < len(self.interfaces):
+                known, key = self.drops.by_interface, (self._section, interface)
+                known[key] = max(known.get(key, 0), total)  # each block counts from the start
 
     def _add_interface(self, body: bytes) -> None:
         if len(body) < 8:

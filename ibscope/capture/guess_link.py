@@ -1,6 +1,7 @@
 """Guesses a dumped packet's link type from its length fields, since a hex dump does not name it."""
 
 from ibscope.capture import constants as record
+from ibscope.wire.opcodes import OPCODES
 
 _VLAN_TAGS = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
 _IP_VERSIONS = {b"\x08\x00": 4, b"\x86\xdd": 6, b"\x89\x15": 6}  # a GRH has IPv6's layout
@@ -25,6 +26,13 @@ def _after_ethertype(packet: bytes, at: int, start: int) -> int:
     return length and start + length
 
 
+def _is_bth(head: bytes) -> bool:
+    """Whether these bytes have a known opcode, reserved bits that are zero, and a usual P_Key."""
+    if len(head) < 16 or head[0] not in OPCODES or head[1] & 15 or head[4] & 0x3F or head[8] & 0x7F:
+        return False
+    return head[2:4] in (b"\xff\xff", b"\x7f\xff") or (head[2] == 0x80 and head[3] != 0)
+
+
 def _claims(packet: bytes) -> dict[int, int]:
     """Return the packet's length if it were of each link type, likeliest first; 0 where it cannot be."""
     link_header = len(packet) >= 20 and packet[0] & 15 == 0 and packet[1] & 0x0E == 2 and packet[4] < 8
@@ -45,6 +53,8 @@ def _best(head: bytes, size: int) -> tuple[int, int]:
     # Up to a VCRC or an FCS may follow what the length counts.
     exact = [(link, length) for link, length in claims if 0 <= size - length <= 4]
     loose = [(link, length) for link, length in claims if link != record.LINK_INFINIBAND or size < length]
+    if not exact and size % 4 == 0 and _is_bth(head) and record.LINK_ETHERNET not in dict(claims):
+        return record.LINK_TRANSPORT, size  # a BTH has no length field
     return (exact or loose or [(record.LINK_ETHERNET, 0)])[0]
 
 

@@ -52,6 +52,15 @@ class Records:
         is_coarse = all(interface.ticks_per_second <= 1_000_000 for interface in self.interfaces)
         return not is_coarse or bool((self.table[:, record.ERF] >= 0).any())
 
+    def as_stored(self) -> "Records":
+        """Return the file's own records, without the packets that were reassembled or taken out of them."""
+        if self.table[:, record.ERF].min(initial=0) >= -1:
+            return self
+        table = self.table.copy()
+        for row in np.flatnonzero(table[:, record.ERF] < -1).tolist():
+            table[row] = np.frombuffer(self.data, np.int64, record.WIDTH, table[row, record.OPTIONS])
+        return replace(self, table=table[np.diff(table[:, record.START], prepend=-1) != 0])
+
     def packet(self, row: int) -> bytes:
         start, captured = self.table[row, : record.CAPTURED + 1].tolist()
         return bytes(self.data[start : start + captured])
@@ -68,8 +77,8 @@ def _keep_freed_memory() -> None:
     np.empty(24 << 20, np.uint8)
 
 
-def _walk(chunk: bytearray, state: Format) -> tuple[NDArray[np.int64], int, str | None]:
-    """Return the chunk's records, the bytes they take, and the damage that follows them."""
+def _walk(chunk: bytearray, state: Format) -> tuple[NDArray[np.int64], Walker, str | None]:
+    """Return the chunk's records, the walker that found them, and the damage that follows them."""
     table = np.empty((min(record.ROWS_PER_CHUNK, len(chunk) // _SHORTEST_RECORD + 1), record.WIDTH), np.int64)
     walker = Walker(chunk, table)
     try:
@@ -77,7 +86,7 @@ def _walk(chunk: bytearray, state: Format) -> tuple[NDArray[np.int64], int, str 
         damage = walker.damage
     except Damage as error:
         damage = str(error)
-    return table[: walker.count], walker.at, damage
+    return table[: walker.count], walker, damage
 
 
 def reread(place: Place, chunk: bytearray) -> Records:
@@ -177,7 +186,9 @@ class Reader:
             except SourceFailure as failure:
                 raise self._damaged(place, str(failure)) from None
             chunk, before = self._unread, copy.copy(self.format)
-            table, used, damage = _walk(chunk, self.format)
+            table, walker, damage = _walk(chunk, self.format)
+            used = walker.at
+            self.format.drops.between_records += walker.dropped
             self._unread = chunk[used:]
             starved = len(table) < record.ROWS_PER_CHUNK and not (
                 used and formats.by_magic(bytes(self._unread[:4]))

@@ -14,7 +14,7 @@ from ibscope.capture.reader import Records
 from ibscope.capture.writer import open_writer
 from ibscope.errors import CaptureError
 
-_FILE_HEADER_BYTES = 160  # at most, with an interface's name
+_FILE_HEADER_BYTES = 212  # at most, with an interface's name and the closing drop counts
 
 
 def _around_number(location: str) -> tuple[str, str]:
@@ -86,6 +86,10 @@ class Series(contextlib.ExitStack):
         else:
             self._writer.add_records(records)
         self._writer.flush()
+
+    def add_drops(self, by_interface: int | None, by_system: int | None) -> None:
+        """Record the whole run's drops in its last file."""
+        self._writer.add_drops(by_interface, by_system)
 
     def _divide(self, records: Records, file_bytes: int) -> None:
         table = records.table

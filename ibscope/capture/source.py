@@ -22,6 +22,8 @@ _MAGICS = {
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\x50\x2a\x4d\x18": "zstd",
     b"\xfd7zXZ\0": "xz",
+    b"BZh": "bzip2",
+    b"\x04\x22\x4d\x18": "lz4",
 }
 _PIPE_PATIENCE_SECONDS = 0.02
 
@@ -36,9 +38,11 @@ class Readable(Protocol):
 
 
 def codec(compression: str) -> Any:
-    """Return the standard module, with an `open`, for gzip, xz or zstd."""
+    """Return the module, with an `open`, for a compression."""
     zstd = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-    return import_module({"gzip": "gzip", "xz": "lzma", "zstd": zstd}[compression])
+    return import_module(
+        {"gzip": "gzip", "xz": "lzma", "zstd": zstd, "bzip2": "bz2", "lz4": "lz4.frame"}[compression]
+    )
 
 
 def display_name(location: Location) -> str:

@@ -32,6 +32,9 @@ class Walker:
 
     at = cython.declare(i64, visibility="public")
     count = cython.declare(i64, visibility="readonly")
+    dropped = cython.declare(
+        i64, visibility="readonly"
+    )  # packets that the records say were lost between them
     damage = cython.declare(object, visibility="readonly")
     owners: tuple[object, object]
     data: Bytes
@@ -45,7 +48,7 @@ class Walker:
         self.size = len(chunk)
         self.table = longs_of(table)
         self.at = 0
-        self.count = 0
+        self.count = self.dropped = 0
         self.damage = None
 
     def pcap(self, big_endian: Flag, tick_ns: i64, link: i64) -> None:
@@ -91,7 +94,7 @@ class Walker:
             self.damage = f"a record length of {size} is shorter than an ERF header"
 
     def pcapng(self, big_endian: Flag, interfaces: Any) -> None:
-        """Walk pcapng blocks. It also stops at a section or interface block, for the caller to read."""
+        """Walk pcapng blocks. It leaves a section, interface or statistics block to the caller."""
         self.big_endian = big_endian
         described: Longs = longs_of(interfaces)
         interface_count: i64 = len(interfaces)
@@ -100,7 +103,7 @@ class Walker:
                 prefetch(self.data, self.at + record.PREFETCH_BYTES)
                 prefetch(self.data, self.at + record.PREFETCH_BYTES + 64)
                 kind: i64 = self._u32(self.at)
-                if kind == record.BLOCK_SECTION or kind == record.BLOCK_INTERFACE:
+                if kind in (record.BLOCK_SECTION, record.BLOCK_INTERFACE, record.BLOCK_STATISTICS):
                     break
                 size: i64 = self._block_size()
                 if size == 0 or not self._block(kind, size, described, interface_count):
@@ -177,7 +180,25 @@ class Walker:
         if not simple:
             self.table[row + record.OPTIONS] = start + (captured + 3 & ~3)
             self.table[row + record.OPTIONS_END] = start + room
+            self._count_drops(start + (captured + 3 & ~3), start + room)
         return True
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _count_drops(self, at: i64, end: i64) -> cython.void:
+        """Add the drop count among a pcapng packet's options. One that needs over 32 bits means unknown."""
+        while at + 12 <= end:
+            code: i64 = be16(self.data, at) if self.big_endian else le16(self.data, at)
+            size: i64 = be16(self.data, at + 2) if self.big_endian else le16(self.data, at + 2)
+            if code == 0:
+                return
+            if code == record.OPTION_DROP_COUNT and size == 8:
+                if not self._u32(at + (4 if self.big_endian else 8)):
+                    self.dropped += self._u32(at + (8 if self.big_endian else 4))
+                return
+            at += 4 + (size + 3 & ~3)
 
     @cython.cfunc
     @cython.inline
@@ -233,6 +254,8 @@ class Walker:
         elif kind == record.ERF_ETHERNET or kind == 11 or kind == 16 or kind == 20:  # and its coloured forms
             link = record.LINK_ETHERNET
             start = min(start + 2, end)
+        if kind > 20 or not record.ERF_COLOURED >> kind & 1:
+            self.dropped += be16(data, header + 12)
         # rlen may count padding that was never stored, so only wlen is trusted.
         length: i64 = be16(data, header + 14)
         table[row + record.START] = start

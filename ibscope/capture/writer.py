@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
@@ -72,13 +74,14 @@ class Writer:
             microseconds = records.interfaces[0].ticks_per_second == 1_000_000
             self._nanoseconds &= not (self._classic and microseconds and records.place.format.is_pcap)
             self._link_if_empty = records.interfaces[0].link
-        table = records.table[rows]
+        records = replace(records, table=records.table[rows]).as_stored()
+        table = records.table
         has_options = not self._classic and (table[:, record.OPTIONS_END] > table[:, record.OPTIONS]).any()
         if len(table) >= _BULK_ROWS and not has_options:
             names = [interface.name for interface in records.interfaces]
             self._add_table(records.data, table, table[:, record.INTERFACE], names)
             return
-        for row, columns in enumerate(table.tolist(), rows.start or 0):
+        for row, columns in enumerate(table.tolist()):
             start, captured, length, time_ns, link, interface, erf, options, options_end = columns
             end = start + captured
             if erf >= 0:
@@ -133,6 +136,12 @@ class Writer:
         headers = np.where(erf >= 0, table[:, record.START] - erf, _in_erf(table) * record.ERF_SIZE)
         stored: NDArray[np.int64] = headers + table[:, record.CAPTURED]
         return 16 + stored if self._classic else 32 + (stored + 3 & ~3)
+
+    def add_drops(self, by_interface: int | None, by_system: int | None) -> None:
+        """Record how many packets the first interface has lost. Only pcapng has a place for that."""
+        if not self._classic and (by_interface, by_system) != (None, None):
+            self.finish()
+            self._stream.write(blocks.statistics_block(time.time_ns(), by_interface, by_system))
 
     def break_off(self) -> None:
         """Ends the file inside a record, as a capture program that was killed leaves it."""

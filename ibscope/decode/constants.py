@@ -38,7 +38,9 @@ MRC = 20  # a packet with an MRC opcode has no TCP header, so they share the col
 TCP_NOTE = 21
 ETHERNET = 22  # the innermost
 UPPER = 23  # the number of the protocol above the transport, in dispatch/catalog.py
-FACT_WIDTH = 24
+VLAN = 24  # the IDs of the last two tags after the innermost Ethernet header, 12 bits each, the inner lowest
+VNI = 25  # of the innermost VXLAN or Geneve header, plus 1
+FACT_WIDTH = 26
 
 # PROBLEM
 TOO_SHORT = 1
@@ -89,6 +91,8 @@ AS_IWARP = 4
 AS_MRC = 5
 AS_UET = 6
 AS_FALCON = 7
+AS_GENEVE = 8
+AS_SFLOW = 9
 
 # The opcode table in layouts.py: a row for each BTH opcode.
 OPCODE_VERB = 0

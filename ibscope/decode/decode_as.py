@@ -17,6 +17,8 @@ _CARRIED = {
         "uet": slot.AS_UET,
         "falcon": slot.AS_FALCON,
         "vxlan": slot.AS_VXLAN,
+        "geneve": slot.AS_GENEVE,
+        "sflow": slot.AS_SFLOW,
         "data": slot.AS_DATA,
     },
     "tcp.port": {"iwarp": slot.AS_IWARP, "iwarp_mpa": slot.AS_IWARP, "data": slot.AS_DATA},

@@ -14,7 +14,9 @@ from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
 from ibscope.decode.batch import Batch
 from ibscope.decode.decode_as import PortRules
+from ibscope.decode.fragments import Defragmenter
 from ibscope.decode.long_lids import with_long_lids
+from ibscope.decode.samples import with_every_sample
 from ibscope.decode.scanner import Scanner
 from ibscope.decode.tcp import Reassembler
 from ibscope.errors import CaptureError, DamagedCaptureError
@@ -51,7 +53,9 @@ class Decoder:
         upper_layers: bool = True,
     ) -> None:
         self.journal = b""
-        of_tcp, of_upper = pickle.loads(journal) if journal else (journal, journal)
+        of_tcp, of_upper, of_fragments = pickle.loads(journal) if journal else (journal,) * 3
+        self._keeps_journal = keeps_journal
+        self._defragmenter = Defragmenter(rules.udp, of_fragments)
         self._new_stage = partial(_stage, rules, keeps_journal, of_upper) if upper_layers else None
         self._stage: Stage | None = None
         self._scanner = Scanner(rules.udp)
@@ -59,9 +63,23 @@ class Decoder:
         if of_tcp:
             self._reassembler.restore(of_tcp)
 
-    def decode(self, records: Records) -> Batch:
+    def decode(self, records: Records, every_sample: bool = False) -> Batch:
+        """With `every_sample`, an sFlow datagram has a row for each packet in it, and not just the first."""
+        place = records.place
+        numbers = np.arange(place.first_number, place.first_number + len(records))
+        previous = gather.previous_times(records.table, place.previous_ns)
         spans, facts, present = self._scanner.scan(records.data, records.table)
-        of_tcp = of_upper = b""
+        of_tcp = of_upper = of_fragments = b""
+        if present[kinds.IP_FRAGMENT]:
+            of_fragments = self._defragmenter.snapshot() if self._keeps_journal else b""
+            records = self._defragmenter.join(records, spans)
+            spans, facts, present = self._scanner.scan(records.data, records.table)
+        if every_sample and present[kinds.SFLOW_SAMPLE]:
+            records, former = with_every_sample(records, spans)
+            numbers, previous = numbers[former], previous[former]
+            spans, facts, present = self._scanner.scan(records.data, records.table)
+        if present[kinds.IP_FRAGMENT]:
+            self._defragmenter.mark(spans, numbers)
         problems = self._scanner.problems
         if present[kinds.OPA_16B]:
             records = with_long_lids(records, facts)
@@ -82,10 +100,8 @@ class Decoder:
                 found |= frozenset(np.flatnonzero(np.bincount(upper[:, slot.KIND])).tolist())
             if arena:
                 records = replace(records, data=records.data + arena)
-        self.journal = pickle.dumps((of_tcp, of_upper)) if of_tcp or of_upper else b""
-        place = records.place
-        numbers = np.arange(place.first_number, place.first_number + len(records))
-        previous = gather.previous_times(records.table, place.previous_ns)
+        journals = of_tcp, of_upper, of_fragments
+        self.journal = pickle.dumps(journals) if any(journals) else b""
         return Batch(records, spans, facts, numbers, previous, found, problems)
 
     def batches(self, reader: Chunks, count: int | None = None) -> Iterator[Batch]:
@@ -97,10 +113,10 @@ class Decoder:
         for records in reader:
             if count is not None:
                 records = replace(records, table=records.table[: count - records.place.first_number + 1])
-            batch = self.decode(records)
+            batch = self.decode(records, every_sample=not self._keeps_journal)
             if batch.problems >> slot.UNKNOWN_LINK & 1:
                 unknown = np.flatnonzero(batch.facts[:, slot.PROBLEM] == slot.UNKNOWN_LINK)
-                unknown_link = unknown_link or int(records.table[unknown[0], record.LINK])
+                unknown_link = unknown_link or int(batch.records.table[unknown[0], record.LINK])
                 unknown_count += len(unknown)
                 if records.place.format.is_pcap and unknown_link < record.LINK_ERF_TYPE:
                     raise CaptureError(f"{reader.name}: {_unsupported(unknown_link)}")
@@ -110,6 +126,19 @@ class Decoder:
         if unknown_count:
             frames = "1 frame was" if unknown_count == 1 else f"{unknown_count} frames were"
             raise DamagedCaptureError(f"{reader.name}: {_unsupported(unknown_link)}; {frames} not decoded")
+
+
+def as_stored(batch: Batch) -> Batch:
+    """Returns the batch of the file's own records: fragments stay apart, and an sFlow datagram is one row."""
+    if (records := batch.records.as_stored()) is batch.records:
+        return batch
+    scanner, (numbers, rows) = Scanner(PortRules().udp), np.unique(batch.numbers, return_index=True)
+    spans, facts, present = scanner.scan(records.data, records.table)
+    found = frozenset(np.flatnonzero(present).tolist())
+    hindsight = {name: values[rows] for name, values in batch.hindsight.items()}
+    return Batch(
+        records, spans, facts, numbers, batch.previous_times[rows], found, scanner.problems, hindsight
+    )
 
 
 def link_name(link: int) -> str:

@@ -168,7 +168,9 @@ class Scanner:
             return self._ipv6()
         if header == kind.TCP:
             return self._tcp()
-        if header in (kind.VLAN, kind.SERVICE_VLAN, kind.RWH):
+        if header == kind.VLAN or header == kind.SERVICE_VLAN:
+            return self._vlan(header)
+        if header == kind.RWH:
             return self._typed(header, 4, 2)
         if header == kind.LRH:
             return self._lrh()
@@ -182,8 +184,16 @@ class Scanner:
             return self._gre()
         if header == kind.ERSPAN_2 or header == kind.ERSPAN_3:
             return self._erspan(header)
-        if header == kind.VXLAN:
-            return kind.ETHERNET if self._take(header, 8) else kind.NONE
+        if header == kind.VXLAN or header == kind.GENEVE:
+            return self._overlay(header)
+        if header == kind.MPLS:
+            return self._mpls()
+        if header == kind.VNTAG:
+            return self._typed(header, 6, 4)
+        if header == kind.ARISTA:
+            return self._arista()
+        if header == kind.SFLOW:
+            return self._sflow()
         if header == kind.ARP:
             return self._arp()
         if header == kind.ICMP:
@@ -321,6 +331,12 @@ class Scanner:
             return self._opa_capture()
         if link == record.LINK_OPA_9B:
             return kind.OPA_9B
+        if link == record.LINK_TRANSPORT:
+            self._bth(kind.BTH, 3)
+            # Without the headers before it, the packet has no connection and its ICRC cannot be checked.
+            self.facts[self.fact + slot.BTH] = self.facts[self.fact + slot.PAYLOAD] = 0
+            self.facts[self.fact + slot.ICRC] = 0
+            return kind.DATA
         if link == record.LINK_ERF:
             self._take(kind.ERF, self.captured - self.at + 1)  # the record ends inside its ERF headers
             return kind.NONE
@@ -351,7 +367,18 @@ class Scanner:
             return kind.NONE
         self._addresses(slot.MAC, self.header + offsets.ETHERNET_SRC, self.header)
         self.facts[self.fact + slot.ETHERNET] = self.header
+        self.facts[self.fact + slot.VLAN] = 0
         return self._by_ethertype(be16(self.data, self.header + offsets.ETHERNET_TYPE))
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _vlan(self, header: i64) -> i64:
+        if not self._take(header, 4):
+            return kind.NONE
+        outer: i64 = self.facts[self.fact + slot.VLAN] & 0xFFF
+        self.facts[self.fact + slot.VLAN] = outer << 12 | be16(self.data, self.header) & 0xFFF
+        return self._by_ethertype(be16(self.data, self.header + 2))
 
     @cython.cfunc
     @cython.nogil
@@ -392,6 +419,12 @@ class Scanner:
             return kind.ARP
         if ethertype == n.ETHERTYPE_MAC_CONTROL:
             return kind.PAUSE
+        if ethertype == n.ETHERTYPE_MPLS or ethertype == n.ETHERTYPE_MPLS_MULTICAST:
+            return kind.MPLS
+        if ethertype == n.ETHERTYPE_VNTAG:
+            return kind.VNTAG
+        if ethertype == n.ETHERTYPE_ARISTA:
+            return kind.ARISTA
         return kind.LLDP if ethertype == n.ETHERTYPE_LLDP else kind.DATA
 
     @cython.cfunc
@@ -449,8 +482,19 @@ class Scanner:
             self._enclose(start + length)
             self.spans[(self.span_count - 1) * slot.SPAN_WIDTH + slot.LIMIT] = self.captured
         self.network = start
-        is_fragment: Flag = be16(data, start + offsets.IPV4_FLAGS) & 0x3FFF != 0
-        return kind.DATA if is_fragment else self._by_ip_protocol(data[start + offsets.IPV4_PROTO])
+        if be16(data, start + offsets.IPV4_FLAGS) & 0x3FFF:
+            return self._fragment(data[start + offsets.IPV4_PROTO])
+        return self._by_ip_protocol(data[start + offsets.IPV4_PROTO])
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _fragment(self, protocol: i64) -> i64:
+        """Marks a fragment that may be part of a tunnel's packet, for fragments.py to join."""
+        may_be_tunnel: Flag = protocol in (n.IP_GRE, n.IP_UDP, n.IP_IPV4, n.IP_IPV6)
+        if may_be_tunnel and not self.facts[self.fact + slot.CARRIER] and self.at < self.captured:
+            self._span(kind.IP_FRAGMENT, self.at, self.at)
+        return kind.DATA
 
     @cython.cfunc
     @cython.nogil
@@ -474,7 +518,7 @@ class Scanner:
             if not self._take(kind.IPV6_EXTENSION, 8 + 8 * data[self.at + 1] if has_length else 8):
                 return kind.NONE
             if protocol == n.IP_FRAGMENT and be16(data, self.header + 2) & 0xFFF9:
-                return kind.DATA
+                return self._fragment(data[self.header])
             protocol = data[self.header]
         return self._by_ip_protocol(protocol)
 
@@ -530,7 +574,13 @@ class Scanner:
             self._problem(slot.LENGTHS_DISAGREE)
         if (rule == slot.AS_ROCE or rule == slot.AS_MRC) and not self.facts[self.fact + slot.CARRIER]:
             return self._carried_by_ip()
-        return kind.VXLAN if rule == slot.AS_VXLAN or (not rule and port == n.PORT_VXLAN) else kind.DATA
+        if rule == slot.AS_VXLAN or (not rule and (port == n.PORT_VXLAN or port == n.PORT_LINUX_VXLAN)):
+            return kind.VXLAN
+        if rule == slot.AS_GENEVE or (not rule and port == n.PORT_GENEVE):
+            return kind.GENEVE
+        if rule == slot.AS_SFLOW or (not rule and port == n.PORT_SFLOW):
+            return kind.DATA if self.facts[self.fact + slot.CARRIER] else kind.SFLOW
+        return kind.MPLS if not rule and port == n.PORT_MPLS else kind.DATA
 
     @cython.cfunc
     @cython.nogil
@@ -591,7 +641,109 @@ class Scanner:
             return kind.ETHERNET
         if protocol == n.ETHERTYPE_ERSPAN_3:
             return kind.ERSPAN_3
+        if protocol == n.ETHERTYPE_NVIDIA_MIRROR:
+            is_bare: Flag = self._opens_ethernet(self.at) and (
+                self.data[self.at + 14] == 0x45 or not self._opens_ethernet(self.at + n.NVIDIA_MIRROR_SIZE)
+            )
+            size: i64 = 0 if is_bare else n.NVIDIA_MIRROR_SIZE
+            return kind.ETHERNET if self._take(kind.NVIDIA_MIRROR, size) else kind.NONE
+        return self._by_tunnel_type(protocol)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _by_tunnel_type(self, protocol: i64) -> i64:
         return kind.ETHERNET if protocol == n.ETHERTYPE_BRIDGED else self._by_ethertype(protocol)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _opens_ethernet(self, at: i64) -> Flag:
+        """Returns whether an Ethernet header with a known type, and a byte after it, is captured at `at`."""
+        return at + 14 < self.captured and self._by_ethertype(be16(self.data, at + 12)) != kind.DATA
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _overlay(self, header: i64) -> i64:
+        """Scans VXLAN or Geneve."""
+        first: i64 = self.data[self.at] if header == kind.GENEVE and self.at < self.captured else 0
+        if first >> 6:  # a later version of Geneve
+            return kind.DATA
+        if not self._take(header, 8 + 4 * first):
+            return kind.NONE
+        if not self.facts[self.fact + slot.CARRIER]:
+            self.facts[self.fact + slot.VNI] = be24(self.data, self.header + 4) + 1
+        return (
+            kind.ETHERNET if header == kind.VXLAN else self._by_tunnel_type(be16(self.data, self.header + 2))
+        )
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _mpls(self) -> i64:
+        """Scans a label. None says what the stack carries, so that is told from its first bytes."""
+        at: i64 = self.at + 4
+        if at >= self.captured or not self.data[at - 2] & 1:
+            return kind.MPLS if self._take(kind.MPLS, 4) else kind.NONE
+        version: i64 = self.data[at] >> 4
+        is_ip: Flag = at + 6 <= self.captured and (
+            (version == 4 and be16(self.data, at + offsets.IPV4_LEN) == self.end - at)
+            or (version == 6 and be16(self.data, at + offsets.IPV6_PLEN) + 40 == self.end - at)
+        )
+        has_control_word: Flag = version == 0 and self._opens_ethernet(at + 4)
+        self._take(kind.MPLS, 8 if has_control_word else 4)
+        if has_control_word or (not is_ip and self.data[at] != 0x45 and self._opens_ethernet(at)):
+            return kind.ETHERNET
+        return self._by_ip_version()
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _arista(self) -> i64:
+        """Scans a timestamp of 64 or 48 bits."""
+        size: i64 = 14
+        if self.at + 4 <= self.captured:
+            form: i64 = self.data[self.at + 3] >> 4
+            if be16(self.data, self.at) != 1 or not 1 <= form <= 2:
+                return kind.DATA
+            size = 14 if form == 1 else 12
+        return (
+            self._by_tunnel_type(be16(self.data, self.at - 2)) if self._take(kind.ARISTA, size) else kind.NONE
+        )
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _sflow(self) -> i64:
+        """Scans an sFlow datagram up to its first packet. samples.py finds the others."""
+        data: Bytes = self.data
+        if self.at + 8 > self.captured or be32(data, self.at) != 5 or not 1 <= be32(data, self.at + 4) <= 2:
+            return kind.DATA
+        if not self._take(kind.SFLOW, 28 if data[self.at + 7] == 1 else 40):
+            return kind.NONE
+        sample: i64 = self.at
+        while sample + 8 <= self.captured:
+            form: i64 = be32(data, sample)
+            stop: i64 = min(sample + 8 + be32(data, sample + 4), self.captured)
+            at: i64 = sample + (52 if form == n.SFLOW_EXPANDED_FLOW else 40)
+            while at + 24 < stop and form in (n.SFLOW_FLOW, n.SFLOW_EXPANDED_FLOW, n.SFLOW_DROP):
+                limit: i64 = min(at + 8 + be32(data, at + 4), stop)
+                protocol: i64 = be32(data, at + 8)
+                is_packet: Flag = protocol in (n.SFLOW_ETHERNET, n.SFLOW_IPV4, n.SFLOW_IPV6)
+                if be32(data, at) == n.SFLOW_RAW_HEADER and at + 24 < limit and is_packet:
+                    self.at = sample
+                    self._take(kind.SFLOW_SAMPLE, at + 24 - sample)
+                    length: i64 = be32(data, at + 12)
+                    stripped: i64 = be32(data, at + 16)
+                    self.captured = min(self.at + be32(data, at + 20), limit)
+                    self.end = max(self.at + min(length - stripped, 0xFFFF), self.captured)
+                    self.facts[self.fact + slot.CUT] = slot.TRUNCATED if self.captured < self.end else 0
+                    self.facts[self.fact + slot.VNI] = self.facts[self.fact + slot.VLAN] = 0
+                    return kind.ETHERNET if protocol == n.SFLOW_ETHERNET else self._by_ip_version()
+                at = limit
+            sample = stop
+        return kind.DATA
 
     @cython.cfunc
     @cython.nogil
@@ -687,6 +839,15 @@ class Scanner:
             return kind.DATA
         self.facts[self.fact + slot.PAYLOAD_LENGTH] = max(self.end - payload, 0)
         position: i64 = entry + slot.OPCODE_HEADERS
+        if self.opcodes[position] == kind.RDETH and self.at < self.captured and self.data[self.at]:
+            # An RDETH begins with a zero. This is DC, which has its own header for the RDETH and DETH.
+            payload += self.sizes[kind.DCETH]
+            while self.opcodes[position] == kind.RDETH or self.opcodes[position] == kind.DETH:
+                payload -= self.sizes[self.opcodes[position]]
+                position += 1
+            self.facts[self.fact + slot.PAYLOAD_LENGTH] = max(self.end - payload, 0)
+            if not self._take(kind.DCETH, self.sizes[kind.DCETH]):
+                return kind.NONE
         while self.opcodes[position] != kind.NONE:
             if not self._take(self.opcodes[position], self.sizes[self.opcodes[position]]):
                 return kind.NONE

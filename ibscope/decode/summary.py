@@ -34,6 +34,11 @@ _PROTOCOLS = {
     **dict.fromkeys(range(kinds.CM_REQ, kinds.CM_APR + 1), "CM"),
     **dict.fromkeys((*range(kinds.OPA_CAPTURE, kinds.OPA_MANAGEMENT + 1), kinds.OPA_MAD), "OPA"),
     **dict.fromkeys((kinds.OPA_9B_BTH, kinds.OPA_16B_BTH), "OPA"),
+    **dict.fromkeys((kinds.SFLOW, kinds.SFLOW_SAMPLE), "sFlow"),
+    kinds.GENEVE: "Geneve",
+    kinds.VNTAG: "VN-Tag",
+    kinds.ARISTA: "Arista",
+    kinds.NVIDIA_MIRROR: "GRE",
     kinds.MRC_BTH: "MRC",
     kinds.FALCON: "Falcon",
     kinds.NONE: "Unknown",
@@ -41,7 +46,7 @@ _PROTOCOLS = {
     kinds.PAUSE: "Pause",
 }
 _BY_TOP = objects([_PROTOCOLS.get(kind) or HEADERS[kind]["kind"] for kind in range(kinds.COUNT)])
-_BY_CARRIER = ["", "OPA", "IB", "IB", "RoCEv1", "RoCEv2", "RoCEv2"]
+_BY_CARRIER = ["BTH", "OPA", "IB", "IB", "RoCEv1", "RoCEv2", "RoCEv2"]
 _PROBLEMS = strings_of(
     [
         f" [{'malformed' if code <= slot.LAST_MALFORMED else 'not decoded'}: {words}]"
@@ -88,7 +93,8 @@ def summarise(batch: Batch) -> Summaries:
 def summary_pieces(batch: Batch) -> tuple[Piece, Piece, Piece, list[Piece]]:
     """Returns the columns as pieces for printing in bulk, so that plain packets need no Python string."""
     top, carriers = batch.facts[:, slot.TOP], batch.facts[:, slot.CARRIER]
-    in_transport = (top >= kinds.BTH) & (top <= kinds.CNP) & (batch.facts[:, slot.BTH] != 0)
+    has_bth = (batch.facts[:, slot.BTH] != 0) | (batch.records.table[:, record.LINK] == record.LINK_TRANSPORT)
+    in_transport = (top >= kinds.BTH) & (top <= kinds.CNP) & has_bth
     info = list(_transport_phrases(batch, in_transport))
     protocols, picks = [*_BY_CARRIER], carriers.copy()
     if kinds.MRC_BTH in batch.kinds:
@@ -121,7 +127,11 @@ def _transport_phrases(batch: Batch, in_transport: Mask) -> Iterator[Piece]:
             found, columns = read_columns(batch, kind, " ".join(name for _, name, _ in parts), in_transport)
             rows = batch.spans[found, slot.ROW]
             for (before, name, digits), values in zip(parts, columns, strict=True):
-                if (kind, name) in phrases.NAMED:
+                if (kind, name) == (kinds.BTH, "opcode") and kinds.DCETH in batch.kinds:
+                    is_dc = np.isin(rows, _field("dceth").rows(batch))
+                    yield Piece(phrases.DC_OPCODES, rows[is_dc], values[is_dc])
+                    yield Piece(phrases.NAMED[kind, name], rows[~is_dc], values[~is_dc])
+                elif (kind, name) in phrases.NAMED:
                     yield Piece(phrases.NAMED[kind, name], rows, values, before.encode())
                 else:
                     style = slot.HEX if digits else slot.DECIMAL

@@ -42,7 +42,7 @@ def record(
     """Write packets until the stream ends or `count` are written. `select` filters each chunk, in order."""
     packets = size = filtered_out = 0
     for records in _chunks(live):
-        kept = select(records) if select else records
+        kept = select(records).as_stored() if select else records
         filtered_out += len(records) - len(kept)
         table = kept.table if count is None else kept.table[: count - packets]
         np.minimum(table[:, CAPTURED], live.options.snaplen, out=table[:, CAPTURED])
@@ -52,4 +52,6 @@ def record(
         if packets == count:
             break
     live.stop()
-    return Recorded(packets, size, live.elapsed_ns, filtered_out, *live.drops(), tuple(output.names))
+    dropped, by_interface = live.drops()
+    output.add_drops(by_interface, dropped)
+    return Recorded(packets, size, live.elapsed_ns, filtered_out, dropped, by_interface, tuple(output.names))

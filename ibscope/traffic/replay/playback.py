@@ -20,6 +20,7 @@ from ibscope.capture.spool import Spool
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
 from ibscope.decode.batch import Batch
+from ibscope.decode.decoder import as_stored
 from ibscope.errors import CaptureError, DamagedCaptureError
 from ibscope.traffic.replay import constants
 from ibscope.traffic.replay.counters import find_counters, moved
@@ -153,7 +154,7 @@ class Replay:
         """Yield the frames to replay. Sides are settled first, since the filter may hide who began."""
         sides = Sides()
         fields = [registry.field(name) for name in self._filter.hindsight] if self._filter else []
-        for batch in passes.batches(None, fields):
+        for batch in map(as_stored, passes.batches(None, fields)):
             senders = sides.of(batch) if has_sides else np.zeros(len(batch), np.int64)
             if self._filter:
                 rows = np.flatnonzero(self._filter.mask(batch))

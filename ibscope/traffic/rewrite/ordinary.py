@@ -1,4 +1,4 @@
-"""Addresses in headers that have no fixed layout: capture headers, ARP, ND, LLDP and Terminate."""
+"""Addresses in headers that have no fixed layout: capture headers, sFlow, ARP, ND, LLDP and Terminate."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from ibscope.decode import kinds
 from ibscope.decode.layouts import HEADER_SIZES
 from ibscope.traffic.rewrite.draft import Draft, Header
 from ibscope.traffic.rewrite.roles import Role, offset
-from ibscope.wire import inet, offsets
+from ibscope.wire import inet, offsets, sflow
 from ibscope.wire import numbers as n
 
 _IPOIB_ADDRESS_SIZE = 20  # a cooked header has its first 8 bytes, with the QP number
@@ -28,6 +28,8 @@ def rewrite_ordinary(draft: Draft) -> None:
     for kind, handler in _HANDLERS.items():
         for header in draft.headers(kind):
             handler(header)
+    for header in draft.headers(kinds.SFLOW, slot.LIMIT):
+        _sflow(header)
     if draft.hides:
         spans = draft.spans(kinds.ERF)
         for row, start, stop in spans[spans[:, slot.NOTE] > HEADER_SIZES[kinds.ERF] + 2, 1:4].tolist():
@@ -75,6 +77,29 @@ def _ipoib_capture(header: Header) -> None:
     if header.number(0) >> 4 == 6:  # If this is no GRH, its first half is stale memory.
         header.keep(0, 4)
         header.change(Role.QP, 5)
+
+
+def _sflow(header: Header) -> None:
+    """Change the agent, and keep what frames the samples. Their packets are edited as rows of their own."""
+    data, start = header.draft.old, header.start
+    if len(header) < 8:
+        return
+    size = sflow.header_size(data, start)
+    header.change(Role.IPV4 if header.number(7) == 1 else Role.GID, 8)
+    header.keep(size - 16, 16)
+    for kind, at, stop in sflow.entries(data, start + size, header.stop):
+        fixed = sflow.fixed_size(kind)
+        header.keep(at - start, min(fixed or 8, stop - at))
+        for record, head, limit in sflow.entries(data, at + fixed, stop) if fixed else ():
+            header.keep(head - start, min(24 if record == n.SFLOW_RAW_HEADER else 8, limit - head))
+
+
+def _geneve(header: Header) -> None:
+    """Keep each option's class, type and length. Its value may be an address."""
+    at = 8
+    while at < len(header):
+        header.keep(at, 4)
+        at += 4 + 4 * (header.number(at + 3) & 31)
 
 
 def _arp(header: Header) -> None:
@@ -166,6 +191,7 @@ _HANDLERS = {
     kinds.COOKED: _cooked,
     kinds.COOKED_2: _cooked_2,
     kinds.IPOIB_CAPTURE: _ipoib_capture,
+    kinds.GENEVE: _geneve,
     kinds.ARP: _arp,
     kinds.ICMP: _icmp,
     kinds.ICMPV6: _icmpv6,

@@ -12,6 +12,7 @@ from ibscope.analysis.passes import Passes
 from ibscope.capture import constants as record
 from ibscope.capture.formats import Interface
 from ibscope.capture.reader import Records
+from ibscope.decode import fragments, kinds
 from ibscope.decode.batch import Batch
 from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.decoder import Decoder
@@ -57,15 +58,16 @@ class Rewriter:
         plan = self._plan
         reframes = plan.unwraps or plan.to is not None
         masks: deque[NDArray[np.bool_]] = deque()
-        if filter and (plan.anonymizes or plan.fixes) and not reframes:
-            # An FPDU can be rewritten only if all its segments are seen, so the others are dropped last.
+        if filter and (self._changes or plan.fixes) and not reframes:
+            # An FPDU or sFlow datagram must be seen whole to be rewritten, so the filter applies last.
             batches = _noting(
                 passes.batches(None, [Field("", "", hindsight=filter.hindsight)]), filter, masks
             )
         else:
             batches = (batch for batch in passes.batches(filter) if len(batch))
         if reframes:
-            batches = map(Batch.without_upper_layers, batches)
+            batches = (batch.take(np.flatnonzero(self._unfragmented(batch))) for batch in batches)
+            batches = map(Batch.without_upper_layers, (batch for batch in batches if len(batch)))
         if reframes or self._changes or plan.fixes:
             batches = (fabrics.admitted(batch, plan) for batch in batches)
         if reframes or plan.changes_tags:
@@ -76,8 +78,20 @@ class Rewriter:
             yield from (batch.records for batch in batches)
             return
         for draft in self._drafts(batches):
-            records = self._finished(draft)
-            yield replace(records, table=records.table[masks.popleft()]) if masks else records
+            kept = self._unfragmented(draft.batch) & (masks.popleft() if masks else True)
+            # An sFlow datagram holds its further samples, and stays if one of them does.
+            frames = np.cumsum(is_frame := draft.batch.records.table[:, record.ERF] != record.SAMPLE)
+            yield self._finished(draft, kept if is_frame.all() else is_frame & np.isin(frames, frames[kept]))
+
+    def _unfragmented(self, batch: Batch) -> NDArray[np.bool_]:
+        """Return which rows are not fragments of a tunnel's packet, whose addresses could not be edited."""
+        kept = np.ones(len(batch), bool)
+        if kinds.IP_FRAGMENT in batch.kinds:
+            kept[fragments.tunnel_fragments(batch.spans, fragments.FIRST, fragments.LATER)] = False
+            self.left_out["that are IP fragments; each complete set is written as one packet"] += int(
+                np.sum(~kept)
+            )
+        return kept
 
     def _reframed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         to, edits = self._plan.to, bool(self._changes)
@@ -112,12 +126,13 @@ class Rewriter:
                 draft.shift_psns(plan.psn_shift % (1 << n.PSN_BITS))
             yield draft
 
-    def _finished(self, draft: Draft) -> Records:
+    def _finished(self, draft: Draft, kept: NDArray[np.bool_]) -> Records:
         plan = self._plan
-        with_fcs = Sealer(draft.batch, draft.new, plan.fixes, plan.anonymizes).seal()
-        records = replace(draft.batch.records, data=draft.new)
+        with_fcs = Sealer(draft.batch, draft.new, plan.fixes, plan.anonymizes).seal()[kept]
+        table = draft.batch.records.table[kept]
+        table[:, record.ERF] = np.maximum(table[:, record.ERF], -1)  # a reassembled packet is written whole
+        records = replace(draft.batch.records, data=draft.new, table=table)
         if plan.anonymizes:
-            table = records.table.copy()
             table[:, record.OPTIONS_END] = table[:, record.OPTIONS]
             records = replace(records, table=table, interfaces=tuple(map(self._renamed, records.interfaces)))
         if plan.changes_ethernet:

@@ -11,12 +11,16 @@ from ibscope.capture.reader import Records
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds
 from ibscope.decode.batch import Batch
+from ibscope.decode.samples import datagrams
 from ibscope.traffic.rewrite import frames
 from ibscope.wire import numbers as n
 
+_TAGS = (kinds.MPLS, kinds.VNTAG, kinds.ARISTA)
+_BEFORE_TAGS = (kinds.ETHERNET, kinds.VLAN, kinds.SERVICE_VLAN)
 _WRAPPERS = (
     *(kinds.COOKED, kinds.COOKED_2, kinds.LOOPBACK, kinds.IPOIB_CAPTURE, kinds.IPOIB),
     *(kinds.GRE, kinds.ERSPAN_1, kinds.ERSPAN_2, kinds.ERSPAN_3, kinds.VXLAN),
+    *(kinds.GENEVE, kinds.NVIDIA_MIRROR, kinds.SFLOW_SAMPLE, *_TAGS),
 )
 _ETHERTYPES = np.zeros(kinds.COUNT, np.int64)
 _ETHERTYPES[[kinds.IPV4, kinds.IPV6, kinds.GRH]] = n.ETHERTYPE_IPV4, n.ETHERTYPE_IPV6, n.ETHERTYPE_ROCE
@@ -34,6 +38,10 @@ def unwrap(batch: Batch, keeps_infiniband: bool, left_out: Counter[str]) -> Reco
     is_native &= batch.facts[:, slot.ETHERNET] != table[:, record.START]  # ibdump mislabels Ethernet frames.
     kind, start, limit = _innermost(batch)
     missing = np.where(limit == frames.ends(records), frames.uncaptured(records), 0)
+    if kinds.SFLOW_SAMPLE in batch.kinds:
+        for row, (first, *_) in datagrams(batch.data, batch.spans):
+            is_cut = limit[row] == first.start + first.captured
+            missing[row] = first.length - first.captured if is_cut else 0
     has_ethernet, needs_ethernet = (kind == kinds.ETHERNET) & ~is_native, (_ETHERTYPES[kind] > 0) & ~is_native
 
     rows = np.flatnonzero(has_ethernet)
@@ -43,6 +51,7 @@ def unwrap(batch: Batch, keeps_infiniband: bool, left_out: Counter[str]) -> Reco
     table[rows, record.LINK], table[rows, record.ERF] = record.LINK_ETHERNET, -1
 
     rows = np.flatnonzero(needs_ethernet)
+    table[rows, record.ERF] = -1
     heads = frames.columns(len(rows), *_macs(batch, rows), (_ETHERTYPES[kind[rows]], 2))
     body = start[rows], limit[rows]
     records = frames.rebuilt(
@@ -90,4 +99,13 @@ def _macs(batch: Batch, rows: NDArray[np.int64]) -> tuple[NDArray[np.uint8], NDA
         endings[~has_address] = 255 if column == slot.DESTINATION else 0
         groups = (size == slot.IPV4) & (first >> 4 == 0xE), (size == slot.IPV6) & (first == 255)
         macs.append(frames.derived_macs(endings, *groups))
+    # A tag sits between a frame's own MACs and its packet.
+    spans = batch.spans
+    after = spans[1:][np.isin(spans[1:, slot.KIND], _TAGS) & np.isin(spans[:-1, slot.KIND], _BEFORE_TAGS)]
+    is_tagged = np.isin(
+        rows, after[after[:, slot.START] > batch.facts[after[:, slot.ROW], slot.ETHERNET], slot.ROW]
+    )
+    is_tagged &= facts[:, slot.ETHERNET] > 0
+    for at, mac in zip((0, 6), macs, strict=True):
+        mac[is_tagged] = frames.octets(batch.data, facts[is_tagged, slot.ETHERNET] + at, 6)
     return macs[0], macs[1]
