@@ -11,6 +11,7 @@ from ibscope.analysis.calibration.watch import Watch
 from ibscope.capture.reader import Records
 from ibscope.decode.batch import Batch
 from ibscope.decode.decode_as import PortRules
+from ibscope.decode.switch_times import SwitchTimes
 
 _Result = TypeVar("_Result")
 
@@ -28,7 +29,7 @@ class Reading:
     def calibrated(self, consume: Callable[[Iterator[Batch]], _Result]) -> _Result:
         """Return what `consume` makes of the packets in the wire's order. It may be called twice."""
         watch = Watch()
-        result = consume(watch.over(self.as_filed()))
+        result = consume(watch.over(map(SwitchTimes().apply, self.as_filed())))
         self.calibration = watch.unrepaired()
         if not watch.needs_repair:
             return result
@@ -43,8 +44,12 @@ class Reading:
             return result
         del result  # to free its memory
         self._replay = replay
-        return consume(replay.batches())
+        return consume(self.as_sent())
 
     def as_sent(self) -> Iterator[Batch]:
         """Make another pass like the one that gave `calibrated` its result."""
-        return self._replay.batches() if self._replay else self.as_filed()
+        return (
+            self._replay.batches(every_sample=True)
+            if self._replay
+            else map(SwitchTimes().apply, self.as_filed())
+        )

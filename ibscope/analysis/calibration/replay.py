@@ -18,6 +18,7 @@ from ibscope.capture.spool import Spool
 from ibscope.decode.batch import Batch
 from ibscope.decode.decode_as import PortRules
 from ibscope.decode.decoder import Decoder
+from ibscope.decode.switch_times import SwitchTimes
 from ibscope.errors import DamagedCaptureError
 
 _MARGIN = 16  # No header may start at offset 0.
@@ -66,16 +67,17 @@ class Replay:
     def take(self, chunks: Iterable[Records]) -> Iterator[None]:
         """Keep the chunks and plan their repair, pausing after each."""
         decoder, seen, has_nanoseconds = Decoder(self._rules), bytearray(), False
+        clocks = SwitchTimes()
         with suppress(DamagedCaptureError):  # The first pass has reported it.
             for records in chunks:
                 self._last = records
                 self._tables.append(_moved(records.table, self._data.append(records.data)).tobytes())
-                seen += sightings_of(decoder.decode(records)).tobytes()
+                seen += sightings_of(clocks.apply(decoder.decode(records))).tobytes()
                 has_nanoseconds |= records.has_nanoseconds
                 yield
         self.calibration = calibrated(np.frombuffer(seen, SIGHTING), 1 if has_nanoseconds else 1000)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self, every_sample: bool = False) -> Iterator[Batch]:
         """Yield the packets as they were on the wire, numbered by their places there."""
         rows, times = self.calibration.rows, self.calibration.times
         assert rows is not None
@@ -92,8 +94,7 @@ class Replay:
                 place = replace(
                     self._last.place, first_number=done + 1, previous_ns=previous, origin_ns=int(times[0])
                 )
-                batch = decoder.decode(replace(self._last, data=data, table=part, place=place))
-                batch.times[:] = own  # Decoding may have put a mirror's own stamps back.
+                batch = decoder.decode(replace(self._last, data=data, table=part, place=place), every_sample)
                 yield replace(batch, records=replace(batch.records, place=place))
                 done += len(part)
 

@@ -112,15 +112,16 @@ class Session:
         from ibscope.analysis.calibration.replay import Replay
         from ibscope.analysis.calibration.watch import Watch
         from ibscope.analysis.session.analysis import Analysis
+        from ibscope.decode.switch_times import SwitchTimes
 
-        analysis, watch = Analysis(self.link_speed), Watch()
+        analysis, watch, clocks = Analysis(self.link_speed), Watch(), SwitchTimes()
         due = time.monotonic() + _FIRST_VERDICT_SECONDS
         for batch in self.index.sweep():
             if batch is None:
                 time.sleep(WAIT_SECONDS)
             else:
-                watch.observe(batch)
-                analysis.observe(batch)
+                watch.observe(timed := clocks.apply(batch))
+                analysis.observe(timed)
                 self.analysed = watch.packets
             if (began := time.monotonic()) > due and self.analysed > (
                 self.outcome.count if self.outcome else 0
