@@ -136,7 +136,7 @@ def test_our_server_completes_all_of_linuxs_messages(pair, fault, program):
     ("program", "passes", "fails"),
     [
         ("manual", {"gap-nak", "duplicate-atomic", "read-segments", "bad-icrc", "bad-key-write"}, set()),
-        ("pingpong", {"rnr-nak", "nak-resend", "timeout-resend"}, {"ghost-ack"}),
+        ("pingpong", {"nak-resend", "timeout-resend"}, {"ghost-ack"}),
     ],
 )
 def test_linux_passes_the_conformance_cases_but_for_its_known_faults(

@@ -132,6 +132,8 @@ def _excused_by_misses(fault, evidence):
         excused |= {NOTHING}
     if fault.kind in RNR and missed_all(evidence, "rnr-nak"):
         excused |= {NOTHING, *LOSS}
+    if fault.kind == "psn-behind" and missed_all(evidence, "sequence-nak"):
+        excused |= {"never-answered"}
     if fault.kind == "corrupt" and missed_all(evidence, "damaged"):
         is_hidden = not evidence["repeat"]["seen"] or not fault.retries or _is_lone_request(fault)
         excused |= (LOSS if fault.retries else set()) | ({NOTHING} if is_hidden else set())

@@ -5,7 +5,7 @@ import random
 import ibscope
 from scoring import expectations
 from scoring.effects import effects_of
-from scoring.judging import NAK_CODES, RETRY_EXCEEDED, RNR_RETRY_EXCEEDED, Case
+from scoring.judging import LOSS, NAK_CODES, RETRY_EXCEEDED, RNR_RETRY_EXCEEDED, Case
 from scoring.simulator import HOLES, draw, draw_second, simulate, words
 
 
@@ -48,6 +48,8 @@ def _case(tap, options, truth, faults, findings, expected):
         shown -= set(NAK_CODES)
     # A packet that was lost after the tap, and that the sniffer missed, seems lost before it.
     is_side_hidden = any(tap in hit["missed_by"] for fault in faults for hit in fault.hits)
+    # A fault that has no place on the link, but may pass for a loss, may also seem to be on either half.
+    is_side_hidden |= not faults[0].half and bool(expected[0].excused & LOSS)
     return Case(
         tap=tap,
         options=" ".join(words(options)),
