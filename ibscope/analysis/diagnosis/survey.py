@@ -184,7 +184,7 @@ class Survey:
         case.unjudged.extend(self._wrappers.unjudged())
         found = undeliverable.before_no_rdma([self._smb.explain(each) for each in found])
         found += [quality.damaged(damage, self._packets)] if damage else []
-        found = order_and_time.with_doubts(found, self.calibration, self._packets)
+        found = order_and_time.with_doubts(found, self.calibration, self._packets, case.tracks["naks"].any())
         found = merged([*found, *order_and_time.notes(self.calibration)])
         case.unjudged.extend(order_and_time.unjudged(self.calibration))
         named = None if log is None else named_flows(flows, log)
