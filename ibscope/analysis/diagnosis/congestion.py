@@ -190,7 +190,9 @@ def _judge_classes(case: RuleContext, serial: int, peer: int) -> tuple[str, str,
 def _classes(case: RuleContext) -> Iterator[Finding]:
     markings, ect = case.tracks["marking"], case.tracks["ect"]
     theirs = markings[case.peers]
-    is_roce = case.directions["carrier"] >= n.ROCE_V1
+    carriers = case.directions["carrier"]
+    is_roce = carriers >= n.ROCE_V1
+    theirs[carriers != carriers[case.peers]] = 0  # RoCE v1 has no DSCP to compare with v2's
     # A host's own capture may lack the VLAN tag in one direction.
     differs = ((markings ^ theirs) & 0xFC != 0) | (
         (markings >> 8 != theirs >> 8) & (np.minimum(markings, theirs) >> 8 != 0)

@@ -164,6 +164,13 @@ class Survey:
         self.verdicts, case.quality = case.verdicts, quality.Quality(case)
         case.quality.is_sampled |= self._wrappers.is_sampled
         self.is_sampled = case.quality.is_sampled
+        if packets := int(case.tracks["packets"][case.directions["opcode"] >> 5 == n.TRANSPORT_RD].sum()):
+            reason = "They use the DC or RD transport, whose delivery ibscope does not follow."
+            case.unjudged.append(
+                Unjudged(
+                    reason, packets, "Run the job over RC (UCX_TLS=rc), or read the adapters' retry counters."
+                )
+            )
         if self._unknown_opcodes:
             case.unjudged.append(Unjudged("Their opcodes are unknown to ibscope.", self._unknown_opcodes))
         streams = self._tracker.streams
