@@ -81,6 +81,7 @@ TRANSPORT = {
     kinds.METH: " MSN={msn}",
     kinds.RDETH: " EEC={eecnxt}",
     kinds.DETH: " SrcQP={srcqp:6} Q_Key={q_key:8}",
+    kinds.DCETH: " SrcQP={srcqp:6}",
     kinds.XRCETH: " SRQ={srq:6}",
     kinds.RETH: " VA={va:1} R_Key={r_key:1} DMALen={dmalen}",
     kinds.ATOMICETH: " VA={va:1} R_Key={r_key:1} Data={swapdt} Compare={cmpdt}",
@@ -111,6 +112,7 @@ NAMED = {
         )
     },
 }
+DC_OPCODES = strings_of([OPCODE_NAMES.get(value, "").replace("RD ", "DC ") for value in range(256)])
 
 _IDS = _format("local_id remote_id", "ID=0x{:08x} Peer=0x{:08x}")
 

@@ -51,7 +51,13 @@ class TransportHeader(Header):
             if not isinstance(bth.underlayer, TransportHeader):
                 return conf.raw_layer
             bth, position = bth.underlayer, position + 1
-        if position < len(headers := bth.extension_headers()):
+        headers = bth.extension_headers()
+        is_dc = (
+            payload[:1] > b"\0" if self is bth else isinstance(bth.payload, DCETH) or isinstance(self, DCETH)
+        )
+        if is_dc and RDETH in headers:
+            headers = [DCETH, *(each for each in headers if each not in (RDETH, DETH))]
+        if position < len(headers):
             return headers[position]
         if (opcode := OPCODES.get(bth.opcode)) is None:
             return conf.raw_layer
@@ -227,6 +233,22 @@ class DETH(TransportHeader):
 class XRCETH(TransportHeader):
     name = "XRC Extended Transport Header"
     fields_desc = [reserved(8), Uint("srq", 24, "Shared receive queue", hex=6)]
+
+
+@declare("DCETH", "dceth", protocols=["dceth", "dc"])
+class DCETH(TransportHeader):
+    """The header of ConnectX's Dynamically Connected transport, whose layout is not published.
+
+    DC uses RD's opcodes, with this in place of the RDETH and DETH. Its first byte is not zero, as an
+    RDETH's is.
+    """
+
+    name = "Dynamically Connected Extended Transport Header"
+    fields_desc = [
+        Uint("control", 8, "Control", 0x11, hex=2),
+        Uint("srcqp", 24, "Source QP", hex=6),
+        Octets("opaque", 16, "Not decoded"),
+    ]
 
 
 @declare("RETH", "reth", "infiniband.reth", ["reth", "infiniband.reth"])

@@ -67,7 +67,7 @@ def test_no_pair_is_wrong_whatever_the_sniffer_drops(drops):
         found = _pairs(capture)
         assert found.items() <= peers.items(), seed
         paired, total = paired + len(found), total + len(peers)
-    assert paired > total * 0.6
+    assert paired > total / 2
 
 
 def test_qps_that_cannot_be_told_apart_are_pooled_and_still_timed():

@@ -62,6 +62,7 @@ _FIELDS = {
     Role.QP: {
         kinds.BTH: "destqp",
         kinds.DETH: "srcqp",
+        kinds.DCETH: "srcqp",
         kinds.ARP_IPOIB: "src_qpn dst_qpn",
         kinds.ND_OPTION_IPOIB: "link_qpn",
         kinds.IPOIB_CAPTURE: "dst_qpn",
