@@ -80,7 +80,7 @@ def test_json_has_a_finding_for_each_code_and_flow(job):
 
 def test_a_healthy_capture():
     done = run("diagnose", sample("rocev2"), "--fail-on", "note")
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "No fault found.")
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "No fault found.")
 
 
 @pytest.mark.parametrize(

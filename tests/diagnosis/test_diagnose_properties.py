@@ -5,6 +5,7 @@ from random import Random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from markupsafe import escape
 
 from ibscope import engine
 from ibscope.analysis.passes import Passes
@@ -69,9 +70,9 @@ def test_any_packets_give_well_formed_findings_whatever_the_chunks(
         assert finding.frames, finding
         assert set(finding.frames) <= set(range(1, count + 1))
         assert finding.stalled_ns >= 0
-    headline = verdict.headline(verdict.grouped(diagnosis.findings))
-    assert headline in page(diagnosis, "nonsense", pictures)
-    assert headline in "".join(verdict.as_text(diagnosis, "nonsense", verdict.Screen(80, 24, True), True))
+    assert escape(diagnosis.headline) in page(diagnosis, "nonsense", pictures)
+    text = "".join(verdict.as_text(diagnosis, "nonsense", verdict.Screen(1000, 24, False), True))
+    assert text.startswith(diagnosis.headline)
 
 
 def test_both_engines_give_the_same_findings(tmp_path):

@@ -261,7 +261,7 @@ def test_the_command_reports_bad_files_and_judges_the_rest(tmp_path):
         ("write packet-loss", "warning", 1),
         ("write packet-loss", "packet-loss", 1),
         ("write packet-loss", "error,rnr-stall,accused", 0),
-        ("write no-rdma", "warning", 1),
+        ("write no-rdma", "warning", 2),
         ("mesh", "accused", 1),
         ("packet-loss junk", "warning", 2),
         ("write", "note", 2),
@@ -317,7 +317,7 @@ def test_the_headline_of_a_fleet_that_is_too_small_for_a_pattern(verdict):
 
 
 def test_sampled_captures_give_no_all_clear():
-    assert "1 sampled capture cannot" in headline(ibscope.fleet(made("capture-sampled"), workers=1))
+    assert "Inconclusive: 1 capture" in headline(ibscope.fleet(made("capture-sampled"), workers=1))
 
 
 def test_a_home_that_cannot_be_written_costs_only_the_cache():
