@@ -163,7 +163,7 @@ class RuleContext:
     def unpaired_responder(self, serial: int, among: Container[int]) -> int:
         """The direction that probably answers this one, of some whose answers fit no request; else 0.
 
-        That is its peer, or the first between the same hosts that began after it.
+        That is its peer, or the first between the same hosts that was active when it began.
         """
         if peer := int(self.peers[serial]):
             return peer if peer in among else 0
@@ -171,7 +171,7 @@ class RuleContext:
         later = (
             each
             for each in self.back(serial).strays[: state.SLACK]
-            if each in among and self.tracks["last_frame"][each] > firsts[serial]
+            if each in among and self.tracks["last_frame"][each] > firsts[serial] - state.SLACK
         )
         return min(later, key=lambda each: firsts[each], default=0)
 

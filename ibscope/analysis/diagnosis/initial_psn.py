@@ -50,7 +50,7 @@ def _expects_lower(context: RuleContext) -> Iterator[Root]:
             if context.peers[serial] not in context.verdicts.stalls:
                 yield _wrong_start(context, int(context.peers[serial]), serial, naks[serial].psn)
     for serial, stall in context.verdicts.stalls.items():
-        if not stall.is_first_request or stall.is_nak_obeyed or stall.has_gaps or not stall.begins_message:
+        if not stall.is_first_request or stall.is_nak_obeyed or not stall.begins_message:
             continue
         if stall.precedes_first_request:
             yield _wrong_start(context, serial, int(context.peers[serial]), stall.psn)

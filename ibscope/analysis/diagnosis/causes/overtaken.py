@@ -4,6 +4,7 @@ Before the capture point, the late packet is seen to come. After it, the respond
 arrive, by getting past it before any retransmission could.
 """
 
+from ibscope.analysis.diagnosis import timers
 from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.episodes.cause import (
     COMPELLING,
@@ -93,7 +94,7 @@ class ResponsesOvertaken(_Overtaken):
         )
         is_skipped = not retry.was_answered and retry.highest_answered > retry.psn
         comes_late = is_skipped and (
-            retry.has_spare_response
+            (retry.has_spare_response and retry.wait_ns < timers.SHORTEST_ACK_TIMEOUT_NS)
             or any(run.has(state.OLDER_IP_ID) and run.responds_to(retry.psn) for run in retry.after)
         )
         return Fit(Toward.RESPONDER, is_proven=True) if came_late or comes_late else None

@@ -11,6 +11,7 @@ from ibscope.analysis.diagnosis.episodes.cause import (
     PLAUSIBLE,
     PROBABLE,
     RULED_OUT,
+    UNLIKELY,
     Cause,
     Fit,
     Group,
@@ -87,20 +88,34 @@ class RnrNakNotCaptured(Cause):
     is_counted = False
 
     def fits(self, retry: Retry) -> Fit | None:
-        rewind = retry.rewind
-        if retry.trigger.kind == state.RNR_NAK or retry.unheeded_nak:
+        if retry.trigger.kind == state.RNR_NAK or (
+            retry.unheeded_nak and retry.unheeded_nak.kind == state.RNR_NAK
+        ):
             return None
-        takes_receive = any(run.has(state.TAKES_RECEIVE) for run in (*retry.requests, *retry.repeated))
         if retry.is_sequence_nak:
-            return Fit(variant="nak") if takes_receive else None
-        return Fit(variant=rewind is not None and rewind.has(state.TAKES_RECEIVE)) if takes_receive else None
+            is_refused = any(
+                run.kind == state.RNR_NAK and run.psn == retry.psn for run in (*retry.before, *retry.after)
+            )
+            return Fit(variant="refused" if is_refused else "nak")
+        if not any(run.has(state.TAKES_RECEIVE) for run in (*retry.requests, *retry.repeated)):
+            return None
+        return Fit(variant=retry.trigger.has(state.TAKES_RECEIVE))
 
     def weight(self, group: Group, context: RuleContext) -> float:
         serial, wait, variant = group.requester, group.sample.wait_ns, group.fits[self].variant
         round_trip = int(context.tracks["round_trip"][serial])
         seen = context.verdicts.proven_between_hosts(serial, ReceiverNotReady)
+        has_drops = context.quality.drop_rate > 0
+        if variant == "refused":  # the same request drew an RNR NAK in the round before or after
+            return (
+                PROBABLE
+                if has_drops or wait >= min((fit.variant[0] for _, fit in seen), default=0)
+                else UNLIKELY
+            )
         if variant == "nak":
-            return PROBABLE if seen and context.quality.drop_rate else RULED_OUT
+            return PROBABLE if seen and has_drops else RULED_OUT
+        if has_drops and any(wait < 3 * each.sample.wait_ns for each, _ in seen):
+            return COMPELLING
         if timers.fits(wait, round_trip, (fit.variant[0] for _, fit in seen)):
             return COMPELLING
         if timers.fits_ack_timeout(wait, round_trip) and not _is_below_announced_timeout(

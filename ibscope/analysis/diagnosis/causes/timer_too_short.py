@@ -28,7 +28,8 @@ _UNLUCKY_ROW = 3  # lost answers in a row, which chance rarely gives
 def _first_copy_is_answered(retry: Retry) -> bool:
     """Whether an answer after the retry must belong to an earlier copy of the request."""
     answer = retry.first_answer
-    if answer is None or retry.was_answered:
+    is_refused = any(run.kind == state.RNR_NAK for run in (*retry.before, *retry.after))
+    if answer is None or retry.was_answered or is_refused:
         return False
     rewinds = [run for run in (retry.trigger, *retry.after) if run.has(state.GOES_BACK)]
     last_copy = [run for run in rewinds if run.position < answer.position][-1]

@@ -96,7 +96,8 @@ class Explainer:
         start, stop = (
             bisect_left(self._damaged, (frame,)) for frame in (own[0].frame - state.SLACK, own[-1].frame)
         )
-        return Episode(*row[_EPISODE_FIELDS].item(), own, self._damaged[start:stop], [])  # type: ignore[call-arg]
+        refused = next((run.frame for run in own if run.kind == state.FATAL_NAK), 0)
+        return Episode(*row[_EPISODE_FIELDS].item(), own, self._damaged[start:stop], refused, [])  # type: ignore[call-arg]
 
     def _explain(self, episode: Episode) -> None:
         retries = retries_of(episode)

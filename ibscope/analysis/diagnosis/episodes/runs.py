@@ -105,6 +105,7 @@ class Episode:
     psn_offset: int
     runs: Sequence[Run]
     damaged: Sequence[DamagedPacket]  # of any connection, while the episode lasted
+    refused_frame: int  # of the first fatal NAK; 0 if there is none
     late: list[Run]  # requests that others overtook before the capture point
 
     def end_of(self, run: Run) -> int:

@@ -59,7 +59,10 @@ def fruitless_retries(episode: Episode, retries: Sequence[Retry]) -> Sequence[Re
     if not retries or not episode.is_last:
         return ()
     lowest, start = _goal(retries[-1]), len(retries) - 1
-    if start and retries[-2].highest_sent == retries[-1].highest_sent and retries[-2].in_a_row > 1:
+    is_same_round = start and (
+        retries[-2].highest_sent == retries[-1].highest_sent or retries[-1].wait_ns >= state.LATENESS_NS
+    )
+    if is_same_round and retries[-2].in_a_row > 1 and retries[-1].psn <= retries[-2].highest_sent:
         lowest = min(lowest, _goal(retries[-2]))  # the capture may have missed the last round's first packet
     while start and (
         _goal(retries[start - 1]) >= lowest or not _got_through(retries[start - 1], retries[start])
@@ -126,7 +129,12 @@ def _restarts(retries: Sequence[Retry]) -> int:
 def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
     first, worst = retries[0], min(retries, key=lambda retry: retry.psn)
     rewinds = list({each.rewind.position: each.rewind for each in retries if each.rewind}.values())
-    timeouts = [each for each in retries if each.is_unasked]
+    unasked = [each for each in retries if each.is_unasked]
+    timeouts = [
+        each
+        for each in unasked
+        if each.wait_ns >= state.SHORTEST_TIMER_NS and 4 * each.silence_ns >= each.wait_ns
+    ]
     naks = [each for each in retries if each.nak]
     runs = episode.runs[first.round_start :]
     requests = [run for run in runs if run.is_request and run.last_psn >= worst.psn]
@@ -148,7 +156,9 @@ def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
         requester=episode.requester,
         psn=episode.wire_psn(worst.psn),
         is_first_request=worst.psn <= episode.first_psn,
-        precedes_first_request=max(episode.first_psn - worst.psn, 0),
+        precedes_first_request=max(episode.first_psn - worst.psn, 0)
+        if worst.nak and not any(run.covers(worst.psn) for run in requests)
+        else 0,
         begins_message=head.has(state.BEGINS_MESSAGE),
         needs_response=needs_response,
         read_length=head.extension,
@@ -156,8 +166,8 @@ def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
         retries=len(rewinds),
         timeouts=len(timeouts),
         timeouts_since_nak=len(retries) - 1 - retries.index(naks[-1]) if naks else len(retries),
-        first_wait_ns=timeouts[0].wait_ns if timeouts else 0,
-        last_wait_ns=timeouts[-1].wait_ns if timeouts else 0,
+        first_wait_ns=unasked[0].wait_ns if unasked else 0,
+        last_wait_ns=unasked[-1].wait_ns if unasked else 0,
         first_retry_frame=(rewinds[0] if rewinds else first.trigger).frame,
         last_frame=retries[-1].trigger.frame,
         last_time=retries[-1].trigger.time,

@@ -1,0 +1,45 @@
+"""The responder refused a request for good, but the requester went on retrying: the NAK never reached it.
+
+The responder's QP is in the error state from then on, so no retry is answered.
+"""
+
+from ibscope.analysis.diagnosis import timers
+from ibscope.analysis.diagnosis.context import RuleContext
+from ibscope.analysis.diagnosis.episodes.cause import (
+    COMPELLING,
+    Cause,
+    Fit,
+    Group,
+    Statement,
+    Toward,
+    Verdict,
+)
+from ibscope.analysis.diagnosis.episodes.retries import Retry
+from ibscope.units import times
+
+
+class FatalNakLost(Cause):
+    code = "timeout-retry"
+    phrase = "the NAK that ended the connection was lost"
+    is_loss = True
+
+    def fits(self, retry: Retry) -> Fit | None:
+        is_after_refusal = 0 < retry.episode.refused_frame < retry.trigger.frame
+        if not is_after_refusal or not retry.is_unasked or retry.wait_ns < timers.SHORTEST_ACK_TIMEOUT_NS:
+            return None
+        return Fit(Toward.REQUESTER, is_proven=True, is_side_seen=True)
+
+    def weight(self, group: Group, context: RuleContext) -> float:
+        return COMPELLING
+
+    def state(self, verdict: Verdict, context: RuleContext) -> Statement:
+        sender = context.sender(verdict.requester)
+        return Statement(
+            f"{sender} sent again {times(verdict.tally.count)} after the NAK that ended the connection had"
+            f" passed the capture point. That NAK was lost between here and {sender}.",
+            "Fix the refused request first. The sender's log shows a timeout, and not the real reason.",
+            {"side": "after", "timeout_ns": verdict.sample.wait_ns},
+        )
+
+
+CAUSES = [FatalNakLost]
