@@ -19,7 +19,8 @@ _JITTER_NS = 100_000  # how far the stamps of a sniffer's processors may lag one
 
 # Kinds of defect
 FILE_ORDER, CLOCK_STEP, JITTER, SKEW = "file order", "clock step", "jitter", "skew"
-TANGLED, TOO_LARGE, UNTIMED = "tangled", "too large", "untimed"  # These are not repaired.
+# These are not repaired.
+TANGLED, TOO_LARGE, UNTIMED, HIDDEN_WAIT = "tangled", "too large", "untimed", "hidden wait"
 
 
 class Defect(NamedTuple):
@@ -77,21 +78,8 @@ def _without_steps(times: Integers, backs: Integers, tick_ns: int) -> Integers:
     return times + np.cumsum(added)
 
 
-def _after_step(seen: RecordTable, before: Integers, after: Integers) -> Integers | None:
-    """Return which packets follow a clock step in a file of batches, if each lane shows it once at most."""
-    lanes, index = np.unique(seen["lane"], return_inverse=True)
-    if len(np.unique(index[after])) < len(after):
-        return None
-    steps = np.full(len(lanes), -1)
-    steps[index[after]] = after
-    times = seen["time"]
-    last_before, first_after = times[before].max(), times[after].min()
-    is_shown = steps[index] >= 0
-    is_after: Integers = np.where(
-        is_shown, np.arange(len(seen)) >= steps[index], times < (first_after + last_before) // 2
-    )
-    overlaps = times[is_after].max() >= times[~is_after].min()
-    return None if overlaps and not is_shown.all() else is_after
+def _before_longest_gap(times: Integers, by_time: Integers) -> int:
+    return int(np.diff(times[by_time]).argmax()) + 1
 
 
 def _true_times(seen: RecordTable, tick_ns: int) -> tuple[Integers, list[Defect]]:
@@ -102,45 +90,75 @@ def _true_times(seen: RecordTable, tick_ns: int) -> tuple[Integers, list[Defect]
         return times, []
     before, after = _successions(seen, rows, "lane")
     is_back = times[after] < times[before]
-    before, after, first = before[is_back], after[is_back], int(backs[0]) + 1
+    after, first = after[is_back], int(backs[0]) + 1
     by_time = np.argsort(times, kind="stable")
     as_filed, as_stamped = _roughness(seen, rows), _roughness(seen, by_time)
-    if as_stamped < as_filed or not len(after):
+    as_sorted = min(as_stamped, _roughness(seen, np.roll(by_time, -_before_longest_gap(times, by_time))))
+    if as_sorted < as_filed or not len(after):
         return times, []
     size = int((times[backs - 1] - times[backs]).max())
-    if len(backs) == 1 or (len(backs) <= _MOST_STEPS and np.isin(backs, after).all()):
+    # After a step, each lane goes on from where it was. After a batch, another lane catches up.
+    are_steps = len(backs) <= _MOST_STEPS and np.isin(backs, after).all() and as_sorted > as_filed
+    returns = (np.abs(np.diff(times) - size) < size // 10).any() and as_sorted == as_filed
+    if (len(backs) == 1 and not returns) or are_steps:
         step = Defect(CLOCK_STEP, len(times) - first + 1, first, size)
         return _without_steps(times, backs, tick_ns), [step]
     if size <= _JITTER_NS and as_stamped > as_filed:
         steady = np.maximum.accumulate(times)
         return steady, [Defect(JITTER, int((steady != times).sum()), first, size)]
-    before, after = (each[seen["lane"][after] != 0] for each in (before, after))
-    earlier, later = _successions(seen, rows, "stream")
-    if as_stamped == as_filed and (times[later] >= times[earlier]).all():
-        return times, []  # A lane's QPs were in different queues.
-    if len(after) and (is_after := _after_step(seen, before, after)) is not None:
-        size = int(times[~is_after].max() - times[is_after].min())
-        step = Defect(CLOCK_STEP, int(is_after.sum()), int(after.min()) + 1, size)
-        return times + is_after * (size + tick_ns), [step]
-    return times, [Defect(TANGLED, len(times), first)]
+    return times, []
 
 
-def _has_gap_and_return(seen: RecordTable) -> bool:
-    """Whether sorting by time left a stream that ends far below where it began, as a hidden step does."""
-    rows = np.flatnonzero(seen["roles"] & role.NUMBERED)
-    before, after = _successions(seen, rows, "stream")
+def _step_in_sorted(seen: RecordTable, tick_ns: int) -> list[Defect]:
+    """Close a clock step in a file that is also out of order. Sorting leaves it as the longest gap."""
+    times = seen["time"]
+    rows = np.argsort(times, kind="stable")
+    gaps, span = np.diff(times[rows]), int(times[rows[-1]] - times[rows[0]])
+    count = _before_longest_gap(times, rows)
+    is_after = times <= times[rows[count - 1]]
+    first = int(is_after.argmax()) + 1
+    as_sorted, as_stepped = _roughness(seen, rows), _roughness(seen, np.roll(rows, -count))
+    if as_stepped < as_sorted:
+        times += is_after * (span + tick_ns)
+        return [Defect(CLOCK_STEP, count, first, span)]
+    is_in_doubt = (
+        as_stepped == as_sorted and 2 * gaps.max() > span > _JITTER_NS and not is_after[:count].all()
+    )
+    return [Defect(TANGLED, len(seen), first)] if is_in_doubt else []
+
+
+def runs_backward(seen: RecordTable) -> bool:
+    """Whether most streams end below the sequence number at which they began."""
+    before, after = _successions(seen, np.flatnonzero(seen["roles"] & role.NUMBERED), "stream")
     jumps = (seen["sequence"][after] - seen["sequence"][before]).view(np.int32)
-    _, index = np.unique(seen["stream"][after], return_inverse=True)
-    return bool((np.bincount(index, jumps) < 0).any())
+    progress = np.bincount(np.unique(seen["stream"][after], return_inverse=True)[1], jumps)
+    return bool(np.count_nonzero(progress < 0) > np.count_nonzero(progress > 0))
+
+
+def _hidden_wait(seen: RecordTable, rows: Integers, step: Defect) -> list[Defect]:
+    """Return the wait across a step, which matters to the whole capture if a retry ends it.
+
+    Such a retry is moved as far on as the longest other wait, so that it does not pass for a mirror's copy.
+    """
+    times = seen["time"][rows]
+    at = len(rows) - step.packets
+    earlier, packet = seen[rows[:at]], seen[rows[at]]
+    is_same = (earlier["stream"] == packet["stream"]) & (earlier["sequence"] == packet["sequence"])
+    if not (packet["roles"] & role.ASKS and (is_same & (earlier["roles"] & role.ASKS != 0)).any()):
+        return [Defect(HIDDEN_WAIT, 1, step.frame)]
+    seen["time"][rows[at:]] += np.diff(times).max()
+    return [Defect(HIDDEN_WAIT, len(rows), step.frame)]
 
 
 def calibrated(seen: RecordTable, tick_ns: int) -> Calibration:
     """Return the repair for these sightings of a whole file, whose times are changed in place."""
     stamped = seen["time"].copy()
     seen["time"], defects = _true_times(seen, tick_ns)
-    if any(each.kind == TANGLED for each in defects):
-        return Calibration(defects)
+    if (np.diff(seen["time"]) < 0).any():
+        defects += _step_in_sorted(seen, tick_ns)
     rows = np.argsort(seen["time"], kind="stable")
+    if defects and defects[0].kind == CLOCK_STEP:
+        defects += _hidden_wait(seen, rows, defects[0])
     if len(late := np.flatnonzero(seen["time"] < np.maximum.accumulate(seen["time"]))):
         lag = int((np.maximum.accumulate(seen["time"]) - seen["time"]).max())
         defects.append(Defect(FILE_ORDER, len(late), int(late[0]) + 1, lag))
@@ -152,7 +170,7 @@ def calibrated(seen: RecordTable, tick_ns: int) -> Calibration:
         seen["time"] += delays[index] * is_early
         defects.append(Defect(SKEW, int(is_early.sum()), int(is_early.argmax()) + 1, int(delays.max())))
         rows = np.argsort(seen["time"], kind="stable")
-    if skew.contradicted or (len(late) and _has_gap_and_return(seen[rows])):
+    if skew.contradicted or (len(late) and runs_backward(seen[rows])):
         is_tangled = np.isin(np.abs(seen["lane"]), np.abs(skew.contradicted)) | (not skew.contradicted)
         defects.append(Defect(TANGLED, int(is_tangled.sum()), int(is_tangled.argmax()) + 1))
     is_unchanged = not len(late) and (stamped == seen["time"]).all()

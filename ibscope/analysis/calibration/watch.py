@@ -5,7 +5,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ibscope import limits
-from ibscope.analysis.calibration.repair import TOO_LARGE, UNTIMED, Calibration, Defect
+from ibscope.analysis.calibration.repair import (
+    TANGLED,
+    TOO_LARGE,
+    UNTIMED,
+    Calibration,
+    Defect,
+    runs_backward,
+)
 from ibscope.analysis.calibration.sightings import sightings_of
 from ibscope.analysis.calibration.skew import skew_of
 from ibscope.capture import constants as record
@@ -42,7 +49,7 @@ class Watch:
             self._untimed += len(times) - int(is_timed.sum())
             self._late += int(is_late.sum())
             self._first_late = self._first_late or int(batch.numbers[is_late.argmax()] * is_late.any())
-        elif not self._late and not self._is_skewed:
+        if not self._late and not self._is_skewed:
             self._sample(batch)
         self._earliest, self._latest = min(self._earliest, int(times[0])), max(self._latest, int(times.max()))
         self.packets += len(batch)
@@ -58,18 +65,26 @@ class Watch:
             start, self._next_sample = 0, _SAMPLE_SPACING * self.packets + 1
         if start is not None:
             sample = batch.take(np.arange(start, min(start + _SAMPLE_PACKETS, len(batch))))
-            self._is_skewed = any(skew_of(sightings_of(sample), 1))
+            seen = sightings_of(sample)
+            if is_untimed := seen["time"][0] == seen["time"][-1]:
+                seen["time"] = sample.numbers
+            self._is_skewed = any(skew_of(seen, 1)) or (is_untimed and runs_backward(seen))
+
+    @property
+    def _lacks_times(self) -> bool:
+        return self.packets > 1 and bool(self._untimed or (self._earliest == self._latest and not self._late))
 
     @property
     def needs_repair(self) -> bool:
         """Whether the capture seems out of order, and is one that can be repaired."""
         is_small = self.packets <= limits.REORDERED_PACKETS and self.bytes <= limits.REORDERED_BYTES
-        return bool(self._late or self._is_skewed) and is_small and not self._untimed
+        return bool(self._late or self._is_skewed) and is_small and not self._lacks_times
 
     def unrepaired(self) -> Calibration:
         """Return the defects of the capture as it was read."""
-        if self.packets > 1 and (self._untimed or (self._earliest == self._latest and not self._late)):
-            return Calibration([Defect(UNTIMED, self._untimed or self.packets)])
+        if self._lacks_times:
+            found = [UNTIMED, TANGLED] if self._is_skewed else [UNTIMED]
+            return Calibration([Defect(kind, self._untimed or self.packets) for kind in found])
         if self._late or self._is_skewed:
             return Calibration([Defect(TOO_LARGE, self._late or self.packets, self._first_late)])
         return Calibration()

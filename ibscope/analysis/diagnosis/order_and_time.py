@@ -51,6 +51,10 @@ _UNREPAIRED = {
         f"Sort it with `reordercap`, or cut it to {limits.REORDERED_PACKETS:,} packets. Save a pipe's capture"
         " to a file first.",
     ),
+    repair.HIDDEN_WAIT: (
+        "The capture's clock stepped, so the wait across the step is unknown.",
+        "Let NTP or PTP settle before you capture.",
+    ),
     repair.UNTIMED: (
         "The capture has no times, so waits, timeouts and silence cannot be seen.",
         "Use the capture file itself, or a dump with times (tcpdump -tt -xx).",
@@ -97,18 +101,21 @@ def notes(calibration: Calibration) -> list[Finding]:
     return [_note(each._replace(frame=calibration.place(each.frame))) for each in repairs]
 
 
-def with_doubts(found: list[Finding], calibration: Calibration, packets: int) -> list[Finding]:
+def with_doubts(
+    found: list[Finding], calibration: Calibration, packets: int, has_naks: bool
+) -> list[Finding]:
     """Turn into notes the alarms that an unrepaired defect could have raised."""
     kinds = {
         each.kind
         for each in calibration.defects
-        if each.kind == repair.TANGLED or each.packets >= _MATERIAL_SHARE * packets
+        if each.kind == repair.TANGLED or each.packets >= max(_MATERIAL_SHARE * packets, 2)
     }
 
     def is_doubtful(finding: Finding) -> bool:
         if kinds & {repair.TANGLED, repair.TOO_LARGE}:
             return not finding.code.startswith(_NEED_NO_ORDER)
-        return repair.UNTIMED in kinds and finding.code.startswith(_NEED_TIMES)
+        needs_times = finding.code.startswith(_NEED_TIMES) or (finding.code == "packet-loss" and not has_naks)
+        return needs_times and bool(kinds & {repair.UNTIMED, repair.HIDDEN_WAIT})
 
     doubt = "The capture's times cannot be trusted, so this may be false: "
     return [
