@@ -50,8 +50,8 @@ def test_dc_initiators_are_told_apart_and_their_naks_counted():
         bytes(packet((1, 2), 0x4A, 0x22, 0x30) / write),
         bytes(packet((2, 1), 0x51, 0x30, 0x22) / ib.AETH(syndrome=0x2E)),
     ]
-    capture = opened(pcap(frames))
-    flows = [(each.transport, each.a.qp, each.payload_bytes, each.naks) for each in capture.flows()]
+    data = pcap(frames)
+    flows = [(each.transport, each.a.qp, each.payload_bytes, each.naks) for each in opened(data).flows()]
     assert flows == [("dc", 0x21, 8, 0), ("dc", 0x22, 8, 1)]
-    assert [each.get("reth.va") for each in capture] == [0x1000, 0x1000, None]
+    assert [each.get("reth.va") for each in opened(data)] == [0x1000, 0x1000, None]
     assert type(route("ipv4"))(frames[0])[ib.RETH].r_key == 5
