@@ -76,7 +76,7 @@ class RequestsOvertaken(_Overtaken):
             return COMPELLING
         proofs = context.verdicts.proven_between_hosts(group.requester, RequestsOvertaken)
         beyond = sum(proof.tally.count for proof, fit in proofs if fit.toward == Toward.RESPONDER)
-        return RULED_OUT if not beyond else PROBABLE if 2 * beyond > group.tally.count else UNLIKELY
+        return RULED_OUT if not beyond else PROBABLE if 2 * (beyond - 1) > group.tally.count else UNLIKELY
 
 
 class ResponsesOvertaken(_Overtaken):
@@ -107,6 +107,11 @@ def _is_overtaken(response: Run, retry: Retry) -> bool:
     earlier = retry.episode.runs[max(response.position - state.SLACK, 0) : response.position]
     if response.has(state.OLDER_IP_ID):
         return True
+    this_round = [run for run in retry.before if run.position < response.position]
+    if any(run.kind == state.OLD_RESPONSES and run.psn == response.last_psn + 1 for run in this_round[-2:]):
+        return not any(
+            run.responds_to(response.psn) and run.kind == state.OLD_RESPONSES for run in this_round
+        )
     episode = retry.episode
     return not any(
         run.responds_to(response.psn)

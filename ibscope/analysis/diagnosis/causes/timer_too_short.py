@@ -70,12 +70,14 @@ class TimerTooShort(Cause):
         proofs = context.verdicts.proven_between_hosts(serial, TimerTooShort)
         if fit.is_proven or any(wait < 3 * proof.sample.answer_ns for proof, _ in proofs):
             return COMPELLING
-        if not fit.variant or wait < 0.9 * timers.SHORTEST_ACK_TIMEOUT_NS:
+        if wait < 0.9 * timers.SHORTEST_ACK_TIMEOUT_NS or (not fit.variant and wait >= state.LATENESS_NS):
             return RULED_OUT
         groups = context.verdicts.groups(serial, TimerTooShort)
         answered = sum(each.tally.count for each, its in groups if its.variant)
         naks = int(context.tracks["naks"][context.peers[serial]])
         in_a_row = any(its.variant == _UNLUCKY_ROW for _, its in groups)
+        if not fit.variant:  # the answer had not come yet, but other retries may show that it is only slow
+            return PROBABLE if in_a_row and naks < answered else RULED_OUT
         is_regular = in_a_row or (answered >= 2 and wait < state.LATENESS_NS)
         return (
             PROBABLE

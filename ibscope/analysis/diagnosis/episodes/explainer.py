@@ -108,7 +108,7 @@ class Explainer:
         for index, retry in enumerate(retries):
             if not _is_new(retry):
                 continue
-            is_aftermath = traits.is_aftermath(retry)
+            is_aftermath = traits.is_aftermath(retry) and not (group and _has_own_cause(retry, group))
             if not (is_aftermath and group):
                 answer = retry.first_answer
                 sample = Sample(
@@ -168,6 +168,14 @@ class Explainer:
         if key not in self.groups:
             self.groups[key] = Group(requester, dict(fits), sample, is_final)
         return self.groups[key]
+
+
+def _has_own_cause(retry: Retry, previous: Group) -> bool:
+    """Whether packets prove that something else went wrong during the recovery from the previous retry."""
+    codes = {cause.code for cause in previous.fits if previous.fits[cause].is_proven}
+    return retry.is_unasked and any(
+        fit.is_proven and cause.code not in codes for cause, fit in fits_of(retry)
+    )
 
 
 def _is_new(retry: Retry) -> bool:
