@@ -118,7 +118,8 @@ def test_a_dead_host_is_a_column_of_the_matrix(tmp_path):
             simulation.connect(source, destination, is_dead=destination == 3)
     done = run("fleet", simulation.write(tmp_path / "fleet"), "--no-cache")
     assert done.returncode == 0
-    assert "Look at 10.0.0.4.\n\nAll silence is toward 10.0.0.4: 5 of its 5 pairs" in done.stdout
+    assert done.stdout.startswith("Look at 10.0.0.4.\n")
+    assert "All silence is toward 10.0.0.4: 5 of its 5 pairs" in done.stdout
     assert " 2 10.0.0.2  +     +  X  +  +\n" in done.stdout
 
 
