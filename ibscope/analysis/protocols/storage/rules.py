@@ -22,6 +22,7 @@ from ibscope.analysis.protocols.storage.parties import parties, stream_of
 from ibscope.analysis.protocols.storage.totals import NOTEWORTHY_NS, Totals, protocol_of
 from ibscope.analysis.tracking.tallies import Tally, combined
 from ibscope.units import duration, several
+from ibscope.wire.psn import PSN_COUNT
 
 _SLOW_DATA_NS, _SLOW_OTHER_NS = 100_000_000, 1_000_000_000
 _TIMES_THE_MEDIAN = 20
@@ -140,12 +141,22 @@ def slowness(case: RuleContext, totals: Totals) -> Iterator[Finding]:
             )
 
 
+def _has_first_answers(case: RuleContext, owner: int) -> bool:
+    """Whether the capture has the target's side from its start. Missing first packets leave no gap."""
+    if not (target := int(case.peers[owner])):
+        return False
+    if not case.directions["requests"][target]:
+        return not case.directions["responses"][owner]
+    start = case.tracker.manager.starting_psns.get(target)
+    return start is None or (int(case.tracks["first_psn"][target]) - start) % PSN_COUNT == 0
+
+
 def unanswered(case: RuleContext, totals: Totals, cut_streams: set[int]) -> Iterator[Finding]:
     """Commands that were open when the connection or the capture ended."""
     for owner, tallies in totals.tallies.of("open").items():
         flow, initiator, target = parties(case, owner)
         # Otherwise its completions could have been missed, or not told from others.
-        is_watched = case.peers[owner] if owner > 0 else stream_of(owner)[0] not in cut_streams
+        is_watched = _has_first_answers(case, owner) if owner > 0 else stream_of(owner)[0] not in cut_streams
         closing = _closing(case, owner)
         for operation, tally in tallies.items() if is_watched else ():
             protocol, code = protocol_of(operation)
@@ -162,7 +173,9 @@ def unanswered(case: RuleContext, totals: Totals, cut_streams: set[int]) -> Iter
                 Tally(count=tally.count, stalled=waited, frames=frames),
                 f"When {ending}, {'it' if is_dropped else target} had not completed"
                 f" {_named(operation, tally.count)}, the oldest after {duration(waited)}.",
-                "The connection shows no fault. Check the target's log, drives and queues.",
+                "Read the target's log at that time, for why it disconnected."
+                if is_dropped
+                else "The connection shows no fault. Check the target's log, drives and queues.",
                 confidence=LIKELY,
                 details={
                     "protocol": protocol.name,
@@ -223,7 +236,7 @@ def in_context(findings: list[Finding]) -> list[Finding]:
     for each in findings:
         where = each.details.get("where") if each.code in ("storage-slow", "storage-error") else None
         cause = causes.get(each.flow) or causes.get(None)
-        if where == "unfinished" and (blind & {each.flow, None} or cause):
+        if where == "unfinished" and (blind & {each.flow, None} or (cause and each.severity != ERROR)):
             continue
         stalls = (unsplit[flow] for flow in (each.flow, None) if where == "target" and flow in unsplit)
         # One stall holds up all the commands that are open, so it is set against their mean.
