@@ -118,7 +118,7 @@ def _step_in_sorted(seen: RecordTable, tick_ns: int) -> list[Defect]:
     is_after = times <= times[rows[count - 1]]
     first = int(is_after.argmax()) + 1
     as_sorted, as_stepped = _roughness(seen, rows), _roughness(seen, np.roll(rows, -count))
-    if as_stepped < as_sorted:
+    if as_stepped < as_sorted and 4 * gaps.max() > span:
         times += is_after * (span + tick_ns)
         return [Defect(CLOCK_STEP, count, first, span)]
     is_in_doubt = (

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope import limits
 from ibscope.analysis.arrays import Integers
@@ -47,8 +48,8 @@ class Remembered:
             yield records
 
 
-def _moved(table: Integers, by: Integers | int) -> Integers:
-    moved = table.copy()
+def _moved(table: Integers, by: Integers | int) -> NDArray[np.int64]:
+    moved = table.astype(np.int64)
     for column in (record.START, record.OPTIONS, record.OPTIONS_END):
         moved[:, column] += by
     moved[:, record.ERF] = np.where(table[:, record.ERF] < 0, -1, table[:, record.ERF] + by)
@@ -102,7 +103,7 @@ class Replay:
         shape = self._tables.size // (8 * record.WIDTH), record.WIDTH
         return np.array(np.memmap(self._tables.rewound(), np.int64, "r", shape=shape)[rows])
 
-    def _gathered(self, table: Integers) -> Iterator[tuple[bytearray, Integers]]:
+    def _gathered(self, table: Integers) -> Iterator[tuple[bytearray, NDArray[np.int64]]]:
         """Yield these records in chunks of the usual size, each with its bytes."""
         starts = np.where(table[:, record.ERF] < 0, table[:, record.START], table[:, record.ERF])
         stops = np.maximum(table[:, record.START] + table[:, record.CAPTURED], table[:, record.OPTIONS_END])

@@ -7,7 +7,7 @@ import numpy as np
 from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
-from ibscope.decode import gather, registry
+from ibscope.decode import gather, kinds, registry
 from ibscope.decode.batch import Batch
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.wire import numbers as n
@@ -39,7 +39,7 @@ def mixed(*columns: Any) -> Integers:
     """Return a hash of each row of these columns."""
     result = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        result = (result ^ result >> 29 ^ column.astype(np.int64)) * _MIXER
+        result = (result ^ result >> 32 & 0xFFFFFFFF ^ column.astype(np.int64)) * _MIXER
     return result
 
 
@@ -65,6 +65,8 @@ def sightings_of(batch: Batch) -> RecordTable:
     pair = mixed(np.minimum(source, destination), np.maximum(source, destination)) >> 2 & (1 << 61) - 1
     seen["time"], seen["lane"] = batch.times, np.where(source < destination, pair, -pair)
     _describe_transport(batch, seen)
+    if kinds.MAD in batch.kinds:
+        _describe_management(batch, seen)
     if batch.has_tcp:
         _describe_tcp(batch, seen)
     point = _field(batch, "ip.ttl"), batch.records.table[:, record.INTERFACE]
@@ -90,6 +92,9 @@ def _describe_transport(batch: Batch, seen: RecordTable) -> None:
         | ANSWERS * (is_answer & ~is_nak & ~np.isin(opcodes & 31, _READ_RESPONSE_CONTINUED))
         | SEQUENCE_NAK * is_nak
     )
+
+
+def _describe_management(batch: Batch, seen: RecordTable) -> None:
     rows, transactions = registry.field("mad.transactionid").column(batch)
     if len(rows):
         method, attribute, kind = (

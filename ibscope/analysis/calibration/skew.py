@@ -7,6 +7,7 @@ import numpy as np
 from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.calibration import sightings as role
 from ibscope.analysis.calibration.sightings import mixed
+from ibscope.decode.batch import Mask
 
 # A sniffer's drops make the odd answer look early, so a skew must show in this share of the answers.
 _EARLY_SHARE = 0.25
@@ -36,7 +37,7 @@ class _Effects(NamedTuple):
 
     lanes: Integers
     leads: Integers
-    is_early: Integers
+    is_early: Mask
 
 
 def _grouped(seen: RecordTable, rows: Integers, number: str, sign: int) -> _Groups:

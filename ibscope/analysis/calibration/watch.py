@@ -16,13 +16,14 @@ from ibscope.analysis.calibration.repair import (
 from ibscope.analysis.calibration.sightings import sightings_of
 from ibscope.analysis.calibration.skew import skew_of
 from ibscope.capture import constants as record
-from ibscope.decode import kinds, registry
+from ibscope.decode import constants as slot
+from ibscope.decode import gather, kinds
 from ibscope.decode.batch import Batch
 from ibscope.wire import numbers as n
 
 # A skew lasts, so a few samples show it: the first packets, some ever further apart, and those around NAKs.
-_SAMPLE_PACKETS = 4096
-_SAMPLE_SPACING = 8
+_SAMPLE_PACKETS = 2048
+_SAMPLE_SPACING = 32
 _NAK_SAMPLES = 3
 
 
@@ -58,8 +59,9 @@ class Watch:
     def _sample(self, batch: Batch) -> None:
         start = None
         if self._nak_samples and kinds.AETH in batch.kinds:
-            rows, syndromes = registry.field("aeth.syndrome").column(batch)
-            if len(naks := rows[syndromes == n.SYNDROME_SEQUENCE]):
+            aeths = batch.spans[gather.find(batch.spans, kinds.AETH, 1), : slot.START + 1]
+            syndromes = np.frombuffer(batch.data, np.uint8)[aeths[:, slot.START]]
+            if len(naks := aeths[syndromes == n.SYNDROME_SEQUENCE, slot.ROW]):
                 start, self._nak_samples = max(int(naks[0]) - _SAMPLE_PACKETS // 2, 0), self._nak_samples - 1
         if start is None and self.packets >= self._next_sample:
             start, self._next_sample = 0, _SAMPLE_SPACING * self.packets + 1

@@ -51,7 +51,8 @@ def _surveyed(batches: Iterable[Batch]) -> "tuple[Survey, _Headers]":
 
 
 def profile_of(passes: Passes) -> Profile:
-    (survey, headers), survey.calibration = passes.calibrated(_surveyed)
+    (survey, headers), calibration = passes.calibrated(_surveyed)
+    survey.calibration = calibration
     damage = str(passes.damage or "").removeprefix(f"{passes.name}: ")
     diagnosis, table = survey.finish(damage[:1].upper() + damage[1:])
     if not diagnosis.rdma_packets:

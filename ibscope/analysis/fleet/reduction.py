@@ -78,7 +78,8 @@ def _surveyed(batches: Iterator[Batch]) -> _TimingSurvey:
 
 
 def _summarise(passes: Passes) -> Summary:
-    survey, survey.calibration = passes.calibrated(_surveyed)
+    survey, calibration = passes.calibrated(_surveyed)
+    survey.calibration = calibration
     diagnosis, flows = survey.finish()
     reading = _Reading(flows, survey.tallies, survey.verdicts)
     serious = (
