@@ -148,7 +148,9 @@ def _has_first_answers(case: RuleContext, owner: int) -> bool:
     if not case.directions["requests"][target]:
         return not case.directions["responses"][owner]
     start = case.tracker.manager.starting_psns.get(target)
-    return start is None or (int(case.tracks["first_psn"][target]) - start) % PSN_COUNT == 0
+    skipped = 0 if start is None else (int(case.tracks["first_psn"][target]) - start) % PSN_COUNT
+    # Each completion that was missed leaves a command open, so a wider gap has another reason.
+    return not 0 < skipped <= case.tracks["sends"][owner]
 
 
 def unanswered(case: RuleContext, totals: Totals, cut_streams: set[int]) -> Iterator[Finding]:
