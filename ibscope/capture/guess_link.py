@@ -1,7 +1,6 @@
 """Guesses a dumped packet's link type from its length fields, since a hex dump does not name it."""
 
 from ibscope.capture import constants as record
-from ibscope.wire.opcodes import OPCODES
 
 _VLAN_TAGS = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
 _IP_VERSIONS = {b"\x08\x00": 4, b"\x86\xdd": 6, b"\x89\x15": 6}  # a GRH has IPv6's layout
@@ -27,8 +26,8 @@ def _after_ethertype(packet: bytes, at: int, start: int) -> int:
 
 
 def _is_bth(head: bytes) -> bool:
-    """Whether these bytes have a known opcode, reserved bits that are zero, and a usual P_Key."""
-    if len(head) < 16 or head[0] not in OPCODES or head[1] & 15 or head[4] & 0x3F or head[8] & 0x7F:
+    """Whether these bytes have a standard opcode, reserved bits that are zero, and a usual P_Key."""
+    if len(head) < 16 or head[0] >= 0xC0 or head[1] & 15 or head[4] & 0x3F or head[8] & 0x7F:
         return False
     return head[2:4] in (b"\xff\xff", b"\x7f\xff") or (head[2] == 0x80 and head[3] != 0)
 

@@ -154,4 +154,5 @@ class Defragmenter:
 def tunnel_fragments(spans: Table, *notes: int) -> Indexes:
     """Returns the rows of the fragments that are marked with one of these notes."""
     found = spans[spans[:, slot.KIND] == kinds.IP_FRAGMENT]
-    return found[np.isin(found[:, slot.NOTE], notes), slot.ROW]
+    rows: Indexes = found[np.isin(found[:, slot.NOTE], notes), slot.ROW]
+    return rows

@@ -33,7 +33,7 @@ class Spec:
 class When:
     """A condition: `bits` bits, `skip` bits into a field, are (or are not) among `values`."""
 
-    of: str
+    of: str | None  # None counts from the start of the header
     values: Sequence[int]
     skip: int = 0
     bits: int | None = None

@@ -102,7 +102,7 @@ class Wrappers:
             spans = batch.spans[batch.spans[:, slot.KIND] == kinds.BTH]
             is_bare = batch.records.table[spans[:, slot.ROW], record.LINK] == record.LINK_TRANSPORT
             opcodes = (OPCODES.get(batch.data[at]) for at in spans[is_bare, slot.START].tolist())
-            self._bare.update(opcode.name for opcode in opcodes if opcode)
+            self._bare.update(opcode.name if opcode else "of an unknown opcode" for opcode in opcodes)
         tracked = int(np.count_nonzero(serials))
         self._tracked += tracked
         if tracked < len(batch):
