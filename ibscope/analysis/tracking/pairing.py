@@ -27,7 +27,7 @@ class Candidates(NamedTuple):
     responders: Integers
     grades: Integers
 
-    def where(self, mask: Mask) -> "Candidates":
+    def where(self, mask: Mask | Integers) -> "Candidates":
         return Candidates(*(column[mask] for column in self))
 
     def among_free(self, directions: RecordTable) -> "Candidates":

@@ -152,9 +152,7 @@ class _Contest:
         rows = chosen[columns]
         is_open = _has_alternative(possible, rows, columns)
         if is_open.any():
-            is_ordered = np.array_equal(
-                *(np.argsort(qps[is_open]) for qps in (to_qps[rows], from_qps[columns]))
-            )
+            is_ordered = np.array_equal(to_qps[rows][is_open].argsort(), from_qps[columns][is_open].argsort())
             possible &= ~self._is_out_of_turn(rows[is_open], columns[is_open], is_ordered)
             is_open = _has_alternative(possible, rows, columns)
         # Answers that precede even their likeliest requests show that the tap's directions are out of step.
@@ -186,7 +184,7 @@ class _Contest:
         means = delays.sum(0) / np.maximum(is_rival.sum(0), 1)
         leads = np.where(is_rival, delays - means, 0)
         # Whoever asked, the delays of neighbouring answers average out to the true one.
-        rows = self._by_frame[is_rival.any(0)[self._by_frame]]
+        rows = self._by_frame[is_rival[:, self._by_frame].any(0)]
         totals, places = np.append(0, np.cumsum(means[rows])), np.arange(len(rows))
         low, high = (
             np.clip(places + each, 0, len(rows)) for each in (-len(self.counts), len(self.counts) + 1)
