@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ibscope import limits
+from ibscope.analysis.diagnosis.verdict import headline, verdict
 from ibscope.analysis.reports import Report
 
 SEVERITIES = ERROR, WARNING, NOTE = "error", "warning", "note"
@@ -92,15 +93,11 @@ class Diagnosis:
     @property
     def verdict(self) -> str:
         """`healthy`, `faulty` or `inconclusive`."""
-        from ibscope.analysis.diagnosis.verdict import verdict
-
         return verdict(self)
 
     @property
     def headline(self) -> str:
         """One sentence: the root cause, where and when it was, and what it cost."""
-        from ibscope.analysis.diagnosis.verdict import headline
-
         return headline(self)
 
 

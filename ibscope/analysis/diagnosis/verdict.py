@@ -1,11 +1,16 @@
 """The answer in one word and in one sentence."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ibscope import units
-from ibscope.analysis.diagnosis.findings import CERTAIN, NOTE, Diagnosis, Finding, Unjudged
 from ibscope.codes import TITLES
+
+if TYPE_CHECKING:
+    from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Unjudged
 
 HEALTHY, FAULTY, INCONCLUSIVE = "healthy", "faulty", "inconclusive"
 _MATERIAL_SHARE = 0.1  # of the RDMA packets
@@ -21,7 +26,9 @@ _CAUSES = {
 def _faults(diagnosis: Diagnosis) -> list[Finding]:
     """The errors and warnings that are about the traffic, and not about the capture."""
     return [
-        each for each in diagnosis.findings if each.severity != NOTE and not each.code.startswith("capture-")
+        each
+        for each in diagnosis.findings
+        if each.severity != "note" and not each.code.startswith("capture-")
     ]
 
 
@@ -31,7 +38,9 @@ def _hiding(diagnosis: Diagnosis) -> list[Unjudged]:
 
 def _flaws(diagnosis: Diagnosis) -> list[Finding]:
     """The warnings about the capture itself."""
-    return [each for each in diagnosis.findings if each.severity != NOTE and each.code.startswith("capture-")]
+    return [
+        each for each in diagnosis.findings if each.severity != "note" and each.code.startswith("capture-")
+    ]
 
 
 def summed(unjudged: Iterable[Unjudged]) -> list[Unjudged]:
@@ -97,7 +106,7 @@ def _fault_headline(faults: Sequence[Finding]) -> str:
         if (each.code, each.severity, each.between, each.named_in_log)
         == (worst.code, worst.severity, worst.between, worst.named_in_log)
     ]
-    doubt = "" if worst.confidence == CERTAIN else f" ({worst.confidence})"
+    doubt = "" if worst.confidence == "certain" else f" ({worst.confidence})"
     status = worst.status and worst.severity == "error" and f"work fails with {worst.status}"
     costs = "; ".join(filter(None, [cost(alike), status]))
     return f"{title}{doubt}{_place(alike)}{_time_of_day(alike)}{': ' * bool(costs)}{costs}."
