@@ -7,6 +7,7 @@ import numpy as np
 
 from ibscope.analysis.diagnosis import findings as f
 from ibscope.analysis.diagnosis.causes import p_key
+from ibscope.analysis.diagnosis.causes.fatal_nak_lost import FatalNakLost
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import ERROR, LIKELY, POSSIBLE, WARNING, Finding, as_consequence
 from ibscope.analysis.tracking import constants as state
@@ -115,6 +116,8 @@ def _refusal(case: RuleContext, serial: int, syndrome: int, tally: Tally) -> Fin
         summary += f" It is a message of several packets, cut at {case.tracks['mtu'][serial]} bytes."
     elif code == "nak-remote-access" and "r_key" in details:
         summary += _against_offer(case, serial, first.key, first.address)
+    if case.verdicts.groups(serial, FatalNakLost):  # the requester never learns why
+        status = f.RETRY_EXCEEDED
     return finding(code, ERROR, case.flow(serial), tally, summary, advice, status=status, details=details)
 
 

@@ -38,7 +38,7 @@ def _expectation(fault, options, tap, evidence):
     if kind == "corrupt" and any(not fault.is_upstream(tap, hit["host"]) for hit in fault.hits):
         return Expectation(DAMAGE)
     if kind == "mtu-mismatch":
-        return _mtu_mismatch(fault)
+        return _mtu_mismatch(fault, evidence)
     if kind in ("psn-behind", "psn-ahead"):
         return _wrong_first_psn(options)
     if kind in HEALTHY or not (fault.retries or fault.failures):
@@ -50,6 +50,8 @@ def _expectation(fault, options, tap, evidence):
         return Expectation({"reordering"}, excused=_loss_codes(fault) if is_upstream else set())
     if kind in HOLES:
         return _hole(fault, tap)
+    if kind == "rnr" and "retry-rnr" not in fault.retry_kinds:  # the retries were another fault's
+        return Expectation(allowed={"rnr-stall"})
     if kind in RNR:
         return Expectation(
             {"rnr-stall"}, {"timeout-retry"} if "retry-timeout" in fault.retry_kinds else set()
@@ -66,11 +68,15 @@ def _refusal(fault, evidence):
     silence = SILENCE if RETRY_EXCEEDED in fault.statuses else set()
     if codes := _nak_codes(fault):
         return Expectation(codes, silence)
-    if not fault.failures:  # the retries were another fault's
-        return Expectation()
     # Because of another fault, the requester never took the NAK. It shows only at the taps that it reached.
-    code = NAK_CODES[9 if fault.kind == "short-receive" else 10]
-    return Expectation({code}, silence, set() if evidence["fatal-nak"]["seen"] else silence)
+    codes = {NAK_CODES[9], NAK_CODES[11]} if fault.kind == "short-receive" else {NAK_CODES[10]}
+    if not fault.failures:  # it retries for ever, or the refused request was never sent
+        return Expectation(allowed=codes | SILENCE if _was_sent(evidence, "fatal-nak") else set())
+    return Expectation(codes, silence, set() if evidence["fatal-nak"]["seen"] else silence)
+
+
+def _was_sent(evidence, kind):
+    return evidence[kind]["seen"] + evidence[kind]["missed"] > 0
 
 
 def _nak_codes(fault):
@@ -104,8 +110,10 @@ def _hole(fault, tap):
     )
 
 
-def _mtu_mismatch(fault):
+def _mtu_mismatch(fault, evidence):
     codes = _nak_codes(fault) | {"protocol-violation"}
+    if evidence["fatal-nak"]["seen"]:  # even if another fault kept it from the requester
+        codes.add(NAK_CODES[9])
     if not fault.failures and not fault.retries:
         return Expectation(allowed=codes)
     # A lone READ is answered in full, and the requester refuses the answer without a word. It would take a
