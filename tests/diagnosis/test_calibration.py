@@ -14,7 +14,7 @@ from ibscope.analysis.passes import Passes
 from ibscope.analysis.session.session import Session
 from ibscope.capture.store import Store
 from ibscope.traffic.generate.generator import Generator
-from support import defects, run
+from support import ROOT, defects, run
 from support.generating import BUILT_IN, scenario
 
 SCENARIOS = [name for name, each in BUILT_IN.items() if not each.is_endless and name != "capture-damaged"]
@@ -131,3 +131,18 @@ def test_disorder_beyond_a_limit_is_inconclusive(lossy, tmp_path, monkeypatch, l
     got = _diagnosis(io.BytesIO(path.read_bytes()))
     assert (verdict(got), _alarms(got)) == ("inconclusive", set())
     assert "limited size" in got.unjudged[0].reason
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [
+        ("acks-30us-late.pcap", {"packet-loss", "capture-clock"}),
+        ("black-hole-step-back.pcap", {"mtu-black-hole", "capture-clock"}),
+        ("iwarp-gso-two-interfaces.pcap", {"capture-duplicate"}),
+        ("routed-copy-100us.pcap", {"capture-duplicate"}),
+    ],
+)
+def test_captures_from_another_simulation(name, codes):
+    if not (path := ROOT.parent / "shared/cases/ordinary" / name).exists():
+        pytest.skip("the shared cases are absent")
+    assert {each.code for each in _diagnosis(path).findings} == codes

@@ -9,8 +9,8 @@ from ibscope.analysis.calibration import sightings as role
 from ibscope.analysis.calibration.sightings import mixed
 from ibscope.decode.batch import Mask
 
-# A sniffer's drops make the odd answer look early, so a skew must show in this share of the answers.
-_EARLY_SHARE = 0.25
+# A sniffer's drops make the odd answer look early, so a skew must show in most of them.
+_EARLY_SHARE = 0.5
 _EARLY_SHARE_IN_LOCKSTEP = 0.9  # where QPs use the same PSNs, and an answer may be to another's request
 
 
@@ -80,11 +80,13 @@ def skew_of(seen: RecordTable, tick_ns: int) -> Skew:
     if (seen["roles"] & role.SEQUENCE_NAK).any():
         kinds.append(_rewinds(seen, asking))
     least: dict[int, int] = {}
-    for effects, share in zip(kinds, (_EARLY_SHARE, 2 * _EARLY_SHARE), strict=False):
+    for effects in kinds:
         lanes, index, counts = np.unique(effects.lanes, return_inverse=True, return_counts=True)
         early, leads = np.bincount(index, effects.is_early, len(lanes)), np.zeros(len(lanes), np.int64)
         np.maximum.at(leads, index, effects.leads * effects.is_early)
-        is_skewed = early > counts * np.where(np.isin(lanes, in_lockstep), _EARLY_SHARE_IN_LOCKSTEP, share)
+        is_skewed = early > counts * np.where(
+            np.isin(lanes, in_lockstep), _EARLY_SHARE_IN_LOCKSTEP, _EARLY_SHARE
+        )
         for lane, lead in zip(lanes[is_skewed].tolist(), leads[is_skewed].tolist(), strict=True):
             least[lane] = max(lead, least.get(lane, 0))
     most = _room(kinds[0]) if least else {}

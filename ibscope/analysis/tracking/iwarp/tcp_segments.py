@@ -150,13 +150,15 @@ class Segments:
         return None
 
     def _is_copy(self, earlier: _Sent, ip_id: i64, time: i64) -> bool:
-        """Return whether a segment is a mirror's copy: it keeps the earlier IP ID, or comes at once."""
+        """Return whether a segment is a mirror's copy: it comes soon, and keeps the earlier IP ID."""
         if ip_id != earlier.ip_id:
             return False
         lag: i64 = abs(time - earlier.time)
-        if len(set(self.recent[3 : 4 * min(self.count, _RECENT) : 4])) > 1:
-            return lag < _SHORTEST_TIMEOUT_NS  # A segment that is sent again gets a new ID.
-        return lag <= state.MIRROR_NS and self.duplicate_acks < _DUPLICATE_ACKS
+        counts_ids = len(set(self.recent[3 : 4 * min(self.count, _RECENT) : 4])) > 1
+        is_unasked = self.duplicate_acks < _DUPLICATE_ACKS
+        if lag <= state.MIRROR_NS:
+            return counts_ids or is_unasked
+        return counts_ids and is_unasked and ip_id != 0 and lag <= state.MIRROR_BY_IP_ID_NS
 
     def _is_slice(self, start: i64, length: i64, time: i64) -> bool:
         """Return whether a segment is the next piece into which GSO cut one that the capture has whole."""
