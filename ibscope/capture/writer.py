@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ibscope.capture import blocks, kinds
 from ibscope.capture import constants as record
 from ibscope.capture.destination import Destination, destination
+from ibscope.capture.formats import Drops
 from ibscope.capture.frames import Frames
 from ibscope.capture.output import open_output
 from ibscope.capture.packer import pack
@@ -31,6 +32,7 @@ def _in_erf(table: NDArray[np.int64]) -> NDArray[np.bool_]:
 class Writer:
     def __init__(self, stream: BinaryIO, name: str, classic: bool, microseconds: bool = False) -> None:
         self.count = 0
+        self.copied_drops: set[Drops] = set()  # of the files whose records were added
         self._stream = stream
         self._name = name
         self._classic = classic
@@ -74,6 +76,7 @@ class Writer:
             microseconds = records.interfaces[0].ticks_per_second == 1_000_000
             self._nanoseconds &= not (self._classic and microseconds and records.place.format.is_pcap)
             self._link_if_empty = records.interfaces[0].link
+        self.copied_drops.add(records.place.format.drops)
         records = replace(records, table=records.table[rows]).as_stored()
         table = records.table
         has_options = not self._classic and (table[:, record.OPTIONS_END] > table[:, record.OPTIONS]).any()
@@ -81,20 +84,17 @@ class Writer:
             names = [interface.name for interface in records.interfaces]
             self._add_table(records.data, table, table[:, record.INTERFACE], names)
             return
-        for row, columns in enumerate(table.tolist()):
-            start, captured, length, time_ns, link, interface, erf, options, options_end = columns
-            end = start + captured
-            if erf >= 0:
-                start, length, link = erf, length + start - erf, record.LINK_ERF
-            comments = records.comments(row) if options_end > options else ()
-            self.add(
-                bytes(records.data[start:end]),
-                link,
-                time_ns,
-                length,
-                records.interfaces[interface].name,
-                comments,
-            )
+        for row in range(len(table)):
+            self.add_record(records, row, records.comments(row) if has_options else ())
+
+    def add_record(self, records: Records, row: int, comments: Sequence[bytes]) -> None:
+        """Write one of a file's own records, with these comments in place of those that it has."""
+        start, captured, length, time_ns, link, interface, erf, *_ = records.table[row].tolist()
+        end = start + captured
+        if erf >= 0:
+            start, length, link = erf, length + start - erf, record.LINK_ERF
+        name = records.interfaces[interface].name
+        self.add(bytes(records.data[start:end]), link, time_ns, length, name, comments)
 
     def _add_table(
         self,
@@ -179,4 +179,5 @@ def open_writer(
     with open_output(wanted, keep_partial=keep_partial) as stream:
         writer = Writer(stream, wanted.name, classic, microseconds)
         yield writer
+        writer.add_drops(sum(each.count for each in writer.copied_drops) or None, None)
         writer.finish()

@@ -259,6 +259,8 @@ def test_a_written_drop_count_is_read_back_and_tshark_opens_the_file(tmp_path):
         writer.add(FRAMES[0], 1, 10**18)
         writer.add_drops(5, 6)
     assert findings(path)["capture-overrun"]["count"] == 11
+    output("rewrite", path, "--anonymize", "-w", tmp_path / "copy.pcapng")
+    assert findings(tmp_path / "copy.pcapng")["capture-overrun"]["count"] == 11
     assert len(tshark_fields(path, ["frame.number"])) == 1
 
 
