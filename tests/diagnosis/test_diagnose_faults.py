@@ -34,7 +34,7 @@ def test_the_psn_of_a_damaged_packet_is_not_believed(psn):
 def test_damage_that_tcp_drops_never_reaches_mpa(tmp_path, mss):
     found = _findings(tmp_path, {"kind": "corrupt", "packet": 10}, carrier="iwarp", mss=mss)
     assert list(found) == ["tcp-loss"]
-    assert found["tcp-loss"].details == {"side": "before"}
+    assert found["tcp-loss"].details == {"side": "before", "toward": ["192.0.2.1"]}
     assert "mpa-bad-crc" in _findings(tmp_path, {"kind": "bad-icrc", "packet": 10}, carrier="iwarp", mss=mss)
 
 

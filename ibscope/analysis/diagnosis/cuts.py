@@ -103,7 +103,7 @@ class Cuts:
             return f"Storage protocols need about 512 bytes (-s 512). {_WHOLE_ADVICE}"
         return (
             f"A snapshot of {enough} bytes (-s {enough}) holds these headers, and the WRITEs by which NCCL is"
-            f" known. Storage protocols need about 512. {_WHOLE_ADVICE}"
+            f" known. Storage protocols need about 512 bytes. {_WHOLE_ADVICE}"
         )
 
     def _blinded(self, case: RuleContext) -> Any:
