@@ -19,6 +19,8 @@ from ibscope.analysis.diagnosis.episodes.retries import Retry
 from ibscope.analysis.tracking import constants as state
 from ibscope.units import duration, times
 
+_LOSSY_SNIFFER = 0.005
+
 
 class NakNotCaptured(Cause):
     """The requester went back too soon for a timer, so it must have had a sequence NAK."""
@@ -47,16 +49,12 @@ class NakNotCaptured(Cause):
         )
 
     def weight(self, group: Group, context: RuleContext) -> float:
-        is_quick = group.sample.wait_ns < timers.SHORTEST_ACK_TIMEOUT_NS
-        return (
-            PROBABLE
-            if context.quality.drop_rate
-            or (is_quick and group.sample.wait_ns >= state.SHORTEST_TIMER_NS)
-            or (group.fits[self].variant and is_quick)
-            else PLAUSIBLE
-            if is_quick
-            else UNLIKELY
-        )
+        wait, fills_gap = group.sample.wait_ns, group.fits[self].variant
+        if context.quality.drop_rate > _LOSSY_SNIFFER:
+            return PROBABLE
+        if wait >= timers.SHORTEST_ACK_TIMEOUT_NS:  # some adapters' timers are that short
+            return UNLIKELY
+        return PROBABLE if fills_gap or wait >= state.SHORTEST_TIMER_NS else PLAUSIBLE
 
     def state(self, verdict: Verdict, context: RuleContext) -> Statement:
         serial, sides, sample = verdict.requester, verdict.sides, verdict.sample

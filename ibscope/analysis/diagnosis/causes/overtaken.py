@@ -108,7 +108,11 @@ def _is_overtaken(response: Run, retry: Retry) -> bool:
     if response.has(state.OLDER_IP_ID):
         return True
     this_round = [run for run in retry.before if run.position < response.position]
-    if any(run.kind == state.OLD_RESPONSES and run.psn == response.last_psn + 1 for run in this_round[-2:]):
+    is_swapped = any(
+        run.kind == state.OLD_RESPONSES and run.psn == response.last_psn + 1 and not run.has(state.FILLS)
+        for run in this_round[-2:]
+    )
+    if is_swapped and response.packets == 1:
         return not any(
             run.responds_to(response.psn) and run.kind == state.OLD_RESPONSES for run in this_round
         )

@@ -11,7 +11,6 @@ from ibscope.analysis.diagnosis.episodes.cause import (
     PLAUSIBLE,
     PROBABLE,
     RULED_OUT,
-    UNLIKELY,
     Cause,
     Fit,
     Group,
@@ -79,6 +78,21 @@ class ReceiverNotReady(Cause):
         )
 
 
+def _sign_of_refusal(retry: Retry) -> str:
+    """Whether a sequence NAK looks like the one that follows an RNR NAK.
+
+    It does if the requester waits before it obeys, or if the same request was refused in another round.
+    """
+    near = retry.episode.runs[
+        max(retry.trigger.position - state.SLACK, 0) : retry.trigger.position + state.SLACK
+    ]
+    was_refused = any(run.kind == state.RNR_NAK and run.psn == retry.psn for run in near)
+    is_slow = (
+        retry.rewind is not None and retry.rewind.time - retry.trigger.time >= 5 * state.SHORTEST_TIMER_NS
+    )
+    return "sign" if is_slow or (was_refused and retry.has_passed) else "no sign"
+
+
 class RnrNakNotCaptured(Cause):
     """The capture missed an RNR NAK. Then the wait looks like a timeout, and a sequence NAK like a loss."""
 
@@ -93,10 +107,7 @@ class RnrNakNotCaptured(Cause):
         ):
             return None
         if retry.is_sequence_nak:
-            is_refused = any(
-                run.kind == state.RNR_NAK and run.psn == retry.psn for run in (*retry.before, *retry.after)
-            )
-            return Fit(variant="refused" if is_refused else "nak")
+            return Fit(variant=_sign_of_refusal(retry))
         if not any(run.has(state.TAKES_RECEIVE) for run in (*retry.requests, *retry.repeated)):
             return None
         return Fit(variant=retry.trigger.has(state.TAKES_RECEIVE))
@@ -106,14 +117,8 @@ class RnrNakNotCaptured(Cause):
         round_trip = int(context.tracks["round_trip"][serial])
         seen = context.verdicts.proven_between_hosts(serial, ReceiverNotReady)
         has_drops = context.quality.drop_rate > 0
-        if variant == "refused":  # the same request drew an RNR NAK in the round before or after
-            return (
-                PROBABLE
-                if has_drops or wait >= min((fit.variant[0] for _, fit in seen), default=0)
-                else UNLIKELY
-            )
-        if variant == "nak":
-            return PROBABLE if seen and has_drops else RULED_OUT
+        if variant in ("sign", "no sign"):
+            return PROBABLE if seen and (has_drops or variant == "sign") else RULED_OUT
         if has_drops and any(wait < 3 * each.sample.wait_ns for each, _ in seen):
             return COMPELLING
         if timers.fits(wait, round_trip, (fit.variant[0] for _, fit in seen)):
@@ -137,8 +142,8 @@ class RnrNakNotCaptured(Cause):
 
     def state(self, verdict: Verdict, context: RuleContext) -> Statement:
         return Statement(
-            f"{context.sender(verdict.requester)} waited as long {times(verdict.tally.count)} more; the"
-            " capture lacks the NAK.",
+            f"{context.sender(verdict.requester)} waited {times(verdict.tally.count)} for an RNR NAK that the"
+            " capture lacks.",
             RECEIVE_ADVICE,
         )
 

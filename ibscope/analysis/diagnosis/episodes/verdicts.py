@@ -197,7 +197,8 @@ class Verdicts:
         context = self._context
         for _, alike in groupby(sorted(self.of_retries, key=_requester_and_code), _requester_and_code):
             # One requester waits for one thing at a time, so the stalls of its causes add up.
-            if parts := [each for verdict in alike if (each := self._recovered(verdict))]:
+            verdicts = list(alike)
+            if parts := [found for each in verdicts if (found := self._recovered(each, len(verdicts) == 1))]:
                 yield merged_finding(parts, sum(each.stalled_ns for each in parts))
         for serial, (remaining, confidence) in self.of_stalls.items():
             stall = self.stalls[serial]
@@ -212,11 +213,11 @@ class Verdicts:
                     as_consequence(found, "psn-reuse") if context.follows_reuse(serial, stall.psn) else found
                 )
 
-    def _recovered(self, verdict: Verdict) -> Finding | None:
+    def _recovered(self, verdict: Verdict, is_alone: bool) -> Finding | None:
         cause, tally = verdict.cause, verdict.tally.copy()
         if not (statement := cause.state(verdict, self._context)):
             return None
-        tally.count *= cause.is_counted
+        tally.count *= cause.is_counted or is_alone
         sides = [side for side, count in verdict.sides.items() if count] if cause.is_loss else None
         severity = NOTE if verdict.confidence == POSSIBLE else WARNING
         return self._finding(
