@@ -102,7 +102,7 @@ def _is_twin(c: Context, step: Step, track: Track, recent: Recent, verb: i64) ->
         if recent.hop != step.hop or is_mirrored:
             return recent.round == track.round or (is_mirrored and recent.hop != step.hop)
         is_recovering: Flag = episode_at(c.episodes, c.peers[step.direction]).recovery_psn != 0
-        return recent.round == track.round and (track.last_key == recent.key or not is_recovering)
+        return recent.round == track.round and not is_recovering
     return not _is_asked_for(c, step, track, recent, verb, is_mirrored)
 
 
