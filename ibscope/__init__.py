@@ -12,6 +12,7 @@ from ibscope.errors import CaptureError, DamagedCaptureError, FilterError, Ibsco
 if TYPE_CHECKING:
     from ibscope.analysis.comparison.differences import Comparison, Difference
     from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Paused, Unjudged
+    from ibscope.analysis.extract.extractor import Extract
     from ibscope.analysis.fleet.results import Fleet
     from ibscope.analysis.joining.results import JoinedDiagnosis
     from ibscope.analysis.reports import Report
@@ -27,6 +28,7 @@ __all__ = [
     "Diagnosis",
     "Difference",
     "Endpoint",
+    "Extract",
     "FilterError",
     "Finding",
     "Fleet",

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,6 +13,7 @@ from ibscope import plugins
 from ibscope.analysis.comparison.differences import Comparison, Difference, compare
 from ibscope.analysis.comparison.profile import profile_of
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Paused, Unjudged
+from ibscope.analysis.extract.extractor import Extract, Extractor
 from ibscope.analysis.fleet.results import Fleet
 from ibscope.analysis.joining.results import JoinedDiagnosis
 from ibscope.analysis.passes import Passes, compile_filter
@@ -19,7 +21,7 @@ from ibscope.analysis.reports import Report
 from ibscope.analysis.tracking.flows import Endpoint, Flow, Latency, Marking, Messages
 from ibscope.capture import constants as record
 from ibscope.capture import kinds
-from ibscope.capture.destination import destination, files_among
+from ibscope.capture.destination import check_folder, destination, files_among
 from ibscope.capture.reader import Reader
 from ibscope.capture.source import Location, can_reopen
 from ibscope.capture.writer import open_writer
@@ -40,6 +42,7 @@ __all__ = [
     "Diagnosis",
     "Difference",
     "Endpoint",
+    "Extract",
     "Finding",
     "Fleet",
     "Flow",
@@ -127,7 +130,8 @@ class Capture:
 
     def __init__(self, source: Location, *, decode_as: Iterable[str] = (), strict: bool = True) -> None:
         plugins.load()
-        self._passes = Passes(source, _names(decode_as))
+        self._decode_as = list(_names(decode_as))
+        self._passes = Passes(source, self._decode_as)
         self._source = source
         self._strict = strict
         if can_reopen(source):
@@ -204,6 +208,27 @@ class Capture:
     ) -> Diagnosis:
         """Return what went wrong. Damage is a finding, and is not raised. `link_speed` is such as "100G"."""
         return self._passes.diagnose(None if link_speed is None else parse_rate(str(link_speed)), log)
+
+    def extract(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        link_speed: int | str | None = None,
+        anonymize: bool = False,
+        force: bool = False,
+    ) -> Extract:
+        """Write a small pcapng that gives the same findings, and has them as packet comments."""
+        speed = None if link_speed is None else parse_rate(str(link_speed))
+        check_folder(wanted := destination(path, kinds.PCAPNG, [self._source], force, "force=True"))
+        extractor, passes = Extractor(wanted, self._decode_as, speed), self._passes
+        with ExitStack() as cleanup:
+            if anonymize:
+                from ibscope.traffic.rewrite.anonymized_copies import anonymized
+
+                copies = anonymized([self._source], self._decode_as, lambda _: nullcontext(), lambda _: None)
+                passes = Passes(cleanup.enter_context(copies)[0].path, self._decode_as)
+            passes.diagnose(speed, cut=extractor.cut)
+        return extractor.extract
 
     def compare(self, bad: "Capture") -> Comparison:
         """Return what differs between this run and one that went wrong, likely causes first."""

@@ -141,16 +141,19 @@ class Passes:
         log: str | os.PathLike[str] | None = None,
         illustrate: "Callable[[Diagnosis, Iterator[Batch]], None] | None" = None,
         is_itemised: bool = False,
+        cut: "Callable[[Diagnosis, Iterator[Batch], Reading], None] | None" = None,
     ) -> "Diagnosis":
-        """Diagnose the capture. `illustrate` gets a second pass, whose batches have the `flow` field."""
+        """Diagnose the capture. `illustrate` and `cut` each get a further pass, with the `flow` field."""
         from ibscope.analysis.diagnosis.logs import read_log
         from ibscope.analysis.second_pass_fields import labelled_as_filed, surveyed
 
         mentions = None if log is None else read_log(log)
-        with self._reading(illustrate is not None) as reading:
+        with self._reading(bool(illustrate or cut)) as reading:
             survey = surveyed(reading, link_speed, is_itemised)
             damage = str(self.damage or "").removeprefix(f"{self.name}: ")
             diagnosis, flows = survey.finish(damage[:1].upper() + damage[1:], mentions)
             if illustrate:
                 illustrate(diagnosis, labelled_as_filed(reading, flows))
+            if cut:
+                cut(diagnosis, labelled_as_filed(reading, flows), reading)
         return diagnosis

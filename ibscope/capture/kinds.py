@@ -47,6 +47,7 @@ def _is_scenario(head: bytes) -> bool:
 
 
 CAPTURE = Kind("a pcap or pcapng capture", (".pcap", ".pcapng", ".cap"), _is_capture)
+PCAPNG = Kind("a pcapng capture", (".pcapng",), _is_capture)
 HTML = Kind("an HTML page", (".html", ".htm"), re.compile(rb"(?i)\s*<(!doctype )?html").match)
 CSV = Kind("a CSV table", (".csv",), _is_csv)
 PARQUET = Kind("a Parquet table", (".parquet",), re.compile(rb"PAR1").match)

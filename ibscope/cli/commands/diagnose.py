@@ -1,5 +1,6 @@
 """ibscope diagnose"""
 
+import os
 import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from ibscope.cli import common, failing
+from ibscope.errors import IbscopeError
 
 if TYPE_CHECKING:
     from ibscope.analysis.diagnosis.findings import Diagnosis
@@ -20,6 +22,9 @@ _Diagnosis = TypeVar("_Diagnosis", bound="Diagnosis")
 @common.read_file
 @common.as_json
 @click.option("--html", metavar="OUT", help="Also write a page with plots and ladders, for a ticket.")
+@click.option(
+    "--extract", metavar="OUT", help="Also write a small pcapng with the same findings as comments."
+)
 @common.force
 @click.option(
     "--anonymize", is_flag=True, help="Report with made-up addresses, keys and file names, to share it."
@@ -40,6 +45,7 @@ def diagnose(
     read_file: str | None,
     as_json: bool,
     html: str | None,
+    extract: str | None,
     force: bool,
     anonymize: bool,
     fail_on: tuple[str, ...],
@@ -59,16 +65,27 @@ def diagnose(
     Example: ibscope diagnose sender.pcap spine.pcap receiver.pcap
     """
     from ibscope.report import verdict
-    from ibscope.units import parse_rate
+    from ibscope.units import parse_rate, several
 
     locations = [common.the_file(files[0] if files else None, read_file), *files[1:]]
     fatal = failing.words(fail_on, "--fail-on", failing.SEVERITIES)
     ignored = failing.words(ignore, "--ignore", ())
     speed = None if link_speed is None else parse_rate(link_speed)
     pictures, wanted, copies = None, None, []
-    if html is None:
-        common.refuse_given("without --html", among=["force"])
-    else:
+    extractor = None
+    if html is None and extract is None:
+        common.refuse_given("without --html or --extract", among=["force"])
+    if extract is not None:
+        from ibscope.analysis.extract.extractor import Extractor
+        from ibscope.capture.kinds import PCAPNG
+
+        if locations[1:]:
+            raise IbscopeError("--extract takes one capture; run it on each file")
+        if html is not None and os.path.realpath(html) == os.path.realpath(extract):
+            raise IbscopeError("--html and --extract name the same file")
+        small = common.output(extract, PCAPNG, [*locations, log], force, prints=True)
+        extractor = Extractor(small, decode_as, speed, ignored)
+    if html is not None:
         from ibscope.capture.kinds import HTML
         from ibscope.report.pictures import Pictures
 
@@ -90,7 +107,8 @@ def diagnose(
         passes = Passes(locations[0], decode_as)
         passes.name = copies[0].name if copies else passes.name
         with common.showing_progress(passes):
-            diagnosis = _without(passes.diagnose(speed, log, pictures.draw if pictures else None), ignored)
+            draw, cut = pictures.draw if pictures else None, extractor.cut if extractor else None
+            diagnosis = _without(passes.diagnose(speed, log, draw, cut=cut), ignored)
         name, damage = passes.name, passes.damage
         text = verdict.as_json(diagnosis) if as_json else verdict.as_text(diagnosis, name, screen, everything)
     else:
@@ -108,6 +126,10 @@ def diagnose(
         elif pictures:
             diagnosis, tables = joined.shortened(whole), joined.tables(whole)
     common.emit(text)
+    if extractor:
+        share = f"{extractor.extract.packets:,} of {several(diagnosis.packets, 'packet')}"
+        outcome = "the same" if extractor.extract.is_verified else "other"
+        common.notice(f"{extract} has {share}, and gives {outcome} findings")
     if wanted and pictures:
         from ibscope.capture.output import open_output
         from ibscope.report.page import page

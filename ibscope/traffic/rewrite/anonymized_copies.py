@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ibscope.analysis.passes import Passes
 from ibscope.capture.destination import Destination
+from ibscope.capture.source import Location
 from ibscope.capture.writer import open_writer
 from ibscope.errors import DamagedCaptureError, IbscopeError
 from ibscope.traffic.rewrite.plan import Plan
@@ -39,17 +40,18 @@ def _neutral_names(locations: Sequence[str]) -> list[str]:
 
 @contextlib.contextmanager
 def anonymized(
-    locations: Sequence[str],
+    locations: Sequence[Location],
     decode_as: Sequence[str],
     watching: Callable[[Passes], contextlib.AbstractContextManager[None]],
     notice: Callable[[str], None],
 ) -> Iterator[list[Copy]]:
     """Yield the copies, which are in a private temporary folder that is removed afterwards."""
-    if len({*map(os.path.realpath, locations)}) < len(locations):
+    paths = list(map(str, locations))
+    if len({*map(os.path.realpath, paths)}) < len(paths):
         raise IbscopeError("a capture is named twice")
     rewriter, copies = Rewriter(Plan(anonymizes=True), decode_as), []
     with tempfile.TemporaryDirectory(prefix="ibscope-") as folder:
-        for location, name in zip(locations, _neutral_names(locations), strict=True):
+        for location, name in zip(locations, _neutral_names(paths), strict=True):
             passes, path = Passes(location, decode_as), os.path.join(folder, name)
             with watching(passes), open_writer(Destination(path, is_private=True)) as writer:
                 for records in rewriter.run(passes):

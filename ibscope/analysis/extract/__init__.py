@@ -1,0 +1,1 @@
+"""Cuts from a capture a small one that gives the same findings."""
