@@ -45,14 +45,15 @@ class NakNotCaptured(Cause):
         ):
             return None
         return Fit(
-            Toward.REQUESTER if retry.run_after_gap else Toward.UNKNOWN, variant=bool(retry.run_after_gap)
+            Toward.REQUESTER if retry.run_after_gap else Toward.UNKNOWN,
+            variant=(bool(retry.run_after_gap), is_sudden),
         )
 
     def weight(self, group: Group, context: RuleContext) -> float:
-        wait, fills_gap = group.sample.wait_ns, group.fits[self].variant
+        wait, (fills_gap, is_sudden) = group.sample.wait_ns, group.fits[self].variant
         if context.quality.drop_rate > _LOSSY_SNIFFER:
             return PROBABLE
-        if wait >= timers.SHORTEST_ACK_TIMEOUT_NS:  # some adapters' timers are that short
+        if not is_sudden:  # the connection had fallen silent, as it does before a timeout
             return UNLIKELY
         return PROBABLE if fills_gap or wait >= state.SHORTEST_TIMER_NS else PLAUSIBLE
 
@@ -62,7 +63,7 @@ class NakNotCaptured(Cause):
         what = (
             f"{sender} went back to fill a gap {count}, first at PSN {sample.psn}; the capture lacks the NAK."
             f" {losses.place(context, serial, sides)}"
-            if verdict.variant
+            if verdict.variant[0]
             else f"{sender} went back {count}, first to PSN {sample.psn} after only"
             f" {duration(sample.wait_ns)}, too soon for a timer, and the capture has no NAK."
         )

@@ -56,7 +56,12 @@ def _came_late_for(late: Run, retry: Retry) -> bool:
 def _arrived_after_all(retry: Retry) -> bool:
     """Whether the responder got past its NAK's PSN before the retransmission can have reached it."""
     answer, rewind = retry.first_answer, retry.rewind
-    if answer is None or rewind is None:
+    # If the request had been repeated already, the NAK may be for one copy and the answer for the other.
+    if (
+        answer is None
+        or rewind is None
+        or any(run.repeats and run.covers(retry.psn) for run in retry.requests)
+    ):
         return False
     return answer.position < rewind.position or (answer.is_nak and retry.is_too_soon_to_answer(answer))
 
