@@ -41,7 +41,6 @@ __all__ = [
 ]
 
 _NAME = re.compile(r"[a-z][a-z0-9_-]*(\.[a-z0-9_]+)*")
-_MOST_CODES = 62  # a frame's findings are bits of one number
 
 
 def declare(layer: type[Header], name: str) -> int:
@@ -117,8 +116,6 @@ def _add_check(check: type[Check]) -> None:
         raise IbscopeError(f"{check.code!r} cannot be a finding's code: it is taken, or is not like my-code")
     if check.severity not in SEVERITIES:
         raise IbscopeError(f"a severity is one of {', '.join(SEVERITIES)}; not {check.severity!r}")
-    if len(codes.TITLES) == _MOST_CODES:
-        raise IbscopeError(f"there is room for only {_MOST_CODES} codes of findings")
     codes.TITLES[check.code] = check.title
     codes.NUMBERS[check.code] = len(codes.TITLES)
     cast(dict[int, str], registry.field("finding").enum)[len(codes.TITLES)] = check.code

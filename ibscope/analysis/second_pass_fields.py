@@ -84,11 +84,12 @@ def labelled(
     for finding in findings or ():
         for frame in finding.frames:
             codes[frame] |= 1 << NUMBERS[finding.code]
-    frames, bits = np.array(sorted(codes.items()), np.int64).T
+    frames = np.array(sorted(codes), np.int64)
+    bits = np.array([codes[frame] for frame in frames.tolist()], object)  # There may be more than 63 codes.
     for batch in batches:
         known = {"flow": flow_of(batch)} if flow_of else {}
         if findings is not None:
             numbers = renumbered(batch).numbers
             nearest = np.searchsorted(frames, numbers, "right") - 1
-            known["finding"] = bits[nearest] * (frames[nearest] == numbers)
+            known["finding"] = bits[nearest * (frames[nearest] == numbers)]
         yield replace(batch, hindsight=known, _cache={})

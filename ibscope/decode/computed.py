@@ -205,7 +205,8 @@ def _flow(batch: Batch) -> NDArray[np.int64]:
 
 def _findings(batch: Batch) -> Column:
     rows = np.flatnonzero(batch.hindsight["finding"])
-    places, numbers = np.nonzero(batch.hindsight["finding"][rows, None] >> np.arange(63) & 1)
+    bits = np.arange(len(NUMBERS) + 1, dtype=object)  # Python's integers hold any number of codes.
+    places, numbers = np.nonzero(batch.hindsight["finding"][rows, None] >> bits & 1)
     return Column(rows[places], numbers.astype(np.uint64))
 
 

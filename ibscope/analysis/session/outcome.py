@@ -103,7 +103,7 @@ class Outcome:
         """Return the batch with the fields `flow` and `finding`, as far as they are known."""
         numbers = batch.numbers
         known = numbers[numbers <= self.count]
-        flows, findings = np.zeros((2, len(batch)), np.int64)
+        flows, findings = np.zeros(len(batch), np.int64), np.zeros(len(batch), object)
         if len(known):
             first, stop = int(known[0]), int(known[-1]) + 1
             flows[: len(known)] = self.flows_of(self.ledger.read(first, stop))[known - first]
