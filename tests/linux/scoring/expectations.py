@@ -14,9 +14,30 @@ def at_tap(faults, options, truth, tap):
         if len(faults) > 1 and fault.hits:
             # One fault can hide the other's retry or add to its cost, and both are still there to be named.
             expectation.allowed |= _TRUE_OF.get(fault.kind, set())
+            if fault.kind == "reorder" and _were_all_dropped(fault, faults):
+                expectation.due = set()
             if fault.kind == "reorder" and fault.is_upstream(tap, fault.hits[0]["host"]):
                 expectation.excused |= LOSS
+    if faults[0].kind == "mtu-mismatch" and _is_nak_lost_on_its_way(truth, tap):
+        expectations[0].excused |= SILENCE
     return expectations
+
+
+def _were_all_dropped(fault, faults):
+    """Whether another fault dropped each packet that this one delayed, so that none arrived late."""
+    dropped = {
+        (hit["host"], hit["psn"], hit["opcode"])
+        for each in faults
+        if each.kind in _DROPS
+        for hit in each.hits
+    }
+    return all((hit["host"], hit["psn"], hit["opcode"]) in dropped for hit in fault.hits)
+
+
+def _is_nak_lost_on_its_way(truth, tap):
+    """Whether b refused more requests than this tap can know of. For those it sees only silence."""
+    at_b, here = (truth["evidence"][each]["fatal-nak"] for each in ("b", tap))
+    return at_b["seen"] > here["seen"] + here["missed"]
 
 
 def joined(fault, options, truth):

@@ -5,7 +5,7 @@ import random
 import ibscope
 from scoring import expectations
 from scoring.effects import effects_of
-from scoring.judging import LOSS, NAK_CODES, RETRY_EXCEEDED, RNR_RETRY_EXCEEDED, Case
+from scoring.judging import LOSS, NAK_CODES, NOTHING, RETRY_EXCEEDED, RNR_RETRY_EXCEEDED, Case
 from scoring.simulator import HOLES, draw, draw_second, simulate, words
 
 
@@ -50,6 +50,8 @@ def _case(tap, options, truth, faults, findings, expected):
     is_side_hidden = any(tap in hit["missed_by"] for fault in faults for hit in fault.hits)
     # A fault that has no place on the link, but may pass for a loss, may also seem to be on either half.
     is_side_hidden |= not faults[0].half and bool(expected[0].excused & LOSS)
+    # Where the hole leaves no trace, the only findings may be those of a second fault, which have no status.
+    is_other_faults = len(faults) > 1 and NOTHING in expected[0].excused
     return Case(
         tap=tap,
         options=" ".join(words(options)),
@@ -59,5 +61,5 @@ def _case(tap, options, truth, faults, findings, expected):
         statuses=statuses,
         shown_statuses=shown,
         halves={fault.half for fault in faults if fault.half and fault.hits} if not is_side_hidden else set(),
-        needs_status=faults[0].kind in HOLES and RETRY_EXCEEDED in statuses,
+        needs_status=faults[0].kind in HOLES and RETRY_EXCEEDED in statuses and not is_other_faults,
     )

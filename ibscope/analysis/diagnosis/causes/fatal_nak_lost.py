@@ -1,6 +1,7 @@
-"""The responder refused a request for good, but the requester went on retrying: the NAK never reached it.
+"""The responder refused a request for good, but the requester went on retrying.
 
-The responder's QP is in the error state from then on, so no retry is answered.
+The NAK was lost, or the requester discarded it because an earlier answer was missing. The responder's QP
+is in the error state from then on, so no retry is answered.
 """
 
 from ibscope.analysis.diagnosis import timers
@@ -11,7 +12,6 @@ from ibscope.analysis.diagnosis.episodes.cause import (
     Fit,
     Group,
     Statement,
-    Toward,
     Verdict,
 )
 from ibscope.analysis.diagnosis.episodes.retries import Retry
@@ -27,7 +27,7 @@ class FatalNakLost(Cause):
         is_after_refusal = 0 < retry.episode.refused_frame < retry.trigger.frame
         if not is_after_refusal or not retry.is_unasked or retry.wait_ns < timers.SHORTEST_ACK_TIMEOUT_NS:
             return None
-        return Fit(Toward.REQUESTER, is_proven=True, is_side_seen=True)
+        return Fit(is_proven=True)
 
     def weight(self, group: Group, context: RuleContext) -> float:
         return COMPELLING
@@ -36,9 +36,9 @@ class FatalNakLost(Cause):
         sender = context.sender(verdict.requester)
         return Statement(
             f"{sender} sent again {times(verdict.tally.count)} after the NAK that ended the connection had"
-            f" passed the capture point. That NAK was lost between here and {sender}.",
+            " passed the capture point. That NAK was lost, or came while an earlier answer was missing.",
             "Fix the refused request first. The sender's log shows a timeout, and not the real reason.",
-            {"side": "after", "timeout_ns": verdict.sample.wait_ns},
+            {"side": "unknown", "timeout_ns": verdict.sample.wait_ns},
         )
 
 

@@ -98,8 +98,10 @@ class ResponsesOvertaken(_Overtaken):
             for run in retry.before
         )
         is_skipped = not retry.was_answered and retry.highest_answered > retry.psn
+        # After an earlier rewind, a spare response may answer that round.
+        is_first_retry = not any(run.repeats for run in retry.requests)
         comes_late = is_skipped and (
-            (retry.has_spare_response and retry.wait_ns < timers.SHORTEST_ACK_TIMEOUT_NS)
+            (retry.has_spare_response and is_first_retry and retry.wait_ns < timers.SHORTEST_ACK_TIMEOUT_NS)
             or any(run.has(state.OLDER_IP_ID) and run.responds_to(retry.psn) for run in retry.after)
         )
         return Fit(Toward.RESPONDER, is_proven=True) if came_late or comes_late else None

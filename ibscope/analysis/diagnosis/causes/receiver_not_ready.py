@@ -81,16 +81,19 @@ class ReceiverNotReady(Cause):
 def _sign_of_refusal(retry: Retry) -> str:
     """Whether a sequence NAK looks like the one that follows an RNR NAK.
 
-    It does if the requester waits before it obeys, or if the same request was refused in another round.
+    It does if the requester waits before it obeys: for long, or for as long as it is told to in the rounds
+    that refuse the same request.
     """
     near = retry.episode.runs[
         max(retry.trigger.position - state.SLACK, 0) : retry.trigger.position + state.SLACK
     ]
-    was_refused = any(run.kind == state.RNR_NAK and run.psn == retry.psn for run in near)
-    is_slow = (
-        retry.rewind is not None and retry.rewind.time - retry.trigger.time >= 5 * state.SHORTEST_TIMER_NS
-    )
-    return "sign" if is_slow or (was_refused and retry.has_passed) else "no sign"
+    asked = [
+        timers.rnr_wait(run.syndrome) for run in near if run.kind == state.RNR_NAK and run.psn == retry.psn
+    ]
+    if retry.rewind is None:
+        return "sign" if asked else "no sign"
+    shortest = min([*asked, 5 * state.SHORTEST_TIMER_NS])
+    return "sign" if retry.rewind.time - retry.trigger.time >= shortest else "no sign"
 
 
 class RnrNakNotCaptured(Cause):
