@@ -54,8 +54,22 @@ def _unpaired_naks(context: RuleContext) -> Iterator[Finding]:
 
 
 def _late_packets(context: RuleContext) -> Iterator[Finding]:
-    for serial, tally in context.tallies.totals(state.LATE).items():
-        if not any(map(context.verdicts.has_retries, (serial, int(context.peers[serial])))):
+    for serial, by_wait in context.tallies.of(state.LATE).items():
+        if tally := by_wait.get(1):
+            yield finding(
+                "timeout-retry",
+                WARNING,
+                context.flow(serial),
+                tally,
+                f"A missing READ response from {context.sender(serial)}, PSN {tally.first.psn}, came only"
+                f" after {duration(tally.first.stalled)}. The capture lacks the request that asked for it"
+                " again.",
+                losses.advice(context, serial, {}),
+                confidence=LIKELY,
+                details={"side": "unknown", "toward": [], "timeout_ns": tally.first.stalled},
+            )
+        has_retries = any(map(context.verdicts.has_retries, (serial, int(context.peers[serial]))))
+        if (tally := by_wait.get(0)) and not has_retries:
             yield finding(
                 "reordering",
                 NOTE,

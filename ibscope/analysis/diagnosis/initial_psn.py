@@ -110,13 +110,14 @@ def _expects_higher(context: RuleContext) -> Iterator[Root]:
         is_unread = stall is not None and stall.is_first_request and stall.needs_response
         is_ahead = is_unread or (
             psn != first
-            and tracks["idle_acks"][responder] > 2
-            and not tracks["repeats"][serial]
+            and tracks["idle_acks"][responder] > 2 + 2 * tracks["repeats"][serial]
             and (psn - first) % state.TURN <= sent
         )
         if not tracks["first_psn"][serial] or not (is_foreign or is_ahead):
             continue
-        if stall and not is_unread:  # the requester ignores these ACKs, as it should
+        if (
+            stall and stall.is_first_request and not is_unread
+        ):  # the requester ignores these ACKs, as it should
             yield _wrong_start(context, serial, responder, (psn + 1) % state.TURN)
             continue
         found = finding(

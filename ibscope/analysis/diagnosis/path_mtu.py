@@ -39,7 +39,9 @@ def _counts_reads_differently(context: RuleContext, serial: int) -> str:
     packed = int(tracks["mtu_misfits"][serial])
     misfits = {
         n.SMALLEST_MTU << step: packed >> state.SPAN_BITS * step & state.MOST_SPANS
-        for step in range(n.MTU_COUNT)
+        for step in range(
+            n.MTU_COUNT - 1 + int(tracks["mtu_shift"][serial])
+        )  # only Omni-Path has the largest
     }
     theirs, least = int(tracks["mtu"][responder]), n.SMALLEST_MTU << int(tracks["least_mtu"][serial])
     against = min(

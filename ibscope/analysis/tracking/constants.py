@@ -94,7 +94,7 @@ RATE_PACKETS = 32  # between the marks that measure a sender's rate
 # Kinds of event
 LOSS = 1  # of TCP data; or a sequence NAK whose requester is unknown, on the responder's direction
 RNR = 6  # a NAK whose requester is unknown; `detail` is the syndrome
-LATE = 7  # a packet that filled a gap unasked
+LATE = 7  # a packet that filled a gap unasked; `detail` is 1 if it came after a timer's wait
 LATE_NAK = 8  # TCP data that was sent again because it came late
 CORRUPTION = 9  # TCP data that was sent again because it was damaged
 DAMAGED = 10  # a packet with a bad CRC among good ones; `key` is its time

@@ -25,7 +25,8 @@ def _other_traffic(stall: Stall, context: RuleContext) -> str:
 
 
 def is_never_answered(stall: Stall) -> bool:
-    return stall.is_first_request and not (stall.last_nak or stall.is_answered or stall.largest_later_answer)
+    is_from_the_start = stall.is_first_request or not stall.is_paired
+    return is_from_the_start and not (stall.last_nak or stall.is_answered or stall.largest_later_answer)
 
 
 class NeverAnswered(StallCause):

@@ -93,6 +93,25 @@ class MirrorCopy(Cause):
         return None
 
 
+class DuplicatedOnTheWay(Cause):
+    """One answered READ or atomic came again, without the later requests that a rewind would repeat."""
+
+    code = "capture-duplicate"
+    phrase = "the network or a mirror duplicated the request"
+
+    def fits(self, retry: Retry) -> Fit | None:
+        is_alone = sum(run.packets for run in retry.repeated) == 1 and retry.highest_sent > retry.psn
+        is_alike = retry.trigger.origin_frame and not retry.trigger.has(state.NEWER_IP_ID)
+        is_quick = retry.wait_ns < state.SHORTEST_TIMER_NS
+        return Fit() if retry.asks_for_response and is_alone and is_alike and is_quick else None
+
+    def weight(self, group: Group, context: RuleContext) -> float:
+        return PROBABLE
+
+    def state(self, verdict: Verdict, context: RuleContext) -> None:
+        return None
+
+
 class AnswersNotCaptured(Cause):
     """The capture lacks the connection's other direction, or began too late to show what asked for the retry.
 
@@ -129,4 +148,4 @@ class AnswersNotCaptured(Cause):
         return None
 
 
-CAUSES = [NakNotCaptured, MirrorCopy, AnswersNotCaptured]
+CAUSES = [NakNotCaptured, MirrorCopy, DuplicatedOnTheWay, AnswersNotCaptured]

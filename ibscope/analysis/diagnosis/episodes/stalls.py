@@ -18,6 +18,7 @@ class Stall:
     requester: int
     psn: int  # as packets show it
     is_first_request: bool  # the capture has nothing of this requester from before it
+    is_paired: bool  # the capture has a direction that answers it
     precedes_first_request: int  # by so many PSNs; only a NAK can name such a PSN
     begins_message: bool  # of the request that each round starts with
     needs_response: bool  # it is a READ or an atomic
@@ -133,7 +134,7 @@ def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
     timeouts = [
         each
         for each in unasked
-        if each.wait_ns >= state.SHORTEST_TIMER_NS and 4 * each.silence_ns >= each.wait_ns
+        if each.wait_ns >= 5 * state.SHORTEST_TIMER_NS and 4 * each.silence_ns >= each.wait_ns
     ]
     naks = [each for each in retries if each.nak]
     runs = episode.runs[first.round_start :]
@@ -155,6 +156,7 @@ def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
     return Stall(
         requester=episode.requester,
         psn=episode.wire_psn(worst.psn),
+        is_paired=episode.responder != 0,
         is_first_request=worst.psn <= episode.first_psn,
         precedes_first_request=max(episode.first_psn - worst.psn, 0)
         if worst.nak and not any(run.covers(worst.psn) for run in requests)
@@ -179,7 +181,9 @@ def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
         restarts=_restarts(retries),
         has_passed=needs_response or any(run.covers(worst.psn) for run in requests),
         has_gaps=2 * sum(each.lacks_requests for each in retries) > len(retries),
-        is_uncounted=later is not None and later.extension <= 1 and later.opcode & 31 not in _INSIDE_A_READ,
+        is_uncounted=later is not None
+        and later.extension <= (not later.is_nak)
+        and later.opcode & 31 not in _INSIDE_A_READ,
         is_answered=_is_answered(retries),
         size=(response.size if response.psn == worst.psn else response.largest) if response else head.size,
         smallest_request=min((run.smallest for run in rounds), default=0),

@@ -142,7 +142,7 @@ class Verdicts:
                 ),
             ]
         )
-        if stall.cost.stalled < slowest:
+        if stall.cost.stalled < 3 * slowest:
             return False  # the answer may still be on its way
         if stall.is_answered and not stall.restarts:
             spans = 1 if stall.retries >= timers.USUAL_RETRIES else 2

@@ -114,7 +114,9 @@ def _read_response(c: Context, step: Step, track: Track, requester: Track, entry
     )
     if psn < highest:
         if requester.missed_count and not is_asked_again:
-            emit(c.events, state.LATE, step.direction, psn, requester.missed_frame).frame_2 = step.frame
+            late: Event = emit(c.events, state.LATE, step.direction, psn, requester.missed_frame)
+            late.frame_2, late.detail = step.frame, step.time - track.last_time >= state.LATENESS_NS
+            late.stalled = late.detail * (step.time - track.last_time)
         requester.missed_count = max(requester.missed_count - 1, 0)
         track.missing -= 1
         track.last_response = 0
