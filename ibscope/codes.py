@@ -1,64 +1,41 @@
-"""The code of every finding, with its title. docs/reference/findings.md explains each."""
+"""The code of every finding, with its title and documentation.
 
-TITLES = {
-    "capture-drop": "The capture missed packets",
-    "capture-duplicate": "The capture has packets twice",
-    "capture-sampled": "The capture is sampled",
-    "capture-truncated": "Packets are cut short",
-    "capture-one-way": "The capture has one direction only",
-    "capture-no-rdma": "No RDMA in the capture",
-    "capture-overrun": "The sniffer counted drops of its own",
-    "capture-wrapped": "Some packets cannot be unwrapped",
-    "capture-damaged": "The file is damaged",
-    "capture-order": "The file is not in time order",
-    "capture-clock": "The capture's clock is off",
-    "switch-drop": "A switch reports that it dropped packets",
-    "packet-loss": "Packets were lost",
-    "timeout-retry": "Requests timed out and were sent again",
-    "needless-retry": "The retry timer is shorter than the round trip",
-    "never-answered": "Requests were never answered",
-    "stopped-answering": "The peer stopped answering",
-    "mtu-black-hole": "Large packets do not get through",
-    "undeliverable": "Packets cannot reach their destination",
-    "reordering": "Packets came out of order",
-    "rnr-stall": "The receiver was not ready",
-    "credit-stall": "The sender waited for credits",
-    "nak-invalid-request": "A request was refused as invalid",
-    "nak-remote-access": "Remote memory access was refused",
-    "nak-remote-operation": "The responder failed",
-    "cm-rejected": "The connection was rejected",
-    "cm-unanswered": "Connection set-up was not answered",
-    "pkey-mismatch": "The partition keys do not match",
-    "qkey-mismatch": "The queue key is wrong",
-    "roce-version-mismatch": "The ends use different RoCE versions",
-    "bad-icrc": "Bad invariant CRC",
-    "bad-vcrc": "Bad variant CRC",
-    "malformed": "Malformed packets",
-    "psn-reuse": "A PSN was used for two requests",
-    "protocol-violation": "A transport rule was broken",
-    "congestion": "The path is congested",
-    "ecn-without-cnp": "Congestion marks draw no CNP",
-    "ecn-self-marked": "The sender marks its own packets as congested",
-    "cnp-ignored": "The sender ignores CNPs",
-    "pfc-storm": "PFC storm",
-    "pfc-stall": "Pauses take most of a sender's time",
-    "pause-ignored": "Traffic went on during a pause",
-    "global-pause": "Global pause instead of PFC",
-    "qos-mismatch": "Traffic is not in one class",
-    "low-entropy": "Many QPs share a UDP source port",
-    "mpa-rejected": "The iWARP connection was rejected",
-    "mpa-unanswered": "The iWARP request was not answered",
-    "mpa-mismatch": "The ends disagree on MPA options",
-    "mpa-bad-crc": "Bad MPA CRC",
-    "iwarp-terminate": "The iWARP connection was terminated",
-    "tcp-loss": "TCP segments were sent again",
-    "mad-error": "A management request failed",
-    "mad-unanswered": "Management requests were not answered",
-    "port-errors": "A port counts errors",
-    "ipoib-join-failed": "An IPoIB multicast join failed",
-    "ipoib-mtu-mismatch": "IPoIB MTUs disagree",
-    "dcbx-mismatch": "DCBX disagrees with the peer or the traffic",
-    "storage-error": "Storage commands failed",
-    "storage-slow": "Storage commands were slow",
-}
+Each is an entry in a Markdown file beside its rule, under `analysis/`. In such a file, `# Name` names a
+section of docs/reference/findings.md, and "## `code`: Title" starts an entry. They are read as text, because
+every command needs the codes and few should pay for importing the rules.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(__file__)
+
+
+class Entry(NamedTuple):
+    code: str
+    title: str
+    section: str
+    text: str  # Markdown, with the symptom, the usual causes and the commands to run
+
+
+def entries() -> Iterator[Entry]:
+    for folder, folders, names in os.walk(os.path.join(_PACKAGE, "analysis")):
+        folders[:] = (name for name in folders if name != "__pycache__")
+        for name in names:
+            if name.endswith(".md"):
+                with open(os.path.join(folder, name), encoding="utf-8") as file:
+                    yield from _entries_in(file.read())
+
+
+def _entries_in(markdown: str) -> Iterator[Entry]:
+    for part in f"\n{markdown}".split("\n# ")[1:]:
+        section, *rest = re.split(r"\n## `([a-z0-9-]+)`: (.+)\n", part)
+        for code, title, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+            yield Entry(code, title, section.strip(), text.strip())
+
+
+ENTRIES = {entry.code: entry for entry in sorted(entries())}
+TITLES = {code: entry.title for code, entry in ENTRIES.items()}  # A plug-in's are added.
 NUMBERS = {code: number for number, code in enumerate(TITLES, 1)}

@@ -10,7 +10,7 @@ from ibscope.analysis.session import series
 from ibscope.analysis.session.outcome import Outcome
 from ibscope.codes import TITLES
 from ibscope.errors import IbscopeError
-from ibscope.report import verdict
+from ibscope.report import finding_help, verdict
 from ibscope.tui.graphs.timelines import Throughput
 from ibscope.tui.view import View, task
 from ibscope.tui.widgets.canvas import Page, Span, wrapped
@@ -51,6 +51,13 @@ def _details(group: verdict.Group) -> Iterator[Span]:
     yield worst.summary, ""
     yield worst.advice if worst.severity == "note" else f"Next: {worst.advice}", "accent"
     yield verdict.evidence(worst, _EVIDENCE_SHOWN), "muted"
+
+
+def _documentation(code: str) -> Iterator[Span]:
+    if paragraphs := list(finding_help.as_paragraphs(code)):
+        yield from (("", ""), (f"About {code}", "strong"))
+    for text, is_command in paragraphs:
+        yield (f"$ {text}", "accent") if is_command else (text, "")
 
 
 def _mix(outcome: Outcome, width: int) -> list[Span]:
@@ -143,8 +150,11 @@ class OverviewView(View):
             self._throughput.show(await self.shell.jobs.run("drawing", work), outcome.span[0])
 
     def _explain(self) -> None:
-        groups = self._findings.groups
-        self._finding.show(_details(groups[self._findings.cursor]) if groups else ())
+        if self._findings.groups:
+            group = self._selected()
+            self._finding.show([*_details(group), *_documentation(group.worst.code)])
+        else:
+            self._finding.show(())
 
     def _selected(self) -> verdict.Group:
         if not self._findings.groups:

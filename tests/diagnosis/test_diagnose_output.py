@@ -13,6 +13,7 @@ from ibscope import layers as ib
 from ibscope import limits
 from ibscope.analysis.tracking.latencies import Latencies
 from ibscope.codes import NUMBERS, TITLES
+from ibscope.decode import registry
 from support import ROOT, run, sample
 from support.craft import route, saved
 from support.dialogue import Dialogue
@@ -215,14 +216,14 @@ def test_latency_percentiles_are_exact_until_they_are_many(monkeypatch, exact, t
     assert latencies.percentiles(np.array([4, 4])) == {4: pytest.approx(expected.tolist(), rel=tolerance)}
 
 
-def test_every_code_is_explained_and_has_a_test():
-    manual = (ROOT / "docs/reference/findings.md").read_text()
+def test_every_code_has_a_test():
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
-    assert [code for code in TITLES if f"`{code}`" not in manual or f'"{code}"' not in tests] == []
+    assert [code for code in TITLES if f'"{code}"' not in tests] == []
 
 
 def test_the_finding_field_holds_more_codes_than_a_word_has_bits(job, monkeypatch):
     for number in range(len(NUMBERS) + 1, 101):
         monkeypatch.setitem(NUMBERS, f"unused-{number}", number)
     monkeypatch.setitem(NUMBERS, "nak-remote-access", 100)
-    assert [packet.number for packet in ibscope.open(job).packets("finding == 100")] == [3501, 3502]
+    monkeypatch.setitem(registry.field("finding").enum, 100, "hundredth")
+    assert ibscope.open(job).columns("finding")["finding"][-2:].tolist() == ["hundredth"] * 2

@@ -7,7 +7,7 @@ import dpkt
 import pytest
 
 import ibscope
-from ibscope.codes import TITLES
+from ibscope.codes import ENTRIES
 from ibscope.traffic.scenario.plan import host_pairs
 from support import ROOT, tool, tshark, tshark_fields
 from support.generating import BUILT_IN, HEALTHY, codes
@@ -62,8 +62,8 @@ def test_diagnose_finds_exactly_what_is_expected(name):
     assert codes(ibscope.open(path(name))) == set(BUILT_IN[name].expect.findings)
 
 
-@pytest.mark.parametrize("code", TITLES)
-def test_each_code_has_a_scenario_of_its_name(code):
+@pytest.mark.parametrize("code", [code for code, entry in ENTRIES.items() if "**Sample.**" not in entry.text])
+def test_each_code_without_a_quoted_sample_has_a_scenario_of_its_name(code):
     assert code in BUILT_IN[code].expect.findings
 
 
