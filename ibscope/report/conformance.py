@@ -34,6 +34,10 @@ def details(result: Result) -> str:
     return printable(result.reason or ", ".join(measured(result)))
 
 
+def diagnosis(result: Result) -> list[str]:
+    return [f"{each['code']}: {each['summary']}" for each in result.findings]
+
+
 def needs(case: Case) -> str:
     return ", ".join(need.value for need in case.needs)
 
@@ -47,7 +51,8 @@ def lines(result: Result, width: int, is_coloured: bool = False) -> str:
     verdict = result.verdict.ljust(len(NOT_APPLICABLE) * bool(details(result)))
     verdict = f"\x1b[{_COLOURS[result.verdict]}m{verdict}\x1b[0m" if is_coloured else verdict
     notes = {"Rule": result.rule, "Measured": ", ".join(measured(result)), "Capture": result.capture}
-    below = [f"{'':{width}}  {name}: {printable(text)}\n" for name, text in notes.items() if text]
+    rows = [*notes.items(), *(("Diagnosis", each) for each in diagnosis(result))]
+    below = [f"{'':{width}}  {name}: {printable(text)}\n" for name, text in rows if text]
     first = f"{result.name:{width}}  {verdict}  {details(result)}".rstrip() + "\n"
     return first + "".join(below if result.verdict == FAIL else ())
 
@@ -69,7 +74,7 @@ def case_object(case: Case) -> dict[str, Any]:
 
 
 def as_json(results: Sequence[Result]) -> str:
-    keys = ("name", "verdict", "rule", "needs", "reason", "measured", "duration_ns", "capture")
+    keys = ("name", "verdict", "rule", "needs", "reason", "measured", "duration_ns", "capture", "findings")
     cases = [{key: getattr(result, key) for key in keys} for result in results]
     return document({"cases": cases}) + "\n"
 
@@ -99,7 +104,11 @@ def junit(results: Sequence[Result], target: str) -> bytes:
                 message=result.reason,
             )
         attachment = [f"[[ATTACHMENT|{result.capture}]]"] * bool(result.capture)
-        add(element, "system-out", "\n".join([result.rule, *measured(result), *attachment]))
+        add(
+            element,
+            "system-out",
+            "\n".join([result.rule, *measured(result), *diagnosis(result), *attachment]),
+        )
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
     return document + b"\n"

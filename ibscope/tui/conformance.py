@@ -21,7 +21,8 @@ from ibscope.report import conformance as report
 from ibscope.traffic.conformance import catalog
 from ibscope.traffic.conformance.catalog import Case
 from ibscope.traffic.conformance.needs import CARRIERS, PROGRAMS
-from ibscope.traffic.conformance.target import Target, read_settings
+from ibscope.traffic.conformance.settings import read_settings
+from ibscope.traffic.conformance.target import Target
 from ibscope.traffic.conformance.verdicts import FAIL, NOT_APPLICABLE, PASS, Result
 from ibscope.traffic.peer.station import parse_address
 from ibscope.tui.view import Declined, View, bind, task

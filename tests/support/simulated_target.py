@@ -4,8 +4,8 @@ import heapq
 import random
 from itertools import count
 
+from ibscope.traffic.conformance.settings import scenario_for
 from ibscope.traffic.conformance.suite import Suite
-from ibscope.traffic.conformance.target import scenario_for
 from ibscope.traffic.conformance.verdicts import Unreachable
 from ibscope.traffic.endpoints import NEVER
 from ibscope.traffic.endpoints.routes import Route

@@ -18,10 +18,16 @@ if TYPE_CHECKING:
 
 
 @click.command()
+@click.argument("scenario", metavar="[SCENARIO]", required=False)
 @click.option("-i", "--interface", "port_name", metavar="PORT", help="The port to send on.")
-@click.option("--target", "address", metavar="ADDRESS", help="The device to test.")
-@click.option("--program", metavar="NAME", default="ibscope", help=f"Its server: {peering.PROGRAM_HELP}.")
-@click.option("--carrier", type=click.Choice(LIVE_CARRIERS), default="rocev2", help="By default rocev2.")
+@click.option("--target", "address", metavar="ADDRESS", help="The device to test; by default the scenario's.")
+@click.option(
+    "--program",
+    metavar="NAME",
+    default="ibscope",
+    help=f"Its server: {peering.PROGRAM_HELP}. A device that only sends is manual-requester.",
+)
+@click.option("--carrier", type=click.Choice(LIVE_CARRIERS), help="By default rocev2.")
 @click.option(
     "--port",
     type=click.IntRange(1, 0xFFFF),
@@ -46,10 +52,11 @@ if TYPE_CHECKING:
 @click.option("--list", "lists", is_flag=True, help="Print the cases and their rules, and send nothing.")
 @common.as_json
 def test(
+    scenario: str | None,
     port_name: str | None,
     address: str | None,
     program: str,
-    carrier: str,
+    carrier: str | None,
     port: int | None,
     settings: tuple[str, ...],
     patterns: tuple[str, ...],
@@ -65,7 +72,8 @@ def test(
 ) -> None:
     """Test how a NIC or an FPGA keeps the rules of RoCE or iWARP.
 
-    The target runs `ibscope serve` or a stock server. The exit status is 1 if a case fails.
+    The target runs `ibscope serve` or a stock server. SCENARIO gives the connection's settings.
+    The exit status is 1 if a case fails, and 2 if none applies.
 
     \b
     Examples:
@@ -76,8 +84,9 @@ def test(
     from ibscope.capture.output import open_output
     from ibscope.report import conformance as report
     from ibscope.traffic.conformance import capture_folder, catalog
+    from ibscope.traffic.conformance.settings import read_settings
     from ibscope.traffic.conformance.suite import unjudged
-    from ibscope.traffic.conformance.target import Target, read_settings
+    from ibscope.traffic.conformance.target import Target
     from ibscope.traffic.conformance.verdicts import FAIL, NOT_APPLICABLE
 
     cases = catalog.cases(patterns, files)
@@ -86,13 +95,13 @@ def test(
         objects = {"cases": [report.case_object(each) for each in cases]}
         common.emit([document(objects), "\n"] if as_json else report.listing(cases))
         return
-    if not port_name or not address:
+    if not port_name or not (address or scenario):
         raise IbscopeError("name the port and the device, as in -i eth1 --target 192.0.2.2")
     if junit == "-":
         raise IbscopeError("--junit takes a file, since the results are printed")
     if not junit and not captures:
         common.refuse_given("without --junit or --captures", among=["force"])
-    wanted = common.output(junit, JUNIT, files, force) if junit else None
+    wanted = common.output(junit, JUNIT, [*files, scenario], force) if junit else None
     earlier = capture_folder.earlier_run(captures, cases, force) if captures else []
     results: list[Result] = []
     interruption = None
@@ -101,6 +110,7 @@ def test(
         target = Target(
             port_name,
             address,
+            scenario=scenario,
             program=program,
             carrier=carrier,
             port=port,
@@ -125,13 +135,13 @@ def test(
         ]
         results += left
         if xml:
-            xml.write(report.junit(results, address))
+            xml.write(report.junit(results, target.address))
     common.emit([report.as_json(results) if as_json else f"\n{report.tally(results)}\n"])
     if interruption:
         common.notice(f"interrupted, with {len(left)} of {len(cases)} cases not run")
         raise interruption
     if all(each.verdict == NOT_APPLICABLE for each in results):
-        common.notice("no case was applicable, so nothing is known about the device")
+        raise IbscopeError("no case was applicable, so nothing is known about the device")
     if any(each.verdict == FAIL for each in results):
         sys.exit(1)
 

@@ -10,6 +10,7 @@ from ibscope.traffic.endpoints import cm, packets
 from ibscope.traffic.endpoints.packets import Packet, shape_of
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.settings import Settings
+from ibscope.traffic.peer.discards import Discards
 from ibscope.wire import numbers as n
 from ibscope.wire.inet import Path
 
@@ -26,7 +27,7 @@ class Message(NamedTuple):
 
 
 class Channel:
-    def __init__(self, medium: Medium, path: Path, settings: Settings) -> None:
+    def __init__(self, medium: Medium, path: Path, settings: Settings, discards: Discards) -> None:
         self.medium = medium
         self.route = Route(path)
         self.settings = settings
@@ -35,7 +36,7 @@ class Channel:
         self.messages: deque[Message] = deque(maxlen=_MOST_KEPT)
         self.on_request: Callable[[Packet], None] = lambda _: None
         self.on_message: Callable[[Message], None] = lambda _: None
-        self.unreadable = 0
+        self.discards = discards
         self.sent_time = 0  # just before the last packet left
 
     def frame(self, packet: Packet, tos: int | None = None) -> bytes:
@@ -63,7 +64,7 @@ class Channel:
     def _sort(self, frame: bytes) -> None:
         packet = self.route.unwrap(frame)
         if packet is None:
-            self.unreadable += 1
+            self.discards.add(frame, self.route, self.settings)
         elif packet.opcode in (packets.IB_CNP, packets.ROCE_CNP):
             self.cnps.append(packet)
         elif packet.qp == n.GENERAL_SERVICES_QP:
@@ -71,6 +72,8 @@ class Channel:
         elif packet.qp == self.settings.qp:
             is_response = shape_of(packet.opcode).verb in (n.VERB_READ_RESPONSE, n.VERB_ACKNOWLEDGE)
             (self.responses.append if is_response else self.on_request)(packet)
+        else:
+            self.discards.add(frame, self.route, self.settings)
 
     def _sort_message(self, packet: Packet) -> None:
         mad = packing.unpack(kinds.MAD, packet.payload)

@@ -58,11 +58,7 @@ class Handshake:
     def request(self) -> Message:
         """Send the REQ, and return the target's REP or REJ."""
         if not (answer := self._ask(kinds.CM_REP, kinds.CM_REJ)):
-            damaged = self.channel.unreadable
-            raise Unreachable(
-                f"no answer to CM's REQ in {units.duration(self._patience_ns)}"
-                + f"; {units.several(damaged, 'frame')} came with a bad ICRC or header" * bool(damaged)
-            )
+            raise Unreachable(f"no answer to CM's REQ in {units.duration(self._patience_ns)}")
         return answer
 
     def accepted(self) -> Message:

@@ -3,6 +3,7 @@
 from enum import Enum
 
 from ibscope.traffic.peer.load import right_of
+from ibscope.traffic.peer.programs import manual
 from ibscope.traffic.peer.roles import BY_CM, Program
 from ibscope.traffic.scenario.schema import Flow
 
@@ -26,6 +27,14 @@ class Need(Enum):
     READS = "READs of its own"
 
 
+class _Requester(manual.Manual):
+    """A hand-configured device that only sends. The tester is its responder."""
+
+    name = "manual-requester"
+    client = manual.Manual.server
+
+
+REQUESTER = _Requester()
 _WRITTEN, _SENT = {Need.WRITE, Need.ACKS, Need.LONG}, {Need.SEND, Need.ACKS, Need.LONG}
 _BY_RIGHT = {"write": _WRITTEN, "read": {Need.READ}, "atomic": {Need.ATOMIC}, None: _SENT}
 _BY_PROGRAM = {
@@ -44,7 +53,10 @@ PROGRAMS = (*_BY_PROGRAM, "manual")
 
 def met_by(program: Program, flow: Flow) -> set[Need]:
     """Return the needs that a program's server meets. A manual QP takes the flow's operations."""
+    if program is REQUESTER:
+        return _BY_CARRIER[flow.carrier] | {Need.READS if op == "read" else Need.REQUESTS for op in flow.op}
     met = set(_BY_PROGRAM.get(program.name) or (need for op in flow.op for need in _BY_RIGHT[right_of(op)]))
+    met = met - {Need.SEND} | {Need.NO_RECEIVES} if flow.receives == 0 else met
     met |= {Need.READ_BACK} if {Need.READ, Need.WRITE} <= met else set()
     return met | _BY_CARRIER[flow.carrier] | ({Need.CM} if program.connects == BY_CM else set())
 
@@ -54,4 +66,6 @@ def lack(needs: tuple[Need, ...], program: Program, flow: Flow) -> str | None:
     missing = [need for need in needs if need not in met_by(program, flow)]
     if carriers := [need.value for need in missing if need in (Need.ROCE, Need.ROCE_V2, Need.IWARP)]:
         return f"only for {carriers[0]}"
+    if program is REQUESTER and not {Need.REQUESTS, Need.READS} & set(needs):
+        return f"needs a responder, which {program.name} does not offer"
     return f"needs {missing[0].value}, which {program.name} does not offer" if missing else None

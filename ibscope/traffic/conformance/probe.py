@@ -10,12 +10,14 @@ from ibscope.traffic.conformance.channel import Channel
 from ibscope.traffic.conformance.handshake import Handshake, bootstrap
 from ibscope.traffic.conformance.link import Link, described, is_nak
 from ibscope.traffic.conformance.medium import Line, Medium
-from ibscope.traffic.conformance.needs import Need, met_by
-from ibscope.traffic.conformance.requests import PACKETS, Requests
+from ibscope.traffic.conformance.needs import REQUESTER, Need, met_by
+from ibscope.traffic.conformance.requests import PACKETS, Requests, is_data
 from ibscope.traffic.conformance.stream import Stream
 from ibscope.traffic.conformance.verdicts import NotApplicable, Unreachable, Unsupported
 from ibscope.traffic.endpoints import cm, mpa
+from ibscope.traffic.endpoints.packets import Packet
 from ibscope.traffic.endpoints.verbs import Work
+from ibscope.traffic.peer.discards import Discards
 from ibscope.traffic.peer.programs import own
 from ibscope.traffic.peer.roles import BY_CM, BY_HAND, BY_TCP, Buffer, Job, Program, Refused
 from ibscope.traffic.scenario.plan import Connection
@@ -51,6 +53,8 @@ class Probe:
         self.medium, self.program, self.patience_ns = medium, program, patience_ns
         self.offered = met_by(program, connection.flow)
         self.measured: dict[str, Any] = {}
+        self.discards = Discards()
+        self.restart_time = medium.now()  # just before the target was restarted
         self.cleanup = contextlib.ExitStack()
         self._connection, self._flow, self._needs, self._chance = connection, connection.flow, needs, chance
         self._role = program.client(Job(connection, chance))
@@ -106,7 +110,11 @@ class Probe:
             settings = replace(settings, qp=qp, psn=psn, expected_psn=expected)
         if self.program.connects != BY_CM:
             settings = replace(settings, timeout_ns=STOCK_TIMEOUT_NS)
-        return Channel(self.medium, self._connection.paths[0], replace(settings, **changes))
+        if self.program is REQUESTER:
+            settings = replace(settings, expected_psn=settings.psn)
+        if self._flow.timeout:  # A hand-configured device has this one, whatever a case would like.
+            changes["timeout_ns"] = self._flow.timeout
+        return Channel(self.medium, self._connection.paths[0], replace(settings, **changes), self.discards)
 
     def handshake(self, port: int | None = None, **settings: Any) -> Handshake:
         """Return a CM handshake that has sent nothing yet."""
@@ -147,6 +155,8 @@ class Probe:
         `psn` needs CHOSEN_PSN. `expected_psn`, `timeout_ns`, `retries` and `rnr_retries` set the target's
         requester, and need CM.
         """
+        if self.program is REQUESTER:
+            return self._await_requester(self._channel(**settings))
         if self.program.connects == BY_CM:
             (handshake := self.accepted(**settings)).confirm()
             link = self.link(handshake.channel, handshake.manager.private_data)
@@ -156,6 +166,37 @@ class Probe:
                 bootstrap(channel, self._dial(), self._role, self.patience_ns)
             link = self.link(channel)
         self._warm_up(link)
+        return link
+
+    def _await_requester(self, channel: Channel) -> Link:
+        """Wait for a hand-configured device's first PSN. Its requests are kept until a case provokes them."""
+        arrived: list[Packet] = []
+        first, strays = channel.settings.expected_psn, list[int]()
+
+        def keep(packet: Packet) -> None:
+            if arrived or packet.psn == first:
+                arrived.append(packet)
+            elif not strays:
+                strays.append(packet.psn)
+
+        def begin() -> None:
+            channel.on_request = hear
+            for packet in arrived:
+                hear(packet)
+
+        channel.on_request = keep
+        silent_time, until = self.restart_time, max(self._ready_time, self.medium.now() + self.patience_ns)
+        while True:  # Short waits tell how early the first packet can have left.
+            now = self.medium.now()
+            if channel.wait(lambda: arrived, min(channel.settings.timeout_ns // 8, self.patience_ns)):
+                break
+            if (silent_time := now) >= until:
+                others = f", though one came with PSN {strays[0]}" if strays else ""
+                raise Unreachable(f"no request with PSN {first} came from the device{others}")
+        link = Link(channel, {}, "write", self.patience_ns)
+        self.requests = Requests(link, self._role.application, begin, "")
+        self.requests.begun_time, self.requests.is_ordinary = silent_time, is_data
+        hear, channel.on_request = channel.on_request, keep
         return link
 
     def _warm_up(self, link: Link) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ibscope.traffic.conformance.link import Link
-from ibscope.traffic.conformance.verdicts import NotApplicable
+from ibscope.traffic.conformance.verdicts import Unprovoked
 from ibscope.traffic.endpoints import packets
 from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.packets import Packet, shape_of
@@ -32,6 +32,11 @@ def is_send(packet: Packet) -> bool:
     return shape_of(packet.opcode).verb == n.VERB_SEND
 
 
+def is_data(packet: Packet) -> bool:
+    shape = shape_of(packet.opcode)
+    return bool(shape.carries_payload and shape.begins_message)
+
+
 def is_read(packet: Packet) -> bool:
     return shape_of(packet.opcode).verb == n.VERB_READ
 
@@ -41,6 +46,8 @@ class Requests:
 
     def __init__(self, link: Link, application: Application, begin: Callable[[], None], hint: str) -> None:
         self.held: list[Arrival] = []
+        self.is_ordinary = is_send  # It picks the message for a case that any message would suit.
+        self.begun_time = 0  # This is set if the target may have begun to send before it was provoked.
         self._asked_time = 0
         self._copies: Counter[int] = Counter()  # How often each PSN was answered.
         self.cause_time = 0  # none of the held packets can have left the target before it
@@ -72,7 +79,7 @@ class Requests:
     def provoke(self, is_wanted: Callable[[Packet], bool]) -> list[Packet]:
         """Return the packets of the first wanted message. It and all later ones are held unanswered."""
         link, channel, work = self._link, self._link.channel, self._application.work
-        self._is_wanted, self._asked_time = is_wanted, channel.medium.now()
+        self._is_wanted, self._asked_time = is_wanted, self.begun_time or channel.medium.now()
         self._begin()
         for _ in range(PACKETS):
             if self.held or not channel.wait(lambda: self.held or work.peek(), link.patience_ns):
@@ -82,11 +89,11 @@ class Requests:
                 try:
                     link.do(link.message("send", bytes(asked.data[0 : asked.size])), "our own SEND")
                 except AssertionError as failure:  # the responder's fault, which other cases look for
-                    raise NotApplicable(str(failure)) from None
+                    raise Unprovoked(str(failure)) from None
         if not self.held:
-            raise NotApplicable(f"the server did not send the message that this case works on{self._hint}")
+            raise Unprovoked(f"the server did not send the message that this case works on{self._hint}")
         if not channel.wait(self._whole, link.patience_ns):
-            raise NotApplicable("the target waits for an ACK in the middle of a message")
+            raise Unprovoked("the target waits for an ACK in the middle of a message")
         return self._whole()
 
     def _whole(self) -> list[Packet]:

@@ -6,66 +6,24 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Self
 
 from ibscope.errors import IbscopeError, PortError
 from ibscope.traffic.conformance.live import LiveMedium
-from ibscope.traffic.conformance.needs import CARRIERS, PROGRAMS
-from ibscope.traffic.conformance.requests import PACKETS
+from ibscope.traffic.conformance.settings import gathered, scenario_for, tested_program
 from ibscope.traffic.conformance.suite import PATIENCE_NS, Suite
 from ibscope.traffic.conformance.verdicts import Unreachable
-from ibscope.traffic.generate.registry import load_scenario
 from ibscope.traffic.peer import station
-from ibscope.traffic.peer.roles import BY_HAND, Program, program_named
 from ibscope.traffic.peer.sessions import CLIENT
 from ibscope.traffic.peer.wire import rival
-from ibscope.traffic.scenario.drafts import Draft, typed
-from ibscope.traffic.scenario.schema import Scenario
+from ibscope.traffic.scenario import library
 from ibscope.traffic.sending.port import Port, next_hop
 
-KEYS = ("src", "dst_mac", "vlan", "priority", "dscp", "ttl", "src_port", "pkey", "mtu")
-MANUAL_KEYS = ("src_qp", "dst_qp", "psn", "rkey", "address", "op")
 _SPELLINGS = {"dst_mac": "--set dst_mac=MAC", "src": "--set src=ADDRESS", "mtu": "--set mtu=N"}
-_MESSAGES = 1000  # more than any case sends, for a server that counts them
 _RESTART_SECONDS, _RETRY_SECONDS = 60, 0.2
-
-
-def read_settings(words: Iterable[str]) -> dict[str, object]:
-    settings = {}
-    for setting in words:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise IbscopeError(f"write {setting[:40]!r} as KEY=VALUE, such as mtu=4096")
-        settings[key.strip()] = typed(value.strip())
-    return settings
-
-
-def scenario_for(
-    program: Program, carrier: str, port: int | None, settings: Mapping[str, object]
-) -> Scenario:
-    """Return a scenario of one flow, which holds the settings that all cases share."""
-    if carrier not in CARRIERS:
-        raise IbscopeError(f"the carrier is one of {', '.join(CARRIERS)}; not {carrier[:40]!r}")
-    allowed = KEYS + MANUAL_KEYS * (program.connects == BY_HAND)
-    if unknown := [key for key in settings if key not in allowed]:
-        raise IbscopeError(
-            f"a test of {program.name} takes no {unknown[0][:40]!r}; it takes {', '.join(allowed)}"
-        )
-    keys = {key: value for key, value in settings.items() if key != "src"}
-    scenario = load_scenario(
-        Draft({"flow": [{"carrier": carrier, "op": (*program.ops, "write")[0], **keys}]})
-    )
-    [flow] = scenario.flows
-    flow = replace(flow, size=flow.size.fixed(PACKETS * flow.mtu), port=port or program.port, count=_MESSAGES)
-    if program.shares_bootstrap and "size" in program.defaults:  # Match a stock perftest server's size.
-        flow = replace(flow, size=flow.size.fixed(int(str(program.defaults["size"]))))
-    scenario = replace(scenario, flows=(flow,))
-    station.check_scenario(scenario)
-    station.usable(program, flow)
-    return scenario
 
 
 def _run_command(command: str, case: str) -> None:
@@ -103,34 +61,39 @@ class Target(Suite):
     def __init__(
         self,
         interface: str,
-        address: str,
+        address: str | None = None,
         *,
+        scenario: library.Source | None = None,
         program: str = "ibscope",
-        carrier: str = "rocev2",
+        carrier: str | None = None,
         port: int | None = None,
         restart: str | Callable[[str], object] | None = None,
         timeout_ns: int = PATIENCE_NS,
         strict: bool = False,
         settings: Mapping[str, object] | None = None,
     ) -> None:
-        if program not in PROGRAMS:
-            raise IbscopeError(f"there is no test for {program[:40]!r}; choose from {', '.join(PROGRAMS)}")
         if not 10**7 <= timeout_ns <= 60 * 10**9:
             raise IbscopeError("the time to wait for an answer is from 10 ms to 60 s")
-        server, target, settings = program_named(program), station.parse_address(address), settings or {}
-        scenario, uses_roce = scenario_for(server, carrier, port, settings), carrier != "iwarp"
+        settings = gathered(server := tested_program(program), scenario, settings or {})
+        if not (address := address or str(settings.get("dst", ""))):
+            raise IbscopeError("name the device, as in --target 192.0.2.2")
+        target = station.parse_address(address)
+        self.address = str(target)
         given = station.parse_address(str(settings["src"])) if "src" in settings else None
-        [flow], vlan = scenario.flows, scenario.flows[0].vlan
+        keys = {key: value for key, value in settings.items() if key not in ("src", "dst")}
+        shared = scenario_for(server, carrier, port, keys)
+        [flow] = shared.flows
+        vlan, uses_roce = flow.vlan, flow.carrier != "iwarp"
         # A device may answer ARP only once the restart command has run.
         self._unresolved = target if uses_roce and not flow.dst_mac else None
-        scenario = replace(scenario, flows=(replace(flow, dst_mac=flow.dst_mac or bytes(6)),))
+        shared = replace(shared, flows=(replace(flow, dst_mac=flow.dst_mac or bytes(6)),))
         with station.advising(**_SPELLINGS), contextlib.ExitStack() as cleanup:
             self._port = opened = cleanup.enter_context(Port(interface))
             source = station.source_for(opened, target, given)
             if source == target:
                 raise IbscopeError(f"{target} is this host's own address; name the device's")
             own = cleanup.enter_context(station.station(opened, [source], uses_roce, vlan))
-            [connection] = own.planned(scenario, source, target, CLIENT)
+            [connection] = own.planned(shared, source, target, CLIENT)
             self.warning = rival(opened.name) if uses_roce else None
             self._cleanup = cleanup.pop_all()
         super().__init__(

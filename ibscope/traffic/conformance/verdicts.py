@@ -20,6 +20,10 @@ class Unsupported(NotApplicable):
     """The target lacks something that it need not have. A strict run counts that as a failure."""
 
 
+class Unprovoked(NotApplicable):
+    """The target did not send what the case works on. That fails it if its own packets show a fault."""
+
+
 class Unreachable(IbscopeError):
     """No working connection could be made, so no rule was put to the test."""
 
@@ -41,6 +45,7 @@ class Result:
     duration_ns: int = 0
     frames: list[tuple[int, bytes]] = field(default_factory=list, repr=False)  # Pairs of time_ns and frame.
     capture: str | None = None  # The path of the file that holds the frames.
+    findings: list[dict[str, Any]] = field(default_factory=list)  # The diagnosis of the target's packets.
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with open_writer(path) as writer:

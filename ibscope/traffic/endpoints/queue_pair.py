@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import cython
 
 from ibscope.traffic.endpoints import DATA, NEVER, SIGNAL, Outgoing, packets
@@ -50,6 +52,7 @@ class QueuePair:
         """The end that connected disconnects when its work is done, but not before `lingers_until`."""
         self.route = route
         self.burst = NEVER  # the most frames from one call of `transmit`
+        self.on_discard: Callable[[bytes], None] | None = None  # It gets damaged and foreign frames.
         self._application = application
         self._pacer = pacer
         self._cm = cm
@@ -112,9 +115,11 @@ class QueuePair:
     def receive(self, frame: bytes, now: int) -> None:
         packet: Packet | None = self.route.unwrap(frame)
         settings = self._settings
-        if packet is None:
-            return
-        if not (packet.p_key == self._p_key == 0xFFFF or keys_match(packet.p_key, self._p_key)):
+        if packet is None or not (
+            packet.p_key == self._p_key == 0xFFFF or keys_match(packet.p_key, self._p_key)
+        ):
+            if self.on_discard:
+                self.on_discard(frame)
             return
         if packet.qp == n.GENERAL_SERVICES_QP and self._cm:
             self._cm.receive(packet, now)

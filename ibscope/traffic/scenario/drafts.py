@@ -126,7 +126,8 @@ def _place(table: str) -> int:
 
 def _assignment(text: str) -> tuple[str, str]:
     key, _, value = text.partition("=")
-    return normal(key), value.strip()
+    quoted = re.fullmatch(r"""\s*(?:"([^"]*)"|'([^']*)')\s*""", value)
+    return normal(key), quoted[quoted.lastindex or 1] if quoted else value.strip()
 
 
 def typed(text: str) -> Any:
@@ -171,6 +172,18 @@ def _normalised(table: dict[str, Any], depth: int = 0) -> dict[str, Any]:
         return _normalised(value, 1) if isinstance(value, dict) else value
 
     return {normal(key): value if depth else inner(value) for key, value in table.items()}
+
+
+def from_mapping(tables: Mapping[str, Any]) -> Draft:
+    """Return a draft of a copy of the tables. Objects such as addresses are taken as their text."""
+    try:
+        copied = json.loads(
+            json.dumps(tables, default=lambda each: dict(each) if isinstance(each, Mapping) else str(each))
+        )
+        _check_size(copied)
+    except (TypeError, ValueError, RecursionError, OverflowError):
+        raise ScenarioError("a scenario holds only text, numbers, lists and tables, as TOML does") from None
+    return Draft(_normalised(copied), "the scenario")
 
 
 def parse(data: bytes, name: str) -> Draft:

@@ -3,13 +3,16 @@
 import difflib
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from ibscope import limits
 from ibscope.errors import ScenarioError
 from ibscope.traffic.scenario import drafts
 from ibscope.traffic.scenario.drafts import Draft
 
+Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 _FOLDER = Path(__file__).parents[1] / "scenarios"
 
 
@@ -21,8 +24,10 @@ def built_in(name: str) -> Draft:
     return drafts.parse((_FOLDER / f"{name}.toml").read_bytes(), name)
 
 
-def find(name: str | os.PathLike[str]) -> Draft:
-    """Read a scenario file, or else the built-in scenario of that name. `-` is standard input."""
+def find(name: Source) -> Draft:
+    """Read a dictionary, a file, or else the built-in scenario of that name. `-` is standard input."""
+    if isinstance(name, Mapping):
+        return drafts.from_mapping(name)
     name = os.fspath(name)
     if not os.path.isfile(name) and (usual := name.lower().replace("_", "-")) in names():
         return built_in(usual)

@@ -17,9 +17,11 @@ def _dropped(probe: Probe, what: str, spoil: Callable[[bytearray, int], None], r
     request, route = link.request(), link.channel.route
     spoil(frame := bytearray(link.channel.frame(request)), route.bth)
     route.reseal(frame, keeps_icrc=not reseals)
+    discarded = probe.discards.replies
     link.send(frame)
     if answers := link.responses(request.psn):
         raise AssertionError(f"{what} got {described(answers[0])}")
+    require(probe.discards.replies == discarded, f"{what} was answered")
     request.payload = link.noise(len(request.payload))
     link.do([request], f"the valid request after {what}")
     if Need.READ_BACK in probe.offered:

@@ -26,6 +26,11 @@ def _short_timeout(probe: Probe, retries: int = 7) -> Link:
     return probe.connect(timeout_ns=_TIMEOUT_NS, retries=retries)
 
 
+def _ample(link: Link) -> int:
+    """Return a time in which the target's timer would surely run out."""
+    return max(link.patience_ns // 2, 4 * link.channel.settings.timeout_ns)
+
+
 def _require_segments(sent: list[Packet], link: Link) -> None:
     verb = shape_of(sent[0].opcode).verb
     for index, packet in enumerate(sent):
@@ -99,7 +104,7 @@ def ack_honoured(probe: Probe) -> None:
     requests.reply(sent[-1].psn)
     link.channel.pause(link.quiet_ns)  # Wait out any repeat that crossed the ACK.
     seen = len(requests.held)
-    link.channel.pause(max(link.patience_ns // 2, 4 * _TIMEOUT_NS))
+    link.channel.pause(_ample(link))
     again = [packet for _, packet in requests.held[seen:] if psn_distance(packet.psn, sent[-1].psn) <= 0]
     if again:
         raise AssertionError(f"long after its ACK, {described(again[0])} came again")
@@ -203,8 +208,8 @@ def timeout_resend(probe: Probe) -> None:
     """A request that gets no answer is sent again. If CM set the timeout, not before that has passed."""
     link = _short_timeout(probe)
     requests = probe.requests
-    psn = requests.provoke(is_send)[0].psn
-    time = requests.await_copy(psn, 1, link.patience_ns + 4 * _TIMEOUT_NS)
+    psn = requests.provoke(requests.is_ordinary)[0].psn
+    time = requests.await_copy(psn, 1, link.patience_ns + 4 * link.channel.settings.timeout_ns)
     if time is None:
         raise AssertionError(f"an unanswered request was not repeated in {units.duration(link.patience_ns)}")
     probe.measure(waited_ns=time - requests.times(psn)[0])
@@ -263,15 +268,22 @@ def ghost_ack(probe: Probe) -> None:
     """An ACK of a PSN that the target never sent is ignored, so the open request is still repeated."""
     link = _short_timeout(probe)
     requests = probe.requests
-    sent = requests.provoke(is_send)
-    psn, longest_ns = sent[0].psn, link.patience_ns + 16 * _TIMEOUT_NS
+    sent = requests.provoke(requests.is_ordinary)
+    psn, timeout_ns = sent[0].psn, link.channel.settings.timeout_ns
+    longest_ns = link.patience_ns + 16 * timeout_ns
     if requests.await_copy(psn, 1, longest_ns) is None:
         raise NotApplicable("the target repeats no request; see timeout-resend")
-    if (copies := len(requests.times(psn))) > _RETRIES:
-        raise NotApplicable("the target had used up too many retries by then")
-    requests.reply(sent[-1].psn + 1000)
-    is_ignored = requests.await_copy(psn, copies, longest_ns)
-    require(is_ignored, "after an ACK of a PSN that it never sent, the target stopped repeating its request")
+    for attempt in range(2):  # The first ACK may cross a repeat, which would pass for its being ignored.
+        # A requester that is still in the middle of its repeat may discard any ACK.
+        requests.await_copy(sent[-1].psn, len(requests.times(psn)) - 1, timeout_ns // 4)
+        link.channel.pause(timeout_ns // 16)
+        if (copies := len(requests.times(psn))) > _RETRIES + attempt:
+            raise NotApplicable("the target had used up too many retries by then")
+        requests.reply(sent[-1].psn + 1000)
+        require(
+            requests.await_copy(psn, copies, longest_ns),
+            "after an ACK of a PSN that it never sent, the target stopped repeating its request",
+        )
 
 
 @case(Need.ROCE, Need.REQUESTS)
@@ -282,5 +294,5 @@ def fatal_nak_honoured(probe: Probe) -> None:
     psn = requests.provoke(is_long)[0].psn
     requests.reply(psn, REMOTE_ACCESS)
     link.channel.pause(link.quiet_ns)  # Wait out any repeat that crossed the NAK.
-    again = requests.await_copy(psn, len(requests.times(psn)), max(link.patience_ns // 2, 4 * _TIMEOUT_NS))
+    again = requests.await_copy(psn, len(requests.times(psn)), _ample(link))
     require(again is None, "long after its NAK, the refused request came again")
