@@ -8,16 +8,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ibscope.analysis.diagnosis.causes.fatal_nak_lost import final_status
+from ibscope.analysis.diagnosis.causes.first_request_ignored import STARTING_PSN_ADVICE
 from ibscope.analysis.diagnosis.consequences import Root
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, INVALID_REQUEST, LIKELY, RETRY_EXCEEDED
 from ibscope.analysis.tracking import constants as state
 from ibscope.units import several
-
-STARTING_PSN_ADVICE = (
-    "One side's sq_psn must be the other's rq_psn. CM's starting PSN is the one that its sender expects to"
-    " receive."
-)
 
 
 def roots(context: RuleContext) -> Iterator[Root]:
@@ -132,11 +129,7 @@ def _expects_higher(context: RuleContext) -> Iterator[Root]:
             f" {several(int(tracks['idle_acks'][responder]), 'ACK')} for PSN {psn} and counts no message."
             " It takes the requests for duplicates, and does not execute them.",
             STARTING_PSN_ADVICE,
-            status=INVALID_REQUEST
-            if serial in context.tallies.of(state.REFUSED)
-            else RETRY_EXCEEDED
-            if serial in context.verdicts.stalls
-            else None,
+            status=final_status(context, serial, INVALID_REQUEST),
             confidence=LIKELY,
             details={"cause": "initial_psn"},
         )

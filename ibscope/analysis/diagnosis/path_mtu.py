@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ibscope.analysis.diagnosis.causes.fatal_nak_lost import final_status
 from ibscope.analysis.diagnosis.consequences import Root
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
-from ibscope.analysis.diagnosis.findings import ERROR, INVALID_REQUEST, LIKELY, RETRY_EXCEEDED, WARNING
+from ibscope.analysis.diagnosis.findings import ERROR, INVALID_REQUEST, LIKELY, WARNING
 from ibscope.analysis.tracking import constants as state
 from ibscope.wire import numbers as n
 
@@ -69,16 +70,15 @@ def _counts_reads_differently(context: RuleContext, serial: int) -> str:
 
 def _mismatch(context: RuleContext, serial: int, words: str) -> Root:
     ends = (serial, int(context.peers[serial]))
-    is_stalled = any(each in context.verdicts.stalls for each in ends)
-    is_refused = any(each in context.tallies.of(state.REFUSED) for each in ends)
+    status = next(filter(None, (final_status(context, each, INVALID_REQUEST) for each in ends)), None)
     found = finding(
         "protocol-violation",
-        ERROR if is_stalled or is_refused else WARNING,
+        ERROR if status else WARNING,
         context.flow(serial),
         at_frames(*context.directions["first_frame"][list(ends)]),
         f"The ends disagree on the path MTU: {words}",
         _ADVICE,
-        status=INVALID_REQUEST if is_refused else RETRY_EXCEEDED if is_stalled else None,
+        status=status,
         confidence=LIKELY,
         details={"cause": "path_mtu"},
     )

@@ -116,7 +116,10 @@ def _refusal(case: RuleContext, serial: int, syndrome: int, tally: Tally) -> Fin
         summary += f" It is a message of several packets, cut at {case.tracks['mtu'][serial]} bytes."
     elif code == "nak-remote-access" and "r_key" in details:
         summary += _against_offer(case, serial, first.key, first.address)
-    if case.verdicts.groups(serial, FatalNakLost):  # the requester never learns why
+    is_unheeded = not first.frame_2 and any(
+        each in case.verdicts.stalls for each in case.back(serial).serials[: state.SLACK].tolist()
+    )
+    if is_unheeded or case.verdicts.groups(serial, FatalNakLost):  # the requester never learns why
         status = f.RETRY_EXCEEDED
     return finding(code, ERROR, case.flow(serial), tally, summary, advice, status=status, details=details)
 

@@ -15,6 +15,8 @@ from ibscope.analysis.diagnosis.episodes.cause import (
     Verdict,
 )
 from ibscope.analysis.diagnosis.episodes.retries import Retry
+from ibscope.analysis.diagnosis.findings import RETRY_EXCEEDED
+from ibscope.analysis.tracking import constants as state
 from ibscope.units import times
 
 
@@ -40,6 +42,13 @@ class FatalNakLost(Cause):
             "Fix the refused request first. The sender's log shows a timeout, and not the real reason.",
             {"side": "unknown", "timeout_ns": verdict.sample.wait_ns},
         )
+
+
+def final_status(context: RuleContext, serial: int, if_refused: str) -> str | None:
+    """The status with which a requester's work request failed, if the capture shows that it did."""
+    if context.verdicts.groups(serial, FatalNakLost) or serial in context.verdicts.stalls:
+        return RETRY_EXCEEDED
+    return if_refused if serial in context.tallies.of(state.REFUSED) else None
 
 
 CAUSES = [FatalNakLost]

@@ -13,7 +13,11 @@ from ibscope.analysis.diagnosis.episodes.cause import (
 )
 from ibscope.analysis.diagnosis.episodes.stalls import Stall
 from ibscope.analysis.diagnosis.findings import RETRY_EXCEEDED
-from ibscope.analysis.diagnosis.initial_psn import STARTING_PSN_ADVICE
+
+STARTING_PSN_ADVICE = (
+    "One side's sq_psn must be the other's rq_psn. CM's starting PSN is the one that its sender expects to"
+    " receive."
+)
 
 
 class FirstRequestIgnored(StallCause):

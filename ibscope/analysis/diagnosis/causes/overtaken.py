@@ -72,6 +72,11 @@ class RequestsOvertaken(_Overtaken):
             return None
         if any(_came_late_for(late, retry) for late in retry.episode.late[-state.SLACK :]):
             return Fit(Toward.REQUESTER, is_proven=True)
+        if retry.run_after_gap and any(
+            run.psn == retry.psn and run.has(state.OLDER_IP_ID) and run.is_request and run is not retry.rewind
+            for run in retry.after
+        ):
+            return Fit(Toward.REQUESTER, is_proven=True)  # the original came even after its retransmission
         if not retry.is_sequence_nak or not retry.has_passed:
             return None
         return Fit(Toward.RESPONDER, is_proven=_arrived_after_all(retry))

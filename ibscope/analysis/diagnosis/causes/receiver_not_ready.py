@@ -5,6 +5,7 @@ refuse them while they handle a page fault in on-demand paged (ODP) memory.
 """
 
 from ibscope.analysis.diagnosis import timers
+from ibscope.analysis.diagnosis.causes.response_lost import shows_lost_response
 from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.episodes.cause import (
     COMPELLING,
@@ -111,6 +112,8 @@ class RnrNakNotCaptured(Cause):
             return None
         if retry.is_sequence_nak:
             return Fit(variant=_sign_of_refusal(retry))
+        if retry.highest_answered >= retry.highest_sent > 0 or shows_lost_response(retry):
+            return None
         if not any(run.has(state.TAKES_RECEIVE) for run in (*retry.requests, *retry.repeated)):
             return None
         return Fit(variant=retry.trigger.has(state.TAKES_RECEIVE))

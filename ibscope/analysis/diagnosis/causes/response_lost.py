@@ -29,6 +29,9 @@ class ResponseLost(Cause):
     def fits(self, retry: Retry) -> Fit | None:
         if not shows_lost_response(retry):
             return None
+        earlier = retry.previous and retry.previous.rewind
+        if earlier and earlier.psn > retry.psn:  # the last round left this request out
+            return Fit()
         return Fit(Toward.REQUESTER if retry.was_answered else Toward.RESPONDER)
 
     def state(self, verdict: Verdict, context: RuleContext) -> Statement:

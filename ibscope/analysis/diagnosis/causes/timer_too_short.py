@@ -61,7 +61,9 @@ class TimerTooShort(Cause):
             retry.asks_for_response and not retry.was_answered and retry.highest_answered > retry.psn
         ):
             return None
-        if retry.wait_ns >= state.SHORTEST_TIMER_NS and _first_copy_is_answered(retry):
+        # An answer that the capture lacks, too, makes a requester ask for a READ again within microseconds.
+        shortest = state.SHORTEST_TIMER_NS * (5 if retry.asks_for_response else 1)
+        if retry.wait_ns >= shortest and _first_copy_is_answered(retry):
             return Fit(is_proven=True)
         return Fit(variant=min(retry.in_a_row, _UNLUCKY_ROW) if retry.was_answered else 0)
 

@@ -114,8 +114,16 @@ class Retry:
 
     @cached_property
     def was_answered(self) -> bool:
-        """Whether its answer had passed the capture point already."""
-        return any(map(self.answers, self.before))
+        """Whether its answer had passed the capture point already.
+
+        A response counts only if no response below it came again since, for then a new round had begun.
+        """
+        for run in reversed(self.before):
+            if self.answers(run):
+                return True
+            if self.asks_for_response and run.kind == state.OLD_RESPONSES and run.last_psn < self.psn:
+                return False
+        return False
 
     @cached_property
     def first_answer(self) -> Run | None:

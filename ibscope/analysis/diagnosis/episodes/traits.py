@@ -52,8 +52,9 @@ def rewind_for_the_same_round(retry: Retry, previous: Retry) -> bool:
     is_lost_again = not has_old_acks and any(
         run.kind == state.OLD_RESPONSES and run.covers(retry.psn) for run in retry.before
     )
+    follows_at_once = was_prompted and has_old_acks and retry.silence_ns < state.SHORTEST_TIMER_NS
     return (
-        is_quick
+        (is_quick or follows_at_once)
         and previous.psn <= retry.psn <= max(previous.highest_sent, previous.highest_answered)
         and not retry.trigger.has(state.FILLS)
         and (
