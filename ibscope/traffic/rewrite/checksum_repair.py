@@ -5,6 +5,8 @@ a bad one stays bad, and one over bytes that were not captured stays right for t
 something about the old bytes, so when they are to be hidden a fixed one takes its place.
 """
 
+from functools import lru_cache
+
 import cython
 import numpy as np
 from fastcrc import crc32
@@ -211,7 +213,8 @@ class Sealer:
             return
         before: i64 = _invariant(self.before, self.old, self.facts, fact, at)
         stored: i64 = le32(self.old, at) if size == n.ICRC_SIZE else before
-        # The mistakes that diagnose names are kept: a constant, an inverted CRC and swapped bytes.
+        # The mistakes that diagnose names are kept: a constant, an inverted CRC, swapped bytes and a
+        # mirror's new source port.
         if stored != before and (stored == 0 or stored == _ONES):
             _store(self.new, at, size, stored)
         elif stored == before ^ _ONES:
@@ -219,6 +222,12 @@ class Sealer:
         elif stored != before and be32(self.old, at) == before:
             _store(self.new, at, size, after)
             _store(self.new, at, size, be32(self.new, at))
+        elif (
+            stored != before
+            and self.facts[fact + slot.CARRIER] >= n.ROCE_V2_IPV4
+            and _fits_another_port(stored ^ before, at - bth + 6)
+        ):
+            _store(self.new, at, size, after ^ stored ^ before)  # It tells no more than that port.
         else:
             self._carry_error(at, size, before, after)
 
@@ -259,6 +268,25 @@ class Sealer:
             return False
         _store(self.new, at, 4, _crc32(memoryview(self.after)[start:at]))
         return True
+
+
+@lru_cache(maxsize=1024)
+def _port_effects(following: int) -> list[int]:
+    """Return a basis of the changes to a CRC that 16 bits can make, with so many bytes after them."""
+    basis: list[int] = []
+    for bit in range(16):
+        effect = _crc32((1 << bit).to_bytes(2, "big") + bytes(following)) ^ _crc32(bytes(following + 2))
+        for each in basis:
+            effect = min(effect, effect ^ each)
+        basis.append(effect)
+    return basis
+
+
+def _fits_another_port(error: int, following: int) -> bool:
+    """Whether another UDP source port would make an ICRC right. A CRC is linear, so 16 steps decide."""
+    for each in _port_effects(following):
+        error = min(error, error ^ each)
+    return not error
 
 
 def icrc_errors(batch: Batch) -> NDArray[np.int64]:
