@@ -19,6 +19,11 @@ def duration(nanoseconds: float) -> str:
     return _scaled(nanoseconds, 1000, ("ns", "µs", "ms", "s"))
 
 
+def elapsed(nanoseconds: float) -> str:
+    """A time between two packets. Most sniffers count microseconds, so equal stamps do not mean 0 ns."""
+    return duration(nanoseconds) if nanoseconds else "<1 µs"
+
+
 def size(count: float) -> str:
     return _scaled(count, 1000, ("B", "kB", "MB", "GB", "TB"))
 

@@ -81,7 +81,7 @@ def as_row(flow: Flow) -> tuple[str, ...]:
         f"{flow.packets:,}",
         bound + units.size(flow.payload_bytes),
         "-" if flow.goodput_bps is None else bound + units.rate(flow.goodput_bps),
-        *(map(units.duration, (latency.p50, latency.p99)) if (latency := flow.latency_ns) else "--"),
+        *(map(units.elapsed, (latency.p50, latency.p99)) if (latency := flow.latency_ns) else "--"),
         f"{flow.repeats:,}",
         f"{flow.naks:,}",
         messages or "-",

@@ -19,8 +19,6 @@ from support.generating import BUILT_IN, scenario
 
 SCENARIOS = [name for name, each in BUILT_IN.items() if not each.is_endless and name != "capture-damaged"]
 PAIRS = list(itertools.combinations(defects.DEFECTS, 2))
-# These faults show only in the order of packets that do not answer one another, so a skew can hide them.
-HIDDEN_BY_SKEW = {"credit-stall", "qkey-mismatch"}
 
 
 def _alarms(diagnosis):
@@ -52,7 +50,7 @@ def test_any_two_defects_leave_the_alarms_or_are_named(tmp_path, request):
             is_sound = all(code in effects for code, _ in _alarms(got) - _alarms(expected))
             if is_named and is_sound and verdict(got) != "healthy":
                 inconclusive.append(trial)
-            elif _alarms(got) or name not in HIDDEN_BY_SKEW or defects.skewed not in pair:
+            else:
                 wrong.append(f"{trial}: {verdict(got)}, {sorted(_alarms(got) ^ _alarms(expected))}")
     timed, doubted = ([each for each in some if "untimed" not in each] for some in (trials, inconclusive))
     print(f"{len(inconclusive)} of {len(trials)} inconclusive; with times, {len(doubted)} of {len(timed)}")

@@ -246,7 +246,7 @@ def test_every_amount_of_padding_is_healthy(talk, size):
 def test_crcs_that_all_fail_in_an_answered_ibdump_file_are_the_sniffers():
     talk = Dialogue("ib")
     packets = [
-        each for psn in range(3) for each in (_with_icrc(talk, 0, psn), talk.build(1, "Acknowledge", psn))
+        each for psn in range(3) for each in (_with_icrc(talk, 7, psn), talk.build(1, "Acknowledge", psn))
     ]
     assert (
         faults(opened(pcap([ib.ERF(timestamp=0) / each for each in packets], 197)).diagnose().findings) == []

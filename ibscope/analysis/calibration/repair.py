@@ -82,6 +82,19 @@ def _before_longest_gap(times: Integers, by_time: Integers) -> int:
     return int(np.diff(times[by_time]).argmax()) + 1
 
 
+def _parts_an_exchange(seen: RecordTable, backs: Integers, by_time: Integers, tick_ns: int) -> bool:
+    """Whether time goes back once, and far, between a request and its answer, and no skew explains that."""
+    request, answer = seen[backs[0] - 1], seen[backs[0]]
+    return bool(
+        len(backs) == 1
+        and request["roles"] & role.ASKS
+        and answer["roles"] & role.ANSWERS
+        and (request["lane"], request["asks"]) == (-answer["lane"], answer["answers"])
+        and request["time"] - answer["time"] > _JITTER_NS
+        and not skew_of(seen[by_time], tick_ns).delays
+    )
+
+
 def _true_times(seen: RecordTable, tick_ns: int) -> tuple[Integers, list[Defect]]:
     """Return times that put each lane in order, and the clock's defects that this took."""
     times, rows = seen["time"].copy(), np.arange(len(seen))
@@ -94,9 +107,9 @@ def _true_times(seen: RecordTable, tick_ns: int) -> tuple[Integers, list[Defect]
     by_time = np.argsort(times, kind="stable")
     as_filed, as_stamped = _roughness(seen, rows), _roughness(seen, by_time)
     as_sorted = min(as_stamped, _roughness(seen, np.roll(by_time, -_before_longest_gap(times, by_time))))
-    if as_sorted < as_filed or not len(after):
-        return times, []
     size = int((times[backs - 1] - times[backs]).max())
+    if as_sorted < as_filed or not (len(after) or _parts_an_exchange(seen, backs, by_time, tick_ns)):
+        return times, []
     # After a step, each lane goes on from where it was. After a batch, another lane catches up.
     are_steps = len(backs) <= _MOST_STEPS and np.isin(backs, after).all() and as_sorted > as_filed
     returns = (np.abs(np.diff(times) - size) < size // 10).any() and as_sorted == as_filed

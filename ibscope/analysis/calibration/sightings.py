@@ -26,7 +26,7 @@ SIGHTING = np.dtype(
     ]
 )
 # The bits of `roles`
-NUMBERED, ASKS, ANSWERS, SEQUENCE_NAK, TCP = 1, 2, 4, 8, 16
+NUMBERED, ASKS, ANSWERS, SEQUENCE_NAK, TCP, MANAGES = 1, 2, 4, 8, 16, 32
 
 _MIXER = 0x2545F4914F6CDD1D
 _CM_REQUESTS = (0x10, 0x15, 0x17)  # the attributes of REQ, DREQ and SIDR_REQ
@@ -86,7 +86,8 @@ def _describe_transport(batch: Batch, seen: RecordTable) -> None:
     seen["qp"][rows] = _field(batch, "bth.destqp")[rows]
     seen["stream"][rows], seen["sequence"][rows] = is_answer, psns << np.uint64(8)
     seen["asks"][rows] = seen["answers"][rows] = psns
-    seen["roles"][rows] = (
+    # DC and RD number their packets by contexts that the QP does not show, so they are given no role.
+    seen["roles"][rows] = (opcodes >> 5 != n.TRANSPORT_RD) * (
         NUMBERED * (is_request | is_answer)
         | ASKS * (is_request & (OPCODE_TABLE[opcodes, slot.OPCODE_DATAGRAM] == 0))
         | ANSWERS * (is_answer & ~is_nak & ~np.isin(opcodes & 31, _READ_RESPONSE_CONTINUED))
@@ -104,6 +105,7 @@ def _describe_management(batch: Batch, seen: RecordTable) -> None:
         seen["asks"][rows] = seen["answers"][rows] = mixed(transactions, kind) >> 32 | 1 << 31
         seen["roles"][rows] = (
             NUMBERED
+            | MANAGES
             | ASKS * np.where(is_cm, np.isin(attribute, _CM_REQUESTS), method < 0x80)
             | ANSWERS * np.where(is_cm, np.isin(attribute, (*_CM_ANSWERS, _CM_REJECT)), method >= 0x80)
         )

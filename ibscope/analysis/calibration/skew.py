@@ -12,6 +12,8 @@ from ibscope.decode.batch import Mask
 # A sniffer's drops make the odd answer look early, so a skew must show in most of them.
 _EARLY_SHARE = 0.5
 _EARLY_SHARE_IN_LOCKSTEP = 0.9  # where QPs use the same PSNs, and an answer may be to another's request
+# One early ACK proves nothing. A MAD's transaction ID, or a rewind that a NAK names, is enough alone.
+_LEAST_EVIDENCE = 2
 
 
 class Skew(NamedTuple):
@@ -38,6 +40,7 @@ class _Effects(NamedTuple):
     lanes: Integers
     leads: Integers
     is_early: Mask
+    weights: Integers  # as evidence
 
 
 def _grouped(seen: RecordTable, rows: Integers, number: str, sign: int) -> _Groups:
@@ -50,8 +53,11 @@ def _answers(seen: RecordTable, requests: _Groups) -> _Effects:
     asked, answered = requests.common(answers)
     times, asking, first = seen["time"], requests.first[asked], answers.first[answered]
     decisive = np.where(seen["roles"][first] & role.TCP, first, answers.last[answered])
-    is_early = times[decisive] < times[asking]
-    return _Effects(seen["lane"][first], times[asking] - times[first], is_early)
+    is_early, leads = times[decisive] < times[asking], times[asking] - times[first]
+    # One that is given before and after may answer a request that the sniffer missed, or grant credits.
+    is_telling = is_early | (leads <= 0)
+    weights = np.where(seen["roles"][first] & role.MANAGES, _LEAST_EVIDENCE, 1)
+    return _Effects(*(each[is_telling] for each in (seen["lane"][first], leads, is_early, weights)))
 
 
 def _rewinds(seen: RecordTable, asking: Integers) -> _Effects:
@@ -61,13 +67,15 @@ def _rewinds(seen: RecordTable, asking: Integers) -> _Effects:
     streams, psns = seen["stream"][rows], seen["sequence"][rows]
     is_repeat = np.ones(len(rows), bool)
     is_repeat[np.unique(mixed(streams, psns), return_index=True)[1]] = False
-    goes_back = (streams[1:] == streams[:-1]) & (np.diff(psns).view(np.int32) <= 0)
+    goes_back = (streams[1:] == streams[:-1]) & (np.diff(psns).view(np.int32) < 0)
     is_rewind = goes_back & (is_repeat | np.append(is_repeat[1:], False))[1:]
     rewinds = _grouped(seen, np.sort(rows[1:][is_rewind]), "asks", 1)
     naks = _grouped(seen, np.flatnonzero(seen["roles"] & role.SEQUENCE_NAK), "answers", -1)
     rewound, asked = rewinds.common(naks)
     leads = seen["time"][naks.first[asked]] - seen["time"][rewinds.last[rewound]]
-    return _Effects(seen["lane"][rewinds.last[rewound]], leads, leads > 0)
+    return _Effects(
+        seen["lane"][rewinds.last[rewound]], leads, leads > 0, np.full(len(leads), _LEAST_EVIDENCE)
+    )
 
 
 def skew_of(seen: RecordTable, tick_ns: int) -> Skew:
@@ -87,6 +95,7 @@ def skew_of(seen: RecordTable, tick_ns: int) -> Skew:
         is_skewed = early > counts * np.where(
             np.isin(lanes, in_lockstep), _EARLY_SHARE_IN_LOCKSTEP, _EARLY_SHARE
         )
+        is_skewed &= np.bincount(index, effects.is_early * effects.weights, len(lanes)) >= _LEAST_EVIDENCE
         for lane, lead in zip(lanes[is_skewed].tolist(), leads[is_skewed].tolist(), strict=True):
             least[lane] = max(lead, least.get(lane, 0))
     most = _room(kinds[0]) if least else {}

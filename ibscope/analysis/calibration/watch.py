@@ -25,6 +25,7 @@ from ibscope.wire import numbers as n
 _SAMPLE_PACKETS = 2048
 _SAMPLE_SPACING = 32
 _NAK_SAMPLES = 3
+_YEAR_NS = 365 * 86_400 * 10**9
 
 
 class Watch:
@@ -45,8 +46,10 @@ class Watch:
             return
         times = np.ascontiguousarray(batch.times)
         if times[0] < max(self._latest, 0) or (times[1:] < times[:-1]).any():
-            is_timed = times != record.NO_TIME
-            is_late = is_timed & (times < np.maximum(np.maximum.accumulate(times), self._latest))
+            latest = np.maximum(np.maximum.accumulate(times), self._latest)
+            # Where a format needs a time and a packet has none, tools write 0.
+            is_timed = (times != record.NO_TIME) & ((times != 0) | (latest < _YEAR_NS))
+            is_late = is_timed & (times < latest)
             self._untimed += len(times) - int(is_timed.sum())
             self._late += int(is_late.sum())
             self._first_late = self._first_late or int(batch.numbers[is_late.argmax()] * is_late.any())

@@ -63,11 +63,11 @@ _UNREPAIRED = {
 # What one packet shows by itself stands, whatever the order.
 _NEED_NO_ORDER = (
     "capture-", "nak-", "bad-", "malformed", "cm-rejected", "mpa-", "iwarp-terminate", "global-pause",
-    "low-entropy", "mad-error", "port-errors", "congestion", "qos-mismatch",
+    "low-entropy", "ecmp-imbalance", "mad-error", "port-errors", "congestion", "qos-mismatch",
 )  # fmt: skip
 _NEED_TIMES = (
     "timeout-retry", "needless-retry", "reordering", "credit-stall", "cnp-ignored", "pause-ignored", "pfc-",
-    "storage-slow",
+    "storage-slow", "incast",
 )  # fmt: skip
 _MATERIAL_SHARE = 0.1  # of the packets
 _FRAME_IN_WORDS = re.compile(r"(?<=\b[Ff]rame )\d+")
@@ -111,10 +111,15 @@ def with_doubts(
         if each.kind == repair.TANGLED or each.packets >= max(_MATERIAL_SHARE * packets, 2)
     }
 
+    # Only the order tells a loss from the retry that a damaged packet causes.
+    is_loss_sure = has_naks and not any(each.code == "bad-icrc" and each.severity != NOTE for each in found)
+
     def is_doubtful(finding: Finding) -> bool:
         if kinds & {repair.TANGLED, repair.TOO_LARGE}:
             return not finding.code.startswith(_NEED_NO_ORDER)
-        needs_times = finding.code.startswith(_NEED_TIMES) or (finding.code == "packet-loss" and not has_naks)
+        needs_times = finding.code.startswith(_NEED_TIMES) or (
+            finding.code == "packet-loss" and not is_loss_sure
+        )
         return needs_times and bool(kinds & {repair.UNTIMED, repair.HIDDEN_WAIT})
 
     doubt = "The capture's times cannot be trusted, so this may be false: "

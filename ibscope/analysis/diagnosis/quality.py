@@ -154,12 +154,17 @@ class Quality:
 
     def _drops(self) -> Iterator[Finding]:
         case = self._case
-        for serial, tally in case.tallies.totals(state.DROPPED).items():
+        for serial, parts in case.tallies.of(state.DROPPED).items():
+            tally = combined(parts.values())
             if tally.count > 0:
+                # Detail 1 takes back packets that showed up after their answers. The first may be one.
+                first = parts[0].first
+                has_come = 1 in parts and parts[1].first.psn == first.psn
+                tally.frames = tally.frames[has_come:] or tally.frames
                 summary = (
-                    f"The capture lacks {several(tally.count, 'packet')} of this connection, first at PSN"
-                    f" {tally.first.psn}. The connection went on without sending them again, so they did"
-                    " arrive."
+                    f"The capture lacks {several(tally.count, 'packet')} of this connection"
+                    + f", first at PSN {first.psn}" * (not has_come)
+                    + ". The connection went on without sending them again, so they did arrive."
                 )
                 yield finding("capture-drop", NOTE, case.flow(serial), tally, summary, DROP_ADVICE)
         for serial, tally in case.tallies.totals(state.GAP).items():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, stated
 from ibscope.analysis.diagnosis.episodes.cause import Statement
-from ibscope.analysis.diagnosis.findings import ERROR, LIKELY, RETRY_EXCEEDED, Finding
+from ibscope.analysis.diagnosis.findings import ERROR, LIKELY, RETRY_EXCEEDED, WARNING, Finding
 from ibscope.analysis.tracking.flows import addresses
 from ibscope.wire import numbers as n
 
@@ -59,12 +59,23 @@ def mismatch(serial: int, context: RuleContext, is_unanswered: bool = True) -> S
 
 
 def findings(context: RuleContext) -> Iterator[Finding]:
-    """Hosts that send to each other in different versions, even if the capture has no retry."""
+    """One for each pair of hosts that send to each other in different versions, even without a retry.
+
+    Some adapters accept both versions, so it is only a warning where answers come.
+    """
+    directions = context.directions
+    by_hosts: dict[int, list[int]] = {}
+    answering = set()
     for serial in context.used.tolist() if context.once(_speakers) else ():
-        other = _in_other_version(serial, context)
-        if not other or context.directions["responses"][serial] or serial in context.verdicts.stalls:
+        if not (other := _in_other_version(serial, context)) or serial in context.verdicts.stalls:
             continue
-        is_mutual = set(_names(other, "destination", context)) & set(_names(serial, "source", context))
-        if is_mutual and (words := mismatch(serial, context, is_unanswered=False)):
-            first = at_frames(context.directions["first_frame"][serial])
-            yield stated("roce-version-mismatch", ERROR, context.flow(serial), first, words, LIKELY)
+        hosts = int(directions["route"][serial]) + int(directions["route_back"][serial])
+        if directions["responses"][serial]:
+            answering.add(hosts)
+        elif set(_names(other, "destination", context)) & set(_names(serial, "source", context)):
+            by_hosts.setdefault(hosts, []).append(serial)
+    for hosts, serials in by_hosts.items():
+        if words := mismatch(serials[0], context, is_unanswered=False):
+            firsts = at_frames(directions["first_frame"][serials[0]], count=len(serials))
+            severity = WARNING if hosts in answering else ERROR
+            yield stated("roce-version-mismatch", severity, context.flow(serials[0]), firsts, words, LIKELY)

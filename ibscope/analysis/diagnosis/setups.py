@@ -79,7 +79,7 @@ class Setups:
     def __init__(self) -> None:
         self._waiting: dict[tuple[bytes, bytes, int], _Waiting] = {}
         self._tallies = Tallies()
-        self._q_keys: dict[tuple[int, int], tuple[int, int]] = {}
+        self._q_keys: dict[tuple[int, int], tuple[int, int, int]] = {}
         self._last_rejection: tuple[Any, ...] = ()
         # The frame and time of the last of each, by client, listener and service. None is any service.
         self._established: dict[tuple[bytes, bytes, str | None], tuple[int, int]] = {}
@@ -92,8 +92,7 @@ class Setups:
             (kinds.CM_REQ, "local_id service_id", self._request),
             (kinds.CM_SIDR_REQ, "request_id service_id", self._lookup),
             (kinds.CM_REP, "local_id remote_id", self._reply),
-            (kinds.CM_SIDR_REP, "request_id status qpn", self._looked_up),
-            (kinds.CM_SIDR_REP, "qpn q_key", self._q_key),
+            (kinds.CM_SIDR_REP, "request_id status qpn q_key", self._looked_up),
             (kinds.CM_REJ, "local_id remote_id reason", self._reject),
             (kinds.CM_MRA, "local_id remote_id", self._answer),
             (kinds.CM_RTU, "local_id remote_id", self._confirm),
@@ -175,18 +174,17 @@ class Setups:
         request_id: int,
         status: int,
         qp: int,
+        key: int,
     ) -> None:
         asked = self._answered((ends[1], ends[0], request_id))
         if status:
             words = names.SIDR_STATUSES.get(status, f"status {status}")
             self._rejected(ends, serial, 8 if status == 1 else -status, words, asked, frame, time)
-
-    def _q_key(
-        self, ends: tuple[bytes, bytes], serial: int, frame: int, time: int, qp: int, key: int
-    ) -> None:
         known = self._q_keys.get((serial, qp))
         if not known or known[0] != key:  # a repeat must not hide the datagrams sent since the first
-            self._q_keys[serial, qp] = key, frame
+            # A skewed clock can show datagrams before the reply, but never before their own host's request.
+            since = asked.tally.frames[0] if asked and not known else frame
+            self._q_keys[serial, qp] = key, frame, since
 
     def _reject(
         self,
@@ -310,13 +308,13 @@ class Setups:
         )
 
     def _wrong_q_keys(self, case: RuleContext) -> Iterator[Finding]:
-        for (serial, qp), (key, frame) in self._q_keys.items():
+        for (serial, qp), (key, frame, since) in self._q_keys.items():
             senders = case.back(serial).serials
             directions = case.directions[senders]
             is_wrong = (
                 (directions["qp"] == qp)
                 & (directions["source_qp"] >= 0)
-                & (directions["first_frame"] > frame)
+                & (directions["first_frame"] > since)
             )
             for sender in senders[np.flatnonzero(is_wrong & (case.tracks["q_key"][senders] != key))].tolist():
                 yield refusals.announced_q_key(case, sender, key, frame)

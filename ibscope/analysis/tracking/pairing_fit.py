@@ -61,7 +61,9 @@ def _fit(
         if responses.awaited == responses.highest and last_answered >= -state.PSNS_LOST_AT_START:
             return state.NEARLY  # its NAK says that later ones arrived without them
         return state.UNPROVEN if last_answered >= -slack else state.IMPOSSIBLE
-    if last_answered > reach + state.SLACK or shift > reach:
+    # A sniffer that keeps one request in ten may miss ten times as many at the end.
+    ahead: i64 = min(state.SLACK * (reach + 1) // max(requests.count, 1), slack)
+    if last_answered > reach + max(ahead, state.SLACK) or shift > reach:
         return state.IMPOSSIBLE
 
     sent: i64 = requester.requests * 2 * state.MARKS

@@ -67,10 +67,27 @@ def describe(step: Step, data: Bytes, facts: Ints, fact: i64, opcodes: Ints, cap
     ethernet: i64 = facts[fact + slot.ETHERNET]
     if ethernet:
         hop ^= le32(data, ethernet + 8)
-        if be16(data, ethernet + offsets.ETHERNET_TYPE) in (n.ETHERTYPE_VLAN, n.ETHERTYPE_SERVICE_VLAN):
-            step.marking |= (data[ethernet + 14] >> 5) + 1 << 8
-            hop ^= be16(data, ethernet + 14) << 8
+        tag: i64 = _past_switch_headers(data, ethernet + offsets.ETHERNET_TYPE, bth)
+        if be16(data, tag) in (n.ETHERTYPE_VLAN, n.ETHERTYPE_SERVICE_VLAN, n.ETHERTYPE_OLD_QINQ):
+            step.marking |= (data[tag + 2] >> 5) + 1 << 8
+            hop ^= be16(data, tag + 2) << 8
     step.hop = hop
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _past_switch_headers(data: Bytes, at: i64, stop: i64) -> i64:
+    """Return where the first EtherType lies that is neither a VN-Tag's nor that of Arista's timestamp."""
+    while at + 14 < stop:
+        if be16(data, at) == n.ETHERTYPE_VNTAG:
+            at += 6
+        elif be16(data, at) == n.ETHERTYPE_ARISTA:
+            at += 14 if data[at + 5] >> 4 == 1 else 12
+        else:
+            break
+    return at
 
 
 @cython.cfunc

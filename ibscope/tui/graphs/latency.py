@@ -19,7 +19,7 @@ class Latency(Plot):
     def show(self, data: Distribution | None) -> None:
         self.data, self.heading = data, "Messages by latency"
         if data:
-            shares = zip(("p50", "p90", "p99", "max"), map(units.duration, data.percentiles), strict=True)
+            shares = zip(("p50", "p90", "p99", "max"), map(units.elapsed, data.percentiles), strict=True)
             self.heading += ": " + ", ".join(map(" ".join, shares))
             self._top = math.log1p(data.counts.max()) or 1
         self.set_drawn(

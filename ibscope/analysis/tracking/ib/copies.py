@@ -15,6 +15,7 @@ if not cython.compiled:
         Track,
         Window,
         episode_at,
+        track_at,
         window_at,
     )
     from ibscope.native import Flag, i64, serial_distance
@@ -49,6 +50,8 @@ def is_copy(c: Context, step: Step, track: Track, verb: i64) -> Flag:
                 event.frame_2 = step.frame
                 event.detail = track.last_key != key and recent.hop == step.hop and not step.ip_id
             return True
+        if verb == n.VERB_ACKNOWLEDGE and _is_overtaken_copy(c, step, recent):
+            return True
     else:
         c.has_same_ip_id = False
     track.last_key = key
@@ -58,6 +61,19 @@ def is_copy(c: Context, step: Step, track: Track, verb: i64) -> Flag:
         recent.time, recent.frame, recent.shape, recent.content = step.time, step.frame, shape, step.content
         recent.hop, recent.ip_id, recent.round = step.hop, step.ip_id, track.round
     return False
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _is_overtaken_copy(c: Context, step: Step, recent: Recent) -> Flag:
+    """Whether this is the routed copy of an answer that a later one for its PSN has put out of memory."""
+    return (
+        c.difference == state.HEADERS_DIFFER
+        and recent.hop != step.hop
+        and step.time - recent.time <= state.ROUTED_COPY_NS
+        and track_at(c.tracks, c.peers[step.direction]).copies > 0
+    )
 
 
 @cython.cfunc

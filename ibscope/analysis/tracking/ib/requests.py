@@ -212,7 +212,15 @@ def _add_to_message(
 @cython.nogil
 @cython.exceptval(check=False)
 def _note_credit_wait(c: Context, step: Step, track: Track) -> cython.void:
-    """This request follows an ACK with no credits. It was waiting only if it follows a grant at once."""
+    """This request follows an ACK with no credits. It was waiting only if it follows a grant at once.
+
+    A skewed clock may show the grant just after it. Until then, `granted_frame` is minus this frame.
+    """
+    if track.granted_frame < 0:
+        return
+    if not track.granted_frame and takes_receive(step.opcode):
+        track.granted_frame, track.granted_time = -step.frame, step.time
+        return
     wait: i64 = track.granted_time - track.starved_time
     is_prompt: Flag = step.time - track.granted_time <= max(wait // 4, state.SHORTEST_CREDIT_STALL_NS)
     if (
@@ -268,7 +276,7 @@ def _was_not_dropped(c: Context, step: Step, track: Track, psn: i64, verb: i64) 
         count += (max(step.dma_length, 1) - 1) // fewest_bytes(track)
     count = min(count, track.dropped_stop - psn)
     track.dropped_start, track.missing = psn + count, track.missing - (count - 1)
-    emit(c.events, state.DROPPED, step.direction, psn, 0).count = -count
+    _take_back_drop(c, step, psn, count)
     return True
 
 
@@ -282,7 +290,16 @@ def _follows_its_answer(c: Context, step: Step, track: Track, psn: i64, verb: i6
         count = (step.dma_length - 1) // most_bytes(track) + 1
     _follow_read(step, track, psn, verb)
     track.missing -= count
-    emit(c.events, state.DROPPED, step.direction, psn, 0).count = -count
+    _take_back_drop(c, step, psn, count)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _take_back_drop(c: Context, step: Step, psn: i64, count: i64) -> cython.void:
+    event: Event = emit(c.events, state.DROPPED, step.direction, psn, 0)
+    event.count, event.detail = -count, True
 
 
 @cython.cfunc

@@ -48,7 +48,7 @@ def track_response(c: Context, step: Step, track: Track, entry: i64, verb: i64) 
         _nak(c, step, track, psn, syndrome)
     elif window.highest and _was_sent(c, step, requester, window, psn):
         if c.opcodes[entry + slot.OPCODE_ANSWER] and (not syndrome or requester.starved_frame):
-            _note_credits(step, requester, syndrome, psn)
+            _note_credits(c, step, requester, syndrome, psn)
         skips: Flag = _acknowledge(c, step, requester, window, psn, entry)
         if verb == n.VERB_READ_RESPONSE and not c.opcodes[entry + slot.OPCODE_BEGINS]:
             skips |= psn != requester.answer_cursor + 1
@@ -342,7 +342,7 @@ def _refused(c: Context, step: Step, requester: Track, psn: i64, syndrome: i64) 
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _note_credits(step: Step, requester: Track, syndrome: i64, psn: i64) -> cython.void:
+def _note_credits(c: Context, step: Step, requester: Track, syndrome: i64, psn: i64) -> cython.void:
     """Note when the responder last said that it has no receives, and when it then granted more."""
     if not syndrome:
         if not requester.starved_frame or requester.granted_frame or psn > requester.acked:
@@ -350,5 +350,12 @@ def _note_credits(step: Step, requester: Track, syndrome: i64, psn: i64) -> cyth
             requester.granted_frame = 0
     elif syndrome == n.SYNDROME_NO_CREDIT_COUNT or psn > requester.acked:
         requester.starved_frame = 0  # it was waiting for an answer, not only for credits
+    elif requester.granted_frame < 0:  # the request came first, which a skewed clock explains if it was close
+        wait: i64 = requester.granted_time - requester.starved_time
+        if wait >= state.SHORTEST_CREDIT_STALL_NS and step.time - requester.granted_time <= wait // 4:
+            peer: i64 = c.peers[step.direction]
+            event: Event = emit(c.events, state.CREDIT_STALL, peer, psn + 1, requester.starved_frame)
+            event.frame_2, event.frame_3, event.stalled = -requester.granted_frame, step.frame, wait
+        requester.starved_frame = requester.granted_frame = 0
     elif not requester.granted_frame:
         requester.granted_frame, requester.granted_time = step.frame, step.time
