@@ -54,6 +54,8 @@ def window_key(flow: Flow) -> int:
 
 
 def due_time(connection: Connection, index: int) -> int:
+    if connection.posted:
+        return connection.data_start + connection.posted[index // connection.flow.burst]
     return connection.data_start + index // connection.flow.burst * connection.flow.interval
 
 
@@ -66,10 +68,10 @@ def _verbs(connection: Connection) -> Iterator[Work]:
     flow, data, atomics = connection.flow, pattern(connection.flow.payload, connection.seed), 0
     must_hear = flow.credits or any(fault.kind == "psn-reuse" for _, fault in connection.faults)
     ack_every: i64 = 1 if must_hear else min(flow.ack_every, flow.depth or flow.ack_every)
-    ops, start, interval, address, key = (
+    ops, start, is_timed, address, key = (
         flow.op,
         connection.data_start,
-        flow.interval,
+        flow.interval or connection.posted,
         flow.address,
         flow.rkey,
     )
@@ -83,7 +85,7 @@ def _verbs(connection: Connection) -> Iterator[Work]:
         if only_size is None:
             work.size = size_of(table, salt, index)
         work.is_signalled = (index + 1) % ack_every == 0 or index + 1 == count
-        if interval:
+        if is_timed:
             work.due = due_time(connection, index)
             work.is_signalled = work.is_signalled or (index + 1) % flow.burst == 0
         work.address, work.key, work.immediate = (

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from typing import TypeAlias
@@ -10,7 +10,9 @@ from typing import TypeAlias
 from ibscope.capture import constants as record
 from ibscope.traffic.endpoints import ipoib
 from ibscope.traffic.endpoints.pacer import Pause
+from ibscope.traffic.endpoints.packets import packet_count
 from ibscope.traffic.endpoints.settings import Settings
+from ibscope.traffic.scenario.ring_steps import of_host, posting_times
 from ibscope.traffic.scenario.schema import Fault, Flow, Scenario
 from ibscope.traffic.scenario.triggers import targets, unfit
 from ibscope.traffic.scenario.values import Address, Ranges
@@ -47,6 +49,7 @@ class Connection:
     byte_ps: int
     frame_ns: int  # a full packet's share of time
     link: int
+    posted: Sequence[int] = ()  # when each burst is due after the start, in a ring whose hosts wait
 
     @property
     def data_start(self) -> int:
@@ -118,9 +121,20 @@ class Planner:
             first = len(found)
             for at, pair in enumerate(pairs):
                 found += self._between(flow_index, pair, first + at * flow.qps, at * flow.qps)
+            if flow.compute:
+                self._schedule_ring(flow_index, found[first:])
             for number, connection in enumerate(found[first:] if faults else (), 1):
                 connection.faults = [each for each in faults if targets(each[1], flow_index + 1, number)]
         return found
+
+    def _schedule_ring(self, flow_index: int, connections: list[Connection]) -> None:
+        flow = self._scenario.flows[flow_index]
+        packets = flow.burst * packet_count(flow.size.largest, flow.mtu)
+        transfers_ns = [packets * each.frame_ns for each in connections[:: flow.qps]]
+        times = posting_times(flow, transfers_ns, self._delay, f"{self._scenario.seed} {flow_index}")
+        for number, connection in enumerate(connections):
+            connection.posted = times[number // flow.qps]
+            connection.start = flow.start + connection.frame_ns * (number % flow.qps) // flow.qps
 
     def _between(
         self, flow_index: int, pair: tuple[Address, Address], first: int, earlier: int
@@ -129,9 +143,14 @@ class Planner:
         scenario, flow = self._scenario, self._scenario.flows[flow_index]
         reads = flow.op == ("read",)
         rivals = max(self._load[pair[0], reads], self._load[pair[1], not reads], 1)
-        byte_ps = max(
-            round(8e12 * flow.qps / flow.rate if flow.rate else 8e12 * rivals / scenario.link.speed), 1
+        speed = min(
+            of_host(
+                flow.speeds or [scenario.link.speed],
+                (earlier // flow.qps + end) % len(self._pairs[flow_index]),
+            )
+            for end in (0, 1)
         )
+        byte_ps = max(round(8e12 * flow.qps / flow.rate if flow.rate else 8e12 * rivals / speed), 1)
         frame_ns = (min(flow.size.largest, flow.mtu) + _HEADERS) * byte_ps // 1000
         ip = self._ip_path(flow, pair)
         forth = self._fabric_path(flow, pair, ip)

@@ -104,6 +104,11 @@ class Flow:
     start: int = key(v.duration, 0, "When it begins")
     burst: int = key(v.positive, 1, "Messages that are posted together")
     interval: int = key(v.duration, 0, "From one burst to the next")
+    compute: tuple[int, ...] = key(
+        v.several(v.duration), (), "A ring's hosts await each burst, then work so long; a list is by host"
+    )
+    jitter: int = key(v.duration, 0, "The most that is added to compute at random")
+    speeds: tuple[int, ...] = key(v.several(v.rate), (), "Of a ring's ports, by host, in place of the link's")
 
     cm: bool = key(v.flag, False, "Set up and tear down with CM")
     port: int = key(v.integer(1, 0xFFFF), 7471, "The listener's RDMA-CM or TCP port")

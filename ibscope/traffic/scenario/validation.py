@@ -36,6 +36,7 @@ _OPERATIONS = {
     "iwarp": ("send", "send-inv", "write", "write-imm", "read", *ATOMICS),
     "ipoib": ("send", "ping"),
 }
+_MOST_RING_MESSAGES = 1_000_000
 _ONLY_ON = {
     **dict.fromkeys(("markers", "crc", "mpa_revision", "peer_to_peer", "mss"), ("iwarp",)),
     **dict.fromkeys(
@@ -144,8 +145,11 @@ def settled_flow(flow: Flow, given: Collection[str], link: Link) -> Flow:
     flow = replace(flow, **{key: value for key, value in defaults.items() if key not in given})
     (_check_stream if flow.is_stream else _check_messages)(flow)
     _require(
-        flow.burst == 1 or flow.interval, "burst", 'needs an interval between bursts, like interval = "1ms"'
+        flow.burst == 1 or flow.interval or flow.compute,
+        "burst",
+        'needs an interval between bursts, like interval = "1ms"',
     )
+    _check_ring(flow)
     _require(not flow.is_ethernet or (flow.priority or 0) < 8, "priority", "Ethernet has only 0 to 7")
     _require(flow.timeout != 0, "timeout", 'must be above 0, like "67ms"')
     _require(not flow.peer_to_peer or flow.mpa_revision == 2, "peer_to_peer", "needs mpa_revision = 2")
@@ -209,6 +213,22 @@ def connection_count(flow: Flow) -> int:
     return flow.qps * {"pair": 1, "all-to-all": hosts * (hosts - 1)}.get(flow.pattern, hosts)
 
 
+def _check_ring(flow: Flow) -> None:
+    for key in ("compute", "speeds"):
+        _require(not getattr(flow, key) or flow.pattern == "ring", key, 'needs pattern = "ring"')
+    _require(not flow.jitter or flow.compute, "jitter", 'needs compute, like compute = "5us"')
+    _require(not (flow.speeds and flow.rate), "speeds", "and rate both set the pace; remove one")
+    if flow.compute:
+        _require(not flow.interval, "compute", "and interval both time the bursts; remove one")
+        is_plain = not (flow.is_stream or flow.protocol or flow.carrier == "ipoib" or "read" in flow.op)
+        _require(is_plain, "compute", "is for WRITEs and SENDs, without a protocol or IPoIB")
+        _require(
+            flow.count * host_count(flow) <= _MOST_RING_MESSAGES,
+            "count",
+            f"with compute, count times hosts may be at most {_MOST_RING_MESSAGES:,}",
+        )
+
+
 def _check_stream(flow: Flow) -> None:
     op = flow.op[0]
     _require(len(flow.op) == 1, "op", f"{op} cannot take turns with others; give it a [[flow]] of its own")
@@ -261,7 +281,10 @@ def _check_messages(flow: Flow) -> None:
 def check_length(flow: Flow, link: Link, connections: int) -> None:
     """Refuse a flow that could last too long for times in 64-bit picoseconds."""
     bits = 8 * (flow.size.largest + 200 * (1 + flow.size.largest // flow.mtu))
-    each = bits * 1e9 * (flow.qps / flow.rate if flow.rate else connections / link.speed)
+    each = (
+        bits * 1e9 * (flow.qps / flow.rate if flow.rate else connections / min(flow.speeds or [link.speed]))
+    )
+    each += max(flow.compute, default=0) + flow.jitter + link.delay * bool(flow.compute)
     count = 1 if flow.is_endless else flow.count
     nanoseconds = count * (each * (not flow.is_stream) + flow.interval / flow.burst)
     reason = (

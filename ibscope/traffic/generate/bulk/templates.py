@@ -35,7 +35,13 @@ def can_serve(connection: Connection) -> bool:
     flow, settings = connection.flow, connection.settings[0]
     if flow.protocol or flow.carrier in ("iwarp", "ipoib") or not _OPERATIONS.issuperset(flow.op):
         return False
-    if connection.faults or any(connection.pauses) or flow.receives or flow.ecn == n.ECN_CE:
+    if (
+        connection.posted
+        or connection.faults
+        or any(connection.pauses)
+        or flow.receives
+        or flow.ecn == n.ECN_CE
+    ):
         return False
     smallest = 0 if set(ATOMICS) & set(flow.op) else flow.size.smallest
     framing = Route(connection.paths[0]).frame_size(0, 0)
