@@ -1,7 +1,7 @@
 """The public Python API; see docs/reference/python.md."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from itertools import chain, islice
@@ -263,6 +263,7 @@ def fleet(
     scheduler: str | None = None,
     on_workers: bool = False,
     cache: str | os.PathLike[str] | None = None,
+    hosts: str | os.PathLike[str] | None = None,
     rail_prefix: int | None = None,
     decode_as: Iterable[str] = (),
 ) -> Fleet:
@@ -276,6 +277,7 @@ def fleet(
         scheduler=scheduler,
         on_workers=on_workers,
         cache=cache,
+        hosts=hosts,
         rail_prefix=rail_prefix,
         decode_as=list(_names(decode_as)),
     )
@@ -323,14 +325,17 @@ def write(
         return writer.count
 
 
-def generate(scenario: str | os.PathLike[str], path: str | os.PathLike[str], *, force: bool = False) -> int:
-    """Write a scenario, by its path or built-in name, as a capture. Returns the count of packets."""
+def generate(
+    scenario: str | os.PathLike[str] | Mapping[str, Any], path: str | os.PathLike[str], *, force: bool = False
+) -> int:
+    """Write a scenario as a capture, and count its packets. It is a dictionary, path or built-in name."""
     from ibscope.traffic.generate.generator import Generator
     from ibscope.traffic.generate.registry import load_scenario
     from ibscope.traffic.scenario import library
 
-    loaded = load_scenario(library.find(scenario))
+    loaded = load_scenario(draft := library.find(scenario))
     if loaded.is_endless:
-        raise ScenarioError(f"{scenario}: a file must end; give each flow a count")
-    wanted = destination(path, kinds.CAPTURE, [scenario], force, "force=True")
+        raise ScenarioError(f"{draft.name}: a file must end; give each flow a count")
+    inputs = [] if isinstance(scenario, Mapping) else [scenario]
+    wanted = destination(path, kinds.CAPTURE, inputs, force, "force=True")
     return Generator(loaded).write(wanted).packets

@@ -24,7 +24,9 @@ def pytest_collection_finish():
 
 def pytest_addoption(parser):
     parser.addoption("--install", action="store_true", help="also build and install the package")
-    parser.addoption("--exhaustive", action="store_true", help="cut the healthy captures at every packet")
+    parser.addoption(
+        "--exhaustive", action="store_true", help="cut captures at every packet, and try many more seeds"
+    )
     parser.addoption("--full-size", action="store_true", help="send 100 MB across each lossy path")
     parser.addoption("--update-snapshots", action="store_true", help="rewrite tests/snapshots")
 

@@ -1,7 +1,22 @@
-"""Finds rings of hosts, as collectives make them, in who sends how much to whom."""
+"""Orders and names hosts, and finds the rings that collectives make in who sends how much to whom."""
 
+import ipaddress
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+
+@lru_cache(1 << 17)
+def place(address: str) -> tuple[int, int]:
+    """Return a key that sorts LIDs and IP addresses by number."""
+    if address.isdigit():
+        return 0, int(address)
+    parsed = ipaddress.ip_address(address)
+    return parsed.version, int(parsed)
+
+
+def named(address: str) -> str:
+    return f"LID {address}" if address.isdigit() else address
 
 
 def cycles(sizes: Mapping[tuple[str, str], float]) -> Iterator[list[str]]:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ibscope.analysis.fleet.fabric import named, place
 from ibscope.analysis.fleet.results import Fleet, Pair, Pattern, Ring
+from ibscope.analysis.host_rings import named, place
+from ibscope.analysis.performance.collectives import tables as steps_tables
+from ibscope.analysis.performance.collectives.results import Steps
 from ibscope.report.columns import aligned
 from ibscope.report.documents import as_object, long_document
 from ibscope.report.verdict import Screen
@@ -14,6 +16,7 @@ from ibscope.units import several
 _SHOWN_ROWS = 5
 _SHOWN_RINGS = 4
 _RING_HOSTS = 8
+_STEP_HOSTS = 16
 _SHOWN_KINDS = 3
 _MATRIX_HOSTS = 16
 _BOLD = "1"
@@ -25,6 +28,7 @@ class Table(NamedTuple):
     headings: Sequence[str]
     rows: list[Sequence[str]]
     left_out: int
+    needs_title: bool = False  # the headings do not say it all
 
 
 def overview(fleet: Fleet) -> str:
@@ -37,8 +41,18 @@ def overview(fleet: Fleet) -> str:
     )
 
 
+def _collectives(fleet: Fleet) -> list[Steps]:
+    return [fleet.steps, *fleet.other_steps] if fleet.steps else []
+
+
 def headline(fleet: Fleet) -> str:
-    accused = [named(host.address) for host in fleet.hosts if host.accused]
+    names = {
+        host.address: f" ({printable(host.name)})"
+        for steps in _collectives(fleet)
+        for host in steps.hosts
+        if host.name
+    }
+    accused = [named(host.address) + names.get(host.address, "") for host in fleet.hosts if host.accused]
     if accused:
         more = f" and {len(accused) - 3:,} more" if accused[3:] else ""
         return f"Look at {', '.join(accused[:3])}{more}."
@@ -85,6 +99,10 @@ def statements(fleet: Fleet, most_rings: int | None) -> Iterator[str]:
     yield from map(ring_words, shown)
     if len(shown) < len(fleet.rings):
         yield f"And {several(len(fleet.rings) - len(shown), 'more ring')} with no straggler found."
+    in_rings = {host for ring in fleet.rings for host in ring.hosts}
+    for index, steps in enumerate(_collectives(fleet)):
+        if steps.hosts[0].address not in in_rings and (steps.culprits or index < (most_rings or index + 1)):
+            yield steps.summary
 
 
 def fault_words(faults: Mapping[str, int]) -> str:
@@ -94,7 +112,10 @@ def fault_words(faults: Mapping[str, int]) -> str:
 
 
 def tables(fleet: Fleet, most: int | None) -> Iterator[Table]:
-    """Yield the tables of what has faults. A single rail gets no table."""
+    """Yield the tables of steps, and of what has faults. A single rail gets no table."""
+    for steps in _collectives(fleet)[: most and _SHOWN_RINGS]:
+        title, headings, members, _ = steps_tables.table(steps, most and max(most, _STEP_HOSTS))
+        yield Table(title, headings, [row.cells for row in members], len(steps.hosts) - len(members), True)
     hosts = [
         (
             named(host.address),
@@ -179,7 +200,8 @@ def as_text(fleet: Fleet, screen: Screen, everything: bool) -> Iterator[str]:
         headings, *rows = aligned(
             [table.headings, *([printable(cell) for cell in row] for row in table.rows)]
         )
-        yield "\n" + screen.styled(headings.rstrip(), _BOLD) + "\n"
+        title = "".join(f"{line}\n" for line in screen.wrapped(table.title, "")) * table.needs_title
+        yield "\n" + title + screen.styled(headings.rstrip(), _BOLD) + "\n"
         yield from rows
         yield f"and {table.left_out:,} more; --all lists them\n" if table.left_out else ""
     yield from _matrix(fleet, everything)

@@ -1,7 +1,7 @@
 """A fleet's verdict as one HTML page that loads nothing and runs nothing."""
 
-from ibscope.analysis.fleet.fabric import place
 from ibscope.analysis.fleet.results import Fleet
+from ibscope.analysis.host_rings import place
 from ibscope.codes import TITLES
 from ibscope.report import fleet as words
 from ibscope.report.heat_map import heat_map, hosts_per_cell

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from markupsafe import Markup
 
-from ibscope.analysis.fleet.fabric import named
 from ibscope.analysis.fleet.results import Pair
+from ibscope.analysis.host_rings import named
 from ibscope.report.fleet import fault_words
 from ibscope.report.svg import Shape, figure, label, shape
 from ibscope.units import several

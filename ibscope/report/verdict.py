@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 from ibscope import units
 from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, NOTE, WARNING, Diagnosis, Finding
 from ibscope.analysis.diagnosis.verdict import FAULTY, HEALTHY, INCONCLUSIVE, cost
+from ibscope.analysis.performance.collectives import tables as steps_tables
 from ibscope.codes import TITLES
 from ibscope.report.documents import as_object, long_document
+from ibscope.report.topics import table_lines
 from ibscope.terminal import printable
 from ibscope.units import several
 
 _SHOWN_FRAMES = 6
+_SHOWN_HOSTS = 8
 _SHOWN_FLOWS = 5
 _BOLD, _DIM = "1", "2"
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "36"}
@@ -49,10 +52,10 @@ class Group(NamedTuple):
 
 
 def grouped(findings: Iterable[Finding], by_flow: bool = False) -> list[Group]:
-    """Group the findings. Without `by_flow`, consequences are left to their causes."""
+    """Group the findings. Without `by_flow`, notes that are consequences are left to their causes."""
     groups: dict[object, Group] = {}
     for finding in findings:
-        if by_flow or not finding.caused_by:
+        if by_flow or not finding.caused_by or finding.severity != NOTE:
             key = finding.code, finding.severity, finding.named_in_log, by_flow and finding.flow
             where = finding.between or (finding.code.startswith("capture-") and finding.point)
             groups.setdefault((key, where), Group([])).findings.append(finding)
@@ -79,8 +82,9 @@ def unjudged(diagnosis: Diagnosis) -> Iterator[str]:
 def overview(diagnosis: Diagnosis) -> Iterator[str]:
     """Yield sentences that say what the capture holds."""
     yield (
-        f"{several(diagnosis.packets, 'packet')} in {units.duration(diagnosis.duration_ns)};"
-        f" {diagnosis.rdma_packets:,} are RDMA, in {several(diagnosis.flows, 'flow')}."
+        several(diagnosis.packets, "packet")
+        + f" in {units.duration(diagnosis.duration_ns)}" * bool(diagnosis.duration_ns)
+        + f"; {diagnosis.rdma_packets:,} are RDMA, in {several(diagnosis.flows, 'flow')}."
     )
     if diagnosis.ipoib_packets and not diagnosis.flows:
         yield "All of it is IPoIB: an ib0 interface does not show the verbs traffic beside it. ibdump does."
@@ -135,6 +139,19 @@ def _in_full(group: Group, screen: Screen) -> list[str]:
     ]
 
 
+def _steps_lines(diagnosis: Diagnosis, screen: Screen, everything: bool) -> list[str]:
+    if not (steps := diagnosis.steps):
+        return []
+    table = steps_tables.table(steps, None if everything else _SHOWN_HOSTS)
+    rows = [line.rstrip() for line in table_lines(table)]
+    return [
+        *screen.wrapped(table.title, ""),
+        *rows,
+        *screen.wrapped("" if steps.culprits else steps.summary, ""),
+        "",
+    ]
+
+
 def as_text(diagnosis: Diagnosis, name: str, screen: Screen, everything: bool) -> Iterator[str]:
     """Yield a line for each kind of finding, and the worst in full as far as the screen has room."""
     groups = grouped(diagnosis.findings, by_flow=everything)
@@ -143,12 +160,17 @@ def as_text(diagnosis: Diagnosis, name: str, screen: Screen, everything: bool) -
     lines += screen.wrapped(f"{name}: {' '.join(overview(diagnosis))}{tally}", "")
     lines += [line for each in unjudged(diagnosis) for line in screen.wrapped(each, "")]
     lines.append("")
-    room, is_complete = screen.height - len(lines) - len(groups) - 2 - bool(diagnosis.reports), True
+    steps = _steps_lines(diagnosis, screen, everything)
+    room, is_complete = (
+        screen.height - len(lines) - len(steps) - len(groups) - 2 - bool(diagnosis.reports),
+        True,
+    )
     for place, group in enumerate(groups):
         details = _in_full(group, screen) if is_complete else []
         is_complete = is_complete and (everything or not place or len(details) <= room)
         lines += [_title(group, screen), *(details if is_complete else ())]
         room -= len(details)
+    lines += [""] * bool(steps and lines[-1]) + steps
     if not is_complete or len(groups) < len(diagnosis.findings):
         lines.append(screen.styled("--all prints every finding in full.", _DIM))
     if topics := [report.topic for report in diagnosis.reports]:
@@ -189,5 +211,6 @@ def as_json(diagnosis: Diagnosis, more: dict[str, Any] | None = None) -> Iterato
         "capture": capture,
         "congestion": congestion,
         "log_flows": diagnosis.log_flows,
+        "steps": diagnosis.steps,
     }
     return long_document(head | (more or {}), findings=map(_finding_object, diagnosis.findings))

@@ -43,7 +43,7 @@ def judged(connections):
         ends = address(sender), address(receiver)
         directions.append(Direction(*ends, qp, port, 0, packets, packets, 64 * packets, True, True, 0, 0))
         faults += [Fault("packet-loss", "warning", *ends, qp, True, 1, losses, "")] * bool(losses)
-    return judge(Fabric({"all": Summary(1, 1, None, directions, faults, [])}), [], 0, [], None)
+    return judge(Fabric({"all": Summary(1, 1, None, directions, faults)}), [], 0, [], None)
 
 
 def test_the_bad_host_of_a_thousand_ranks_first(verdict):

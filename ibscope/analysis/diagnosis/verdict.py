@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ibscope import units
+from ibscope.analysis.host_rings import named
+from ibscope.analysis.performance.collectives.results import CODES as COLLECTIVE_CODES
 from ibscope.codes import TITLES
 
 if TYPE_CHECKING:
@@ -79,10 +81,14 @@ def _place(findings: Sequence[Finding]) -> str:
     flows = f" on {worst.connection}{others}" if worst.connection else ""
     if worst.between:
         return " between {} and {}".format(*worst.between) + "," * bool(flows) + flows
+    if worst.code == "incast":
+        return f" at the switch port toward {worst.details['receiver']}"
     sides = {end for each in findings for end in each.details.get("toward", ())}
     if len(sides) == 1 and all(each.details.get("toward") for each in findings):
         tap = worst.point or "the capture point"
         return f" between {tap} and {sides.pop()}" + "," * bool(flows) + flows
+    if worst.code in COLLECTIVE_CODES:
+        return f" at {named(worst.details['host'])}"
     if port := worst.details.get("source"):
         host = worst.details.get("sends_as")
         return f" from {port}" + (f" (which sends as {host})" if host else "") + flows

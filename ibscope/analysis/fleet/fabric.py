@@ -1,14 +1,13 @@
 """Merges summaries into the paths between hosts, counting once what several captures saw."""
 
-import ipaddress
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from ibscope.analysis.diagnosis.findings import ERROR
 from ibscope.analysis.fleet.overlap import Overlap
-from ibscope.analysis.fleet.summary import Direction, Fault, Summary, Turns
+from ibscope.analysis.fleet.summary import Direction, Fault, Summary
+from ibscope.analysis.host_rings import place
 from ibscope.wire.psn import PSN_COUNT
 
 LOSS, SILENCE = "loss", "silence"
@@ -55,7 +54,6 @@ class Fabric:
 
     def __init__(self, summaries: Mapping[str, Summary]) -> None:
         self.summaries = dict(sorted(summaries.items()))
-        self.turns: dict[tuple[str, str, str], Turns] = {}
         self.link_faults: dict[str, Counter[str]] = defaultdict(Counter)  # by host
         sightings: dict[tuple[str, str], dict[int, list[tuple[str, Direction]]]] = defaultdict(
             lambda: defaultdict(list)
@@ -69,28 +67,12 @@ class Fabric:
                     faults[fault.sender, fault.receiver].append((name, fault))
                 elif fault.sender:
                     self.link_faults[fault.sender][KINDS.get(fault.code, fault.code)] += fault.events
-            for turns in summary.turns:
-                key = turns.before, turns.host, turns.after
-                self.turns[key] = max(self.turns.get(key, turns), turns, key=lambda each: each.turns)
         ends = sorted({*sightings, *faults}, key=lambda pair: (place(pair[0]), place(pair[1])))
         self.paths = {pair: _path(sightings.get(pair, {}), faults.get(pair, [])) for pair in ends}
         for pair, path in self.paths.items():
             names = (name for seen in sightings.get(pair, {}).values() for name, _ in seen)
             path.is_judged = bool(path.faults) or any(not summaries[name].is_sampled for name in names)
         self.hosts = sorted({host for pair in ends for host in pair}, key=place)
-
-
-@lru_cache(1 << 17)
-def place(address: str) -> tuple[int, int]:
-    """Return a key that sorts LIDs and IP addresses by number."""
-    if address.isdigit():
-        return 0, int(address)
-    parsed = ipaddress.ip_address(address)
-    return parsed.version, int(parsed)
-
-
-def named(address: str) -> str:
-    return f"LID {address}" if address.isdigit() else address
 
 
 def _by_capture(sightings: list[tuple[str, Direction]]) -> dict[str, Direction]:

@@ -13,6 +13,7 @@ from ibscope.analysis.fleet.reduction import reduce
 from ibscope.analysis.fleet.results import Fleet, Problem
 from ibscope.analysis.fleet.summary import Summary, decoded
 from ibscope.analysis.fleet.verdict import judge
+from ibscope.analysis.performance.host_names import read_host_names
 from ibscope.decode.decode_as import parse_rules
 from ibscope.errors import CaptureError, IbscopeError
 
@@ -26,12 +27,14 @@ def survey_fleet(
     cache: str | os.PathLike[str] | None = None,
     rail_prefix: int | None = None,
     decode_as: Sequence[str] = (),
+    hosts: str | os.PathLike[str] | None = None,
     on_inputs: Callable[[list[inputs.Input]], None] = lambda _: None,
     on_progress: Callable[[tuple[int, int]], None] = lambda _: None,
 ) -> Fleet:
     """Read and judge many captures. `on_progress` gets how many are done, and how many there are."""
     _check(paths, workers, scheduler, on_workers, rail_prefix)
     parse_rules(decode_as)
+    names = None if hosts is None else read_host_names(hosts)
     store = None if cache is None else Cache(cache, decode_as)
     lost: list[str] = []
     summaries: dict[str, Summary] = {}
@@ -74,7 +77,7 @@ def survey_fleet(
     problems = [
         Problem(capture=name, kind="unread", reason=reason) for name, reason in sorted(failures.items())
     ]
-    return judge(Fabric(summaries), problems, cached, lost, rail_prefix)
+    return judge(Fabric(summaries), problems, cached, lost, rail_prefix, names)
 
 
 def _check(

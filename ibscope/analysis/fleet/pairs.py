@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ibscope.analysis.fleet.fabric import Fabric, place
+from ibscope.analysis.fleet.fabric import Fabric
+from ibscope.analysis.host_rings import place
 
 Ends: TypeAlias = tuple[str, str]
 

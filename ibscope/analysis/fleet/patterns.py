@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ibscope.analysis.fleet.chance import log_at_least, log_choose
-from ibscope.analysis.fleet.fabric import LOSS, SILENCE, Fabric, named
+from ibscope.analysis.fleet.fabric import LOSS, SILENCE, Fabric
 from ibscope.analysis.fleet.pairs import Ends, Pairs
 from ibscope.analysis.fleet.results import Pattern
+from ibscope.analysis.host_rings import named
 from ibscope.units import several
 
 MOST_CHANCE = 0.01

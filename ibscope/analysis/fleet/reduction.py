@@ -14,11 +14,11 @@ from ibscope.analysis.diagnosis.findings import NOTE, Finding
 from ibscope.analysis.diagnosis.survey import Survey
 from ibscope.analysis.diagnosis.verdict import is_blind
 from ibscope.analysis.fleet.inputs import Input, Outcome, opened
-from ibscope.analysis.fleet.summary import Direction, Fault, Summary, ends_of
-from ibscope.analysis.fleet.turns import TurnTimer, quartiles
+from ibscope.analysis.fleet.summary import Direction, Fault, Summary
 from ibscope.analysis.passes import Passes
+from ibscope.analysis.performance.collectives.results import CODES
 from ibscope.analysis.tracking import constants as state
-from ibscope.analysis.tracking.flows import FlowTable
+from ibscope.analysis.tracking.flows import FlowTable, ends_of
 from ibscope.analysis.tracking.tallies import Tallies
 from ibscope.decode.batch import Batch
 from ibscope.errors import IbscopeError
@@ -64,14 +64,8 @@ def _is_group(address: str) -> bool:
     return 224 <= int(address.partition(".")[0]) < 240
 
 
-class _TimingSurvey(Survey):
-    def __init__(self) -> None:
-        super().__init__(on_steps=lambda steps: self.timer.follow(steps, self._tracker.table.directions))
-        self.timer = TurnTimer()
-
-
-def _surveyed(batches: Iterator[Batch]) -> _TimingSurvey:
-    survey = _TimingSurvey()
+def _surveyed(batches: Iterator[Batch]) -> Survey:
+    survey = Survey(is_one_of_many=True)
     for batch in batches:
         survey.observe(batch)
     return survey
@@ -82,9 +76,9 @@ def _summarise(passes: Passes) -> Summary:
     survey.calibration = calibration
     diagnosis, flows = survey.finish()
     reading = _Reading(flows, survey.tallies, survey.verdicts)
-    serious = (
-        each for each in diagnosis.findings if each.severity != NOTE and each.code != "capture-no-rdma"
-    )
+    # The whole fleet's timings name the culprits of a collective better than one capture's do.
+    left_out = ("capture-no-rdma", *CODES)
+    serious = (each for each in diagnosis.findings if each.severity != NOTE and each.code not in left_out)
     is_sampled = survey.is_sampled or any(each.code == "capture-sampled" for each in diagnosis.findings)
     return Summary(
         diagnosis.packets,
@@ -92,7 +86,7 @@ def _summarise(passes: Passes) -> Summary:
         str(passes.damage).removeprefix(f"{passes.name}: ") if passes.damage else None,
         reading.directions,
         [fault for finding in serious for fault in reading.faults(finding)],
-        [] if is_sampled else list(survey.timer.turns()),
+        survey.timings,
         is_sampled,
         diagnosis.unjudged[0].reason if diagnosis.unjudged and is_blind(diagnosis) else None,
     )
@@ -123,7 +117,12 @@ class _Reading:
 
     def _connected(self, used: Any) -> Iterator[Direction]:
         tracker, rows = self._flows.tracker, self._flows.directions
-        tracks, latencies = tracker.transport.tracks[used], quartiles(tracker.latencies)
+        tracks, latencies = (
+            tracker.transport.tracks[used],
+            tracker.latencies.percentiles(np.arange(len(rows))),
+        )
+        owners, _, counts = tracker.latencies.samples()
+        timed = np.bincount(owners, counts, len(rows))
         # Answers that could not be paired still show that the other host answers.
         answering = rows["route_back"][(rows["responses"] != 0) & (rows["peer"] == 0)]
         rows = rows[used]
@@ -147,9 +146,9 @@ class _Reading:
         for serial, qp, port, *rest, first, last in zip(
             *(column.tolist() for column in columns), strict=True
         ):
-            timed, (_, median, _) = latencies.get(serial, (0, [0, 0, 0]))
+            median = latencies.get(serial, [0])[0]
             named = *self._ends[serial], qp, None if port < 0 else port
-            yield Direction._make((*named, *rest, timed, median, first, last, state.TURN, 0))
+            yield Direction._make((*named, *rest, int(timed[serial]), median, first, last, state.TURN, 0))
 
     def _iwarp(self) -> Iterator[tuple[int, list[Direction]]]:
         """Each flow's two directions. That from the higher port, which is usually the client's, is first."""

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from ibscope.analysis.performance.collectives.results import Steps
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Host:
-    """A host of the fleet. `score` only orders hosts. It is `accused` if a pattern or ring names it."""
+    """A host of the fleet. `score` only orders hosts. It is `accused` if a pattern or collective names it."""
 
     address: str
     score: float
@@ -89,6 +91,8 @@ class Fleet:
     packets: int
     patterns: list[Pattern]
     rings: list[Ring]
+    steps: Steps | None  # of a collective with a culprit, or else of the largest
+    other_steps: list[Steps]
     hosts: list[Host]
     pairs: list[Pair]
     rails: list[Rail]

@@ -3,12 +3,11 @@
 import json
 from typing import NamedTuple
 
-from ibscope.analysis.arrays import RecordTable
-from ibscope.analysis.tracking.flows import addresses
+from ibscope.analysis.performance.collectives.timing import HopTiming, HostTiming, Timings
 from ibscope.errors import CaptureError
 from ibscope.wire.psn import PSN_COUNT
 
-VERSION = 4  # raise it when a field or its meaning changes
+VERSION = 5  # raise it when a field or its meaning changes
 
 
 class Direction(NamedTuple):
@@ -49,38 +48,18 @@ class Fault(NamedTuple):
     summary: str
 
 
-class Turns(NamedTuple):
-    """A host's times in a ring: it holds from receiving to sending, and waits from sending to receiving."""
-
-    before: str
-    host: str
-    after: str
-    turns: int
-    holds_ns: list[int]  # the three quartiles
-    wait_ns: int  # the median
-
-
 class Summary(NamedTuple):
     packets: int
     rdma_packets: int
     damage: str | None
     directions: list[Direction]
     faults: list[Fault]
-    turns: list[Turns]
+    timings: Timings = Timings([], [])
     is_sampled: bool = False
     unjudged: str | None = None  # why a material part of it could not be judged
 
     def encoded(self) -> str:
         return json.dumps([VERSION, *self], separators=(",", ":"))
-
-
-def ends_of(directions: RecordTable) -> list[tuple[str, str]]:
-    """Return each direction's sender and receiver, spelled alike for both RoCE versions."""
-    sources, destinations = (
-        [each.removeprefix("::ffff:") if "." in each else each for each in addresses(directions, end)]
-        for end in ("source", "destination")
-    )
-    return list(zip(sources, destinations, strict=True))
 
 
 def decoded(text: str) -> Summary:
@@ -90,14 +69,14 @@ def decoded(text: str) -> Summary:
             raise CaptureError(
                 f"its summary is of version {version}, not {VERSION}; install one ibscope everywhere"
             )
-        packets, rdma_packets, damage, directions, faults, turns, is_sampled, unjudged = fields
+        packets, rdma_packets, damage, directions, faults, (hops, hosts), is_sampled, unjudged = fields
         return Summary(
             packets,
             rdma_packets,
             damage,
             [Direction(*each) for each in directions],
             [Fault(*each) for each in faults],
-            [Turns(*each) for each in turns],
+            Timings([HopTiming(*each) for each in hops], [HostTiming(*each) for each in hosts]),
             is_sampled,
             unjudged,
         )

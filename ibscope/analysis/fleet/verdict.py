@@ -12,17 +12,28 @@ from ibscope.analysis.fleet.patterns import patterns
 from ibscope.analysis.fleet.results import Fleet, Host, Occurrence, Pair, Pattern, Problem, Rail, Ring
 from ibscope.analysis.fleet.rings import rings
 from ibscope.analysis.fleet.summary import Fault
+from ibscope.analysis.performance.collectives.comparison import collectives
+from ibscope.analysis.performance.collectives.results import Steps
+from ibscope.analysis.performance.host_names import HostNames, with_names
 from ibscope.wire.numbers import GENERAL_SERVICES_QP
 
 
 def judge(
-    fabric: Fabric, unread: list[Problem], cached: int, lost_workers: list[str], rail_prefix: int | None
+    fabric: Fabric,
+    unread: list[Problem],
+    cached: int,
+    lost_workers: list[str],
+    rail_prefix: int | None,
+    names: HostNames | None = None,
 ) -> Fleet:
     pairs = Pairs(fabric, rail_prefix)
     found = sorted(patterns(fabric, pairs), key=lambda each: each.chance)
-    circles = sorted(rings(fabric), key=lambda ring: (not ring.straggler, -len(ring.hosts)))
+    timed = [
+        with_names(each, names or {}) for each in collectives(s.timings for s in fabric.summaries.values())
+    ]
+    circles = sorted(rings(fabric, timed), key=lambda ring: (not ring.straggler, -len(ring.hosts)))
     ranked = sorted(_pairs(fabric, pairs), key=lambda pair: (pair.severity != ERROR, -pair.score))
-    findings, problems = _occurrences(fabric), [*unread, *_problems(fabric)]
+    findings, problems = _occurrences(fabric, timed), [*unread, *_problems(fabric)]
     is_faulty = any(not each.code.startswith("capture-") for each in findings) or any(
         ring.straggler for ring in circles
     )
@@ -34,7 +45,9 @@ def judge(
         packets=sum(path.packets for path in fabric.paths.values()),
         patterns=found,
         rings=circles,
-        hosts=_hosts(fabric, pairs, found, circles),
+        steps=timed[0] if timed else None,
+        other_steps=timed[1:],
+        hosts=_hosts(fabric, pairs, found, circles, timed),
         pairs=ranked,
         rails=sorted(
             _rails(pairs), key=lambda rail: (-rail.faulty_pairs / rail.pairs, -sum(rail.faults.values()))
@@ -81,9 +94,12 @@ def _total(pairs: Pairs, members: Iterable[Ends]) -> Counter[str]:
     return total
 
 
-def _hosts(fabric: Fabric, pairs: Pairs, found: list[Pattern], circles: list[Ring]) -> list[Host]:
+def _hosts(
+    fabric: Fabric, pairs: Pairs, found: list[Pattern], circles: list[Ring], timed: list[Steps]
+) -> list[Host]:
     blamed = {(each.values[0], each.fault) for each in found if each.by == "host"}
-    stragglers = {ring.straggler for ring in circles}
+    codes = {each.address: each.code for steps in timed for each in steps.culprits}
+    stragglers = {ring.straggler for ring in circles} | set(codes)
     accused = {host for host, _ in blamed} | stragglers
     leans: Counter[str] = Counter()
     for (sender, receiver), path in fabric.paths.items():
@@ -108,7 +124,13 @@ def _hosts(fabric: Fabric, pairs: Pairs, found: list[Pattern], circles: list[Rin
                 peers=len(members),
                 faulty_peers=sum(bool(pairs.traffic[ends].faults) for ends in members),
                 packets=sum(pairs.traffic[ends].packets for ends in members),
-                faults=dict(sorted((_total(pairs, members) + own).items())),
+                faults=dict(
+                    sorted(
+                        (
+                            _total(pairs, members) + own + Counter([codes[host]] if host in codes else [])
+                        ).items()
+                    )
+                ),
             )
         )
     return sorted(hosts, key=lambda host: (-host.score, not host.faults, -leans[host.address]))
@@ -126,11 +148,23 @@ def _rails(pairs: Pairs) -> Iterator[Rail]:
         )
 
 
-def _occurrences(fabric: Fabric) -> list[Occurrence]:
+def _occurrences(fabric: Fabric, timed: list[Steps]) -> list[Occurrence]:
     by_code: dict[str, list[tuple[str, Fault]]] = defaultdict(list)
     for name, summary in fabric.summaries.items():
         for fault in summary.faults:
             by_code[fault.code].append((name, fault))
+    culprits = {each.address: each for steps in timed for each in steps.culprits}
+    views = (
+        (host, name)
+        for name, summary in fabric.summaries.items()
+        for host in summary.timings.hosts
+        if host.address in culprits
+    )
+    for host, name in sorted(views, key=lambda each: -each[0].payload):  # a host's own capture comes first
+        culprit = culprits[host.address]
+        by_code[culprit.code].append(
+            (name, Fault(culprit.code, WARNING, None, None, None, False, 0, 1, culprit.summary))
+        )
     found = []
     for code, faults in by_code.items():
         name, worst = min(faults, key=lambda each: (SEVERITIES.index(each[1].severity), -each[1].events))

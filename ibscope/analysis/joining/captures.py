@@ -63,7 +63,11 @@ class Capture:
         yield from self._pass(lambda batch: self.sketch.add(batch, tracker.track(batch)))
 
     def study(self, link_speed: int | None, log: set[Mention] | None, is_alone: bool = False) -> Work[None]:
-        self.sketch, self._spool, survey = Sketch(_SAMPLES), Spool(), Survey(link_speed)
+        self.sketch, self._spool, survey = (
+            Sketch(_SAMPLES),
+            Spool(),
+            Survey(link_speed, is_one_of_many=not is_alone),
+        )
 
         def take(batch: Batch) -> None:
             sightings = self.sketch.add(batch, survey.observe(batch)[0])
@@ -76,6 +80,7 @@ class Capture:
             damage = damage.removeprefix(f"{self.name}: ")
             damage = damage[:1].upper() + damage[1:]
         self.diagnosis, self.flows = survey.finish(damage, log)
+        self.timings = survey.timings
         self._describe_directions()
         # For each direction: 1 if what was NAKed had mostly passed this point, -1 if it had not, or 0.
         self.loss_side = np.zeros(len(self.sketch.directions), np.int64)

@@ -1,7 +1,7 @@
 """Runs the steps of a join, from the files to one diagnosis."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from itertools import combinations
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.arrays import Integers
-from ibscope.analysis.diagnosis.findings import Diagnosis, Unjudged
+from ibscope.analysis.diagnosis import stragglers
+from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Unjudged, rank
 from ibscope.analysis.diagnosis.logs import read_log
 from ibscope.analysis.diagnosis.verdict import is_blind, summed
 from ibscope.analysis.joining import constants as col
@@ -24,6 +25,8 @@ from ibscope.analysis.joining.routes import Routes
 from ibscope.analysis.joining.segments import Balance
 from ibscope.analysis.joining.timing import Timing
 from ibscope.analysis.joining.verdicts import Verdicts
+from ibscope.analysis.performance.collectives.comparison import collectives
+from ibscope.analysis.performance.collectives.results import CODES, Steps
 from ibscope.analysis.session.jobs import Work
 from ibscope.capture.reader import Reader
 from ibscope.capture.rotation import File
@@ -148,8 +151,13 @@ class Join:
             )
             totals["log_flows"] = sorted(set().union(*named))
         paused = next((each for each in alone if each.pauses), alone[0])
+        timed = collectives(each.timings for each in self.captures)
+        found = Verdicts(self.captures, self.paths, self.routes, self.balance).findings()
+        found = [*(each for each in found if each.code not in CODES), *self._stragglers(timed)]
         return totals | {
-            "findings": Verdicts(self.captures, self.paths, self.routes, self.balance).findings(),
+            "findings": sorted(found, key=rank),
+            "steps": timed[0] if timed else None,
+            "other_steps": timed[1:],
             "flows": self.paths.flow_count,
             "pauses": [pause for each in alone for pause in each.pauses],
             "link_speed_bps": paused.link_speed_bps,
@@ -157,6 +165,19 @@ class Join:
             "reports": [],
             "unjudged": self._unjudged(),
         }
+
+    def _stragglers(self, timed: list[Steps]) -> Iterator[Finding]:
+        """Judge a collective from all the points. The one that shows most of the host gives the frames."""
+        for steps in timed:
+            for culprit in steps.culprits:
+                point = max(
+                    self.captures,
+                    key=lambda each: sum(
+                        host.payload for host in each.timings.hosts if host.address == culprit.address
+                    ),
+                )
+                for each in stragglers.findings([replace(steps, culprits=[culprit])], point.timings):
+                    yield replace(each, point=point.name)
 
     def _unjudged(self) -> list[Unjudged]:
         """What the points could not judge. That hides nothing if another point could judge every flow."""

@@ -335,6 +335,15 @@ def pcp_of(marking: int) -> int | None:
     return (marking >> 8) - 1 if marking >> 8 else None
 
 
+def ends_of(directions: RecordTable) -> list[tuple[str, str]]:
+    """Return each direction's sender and receiver, spelled alike for both RoCE versions."""
+    sources, destinations = (
+        [each.removeprefix("::ffff:") if "." in each else each for each in addresses(directions, end)]
+        for end in ("source", "destination")
+    )
+    return list(zip(sources, destinations, strict=True))
+
+
 def addresses(directions: RecordTable, end: str) -> Iterator[str]:
     """Yield each direction's address as text. `end` is `source` or `destination`."""
     columns = (directions[name].tolist() for name in ("carrier", f"{end}_high", f"{end}_low"))

@@ -79,6 +79,11 @@ def _fails(found: "Fleet", fatal: set[str]) -> bool:
     help="Where summaries are kept for a rerun; by default ~/.cache/ibscope/fleet.",
 )
 @click.option("--no-cache", is_flag=True, help="Read every capture again, and keep nothing.")
+@click.option(
+    "--hosts",
+    metavar="FILE",
+    help="Names and ranks for the table of steps: ADDRESS NAME [RANK] on each line.",
+)
 @common.decode_as
 def fleet(
     paths: tuple[str, ...],
@@ -93,6 +98,7 @@ def fleet(
     rail_prefix: int | None,
     cache: str | None,
     no_cache: bool,
+    hosts: str | None,
     decode_as: tuple[str, ...],
 ) -> None:
     """Find the bad host, pair or rail among many captures.
@@ -113,7 +119,7 @@ def fleet(
 
     if html is None:
         common.refuse_given("without --html", among=["force"])
-    wanted = None if html is None else common.output(html, HTML, paths, force, prints=True)
+    wanted = None if html is None else common.output(html, HTML, [*paths, hosts], force, prints=True)
 
     def check_output(captures: "list[Input]") -> None:
         nonlocal wanted
@@ -132,6 +138,7 @@ def fleet(
             cache=folder,
             rail_prefix=rail_prefix,
             decode_as=decode_as,
+            hosts=hosts,
             on_inputs=check_output,
             on_progress=show,
         )

@@ -1,0 +1,1 @@
+"""Where the time went: budgets, congestion, bursts and the steps of collectives."""

@@ -1,0 +1,1 @@
+"""The steps of collectives, found in the traffic alone, and the hosts that hold them up."""

@@ -1,0 +1,203 @@
+"""Merges the timings of one capture or many, and compares each host of a collective with the others."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import median, median_high, median_low
+
+from ibscope.analysis.host_rings import named
+from ibscope.analysis.performance.collectives.results import (
+    RING,
+    SLOW_LINK,
+    STRAGGLER,
+    Culprit,
+    Durations,
+    Member,
+    Steps,
+)
+from ibscope.analysis.performance.collectives.shapes import Shape, shapes
+from ibscope.analysis.performance.collectives.timing import HopTiming, HostTiming, Timings
+from ibscope.units import duration, rate
+
+FEWEST_STEPS = 6  # on which a host is accused
+_SLOW_SHARE = 0.75  # of the others' rate
+_STEADY_SHARE = 0.8  # of a host's own best rate
+_LATE_SHARE = 0.1  # of a step
+_SPREADS = 3  # by which a straggler's lag stands out from the scatter of the others'
+
+
+def collectives(captures: Iterable[Timings]) -> list[Steps]:
+    """Return the rings and trees: those with a culprit first, and then the largest."""
+    hops: dict[tuple[str, str], HopTiming] = {}
+    views: dict[str, list[HostTiming]] = defaultdict(list)
+    for capture in captures:
+        for hop in capture.hops:
+            known = hops.get((hop.sender, hop.receiver), hop)
+            hops[hop.sender, hop.receiver] = max(known, hop, key=lambda each: (each.steps, each.transfer_ns))
+        for host in capture.hosts:
+            views[host.address].append(host)
+    hosts = {address: _merged(each) for address, each in views.items()}
+    found = (_Comparison(shape, hosts).steps() for shape in shapes(hops))
+    return sorted(found, key=lambda each: (not each.culprits, -len(each.hosts)))
+
+
+def _merged(views: list[HostTiming]) -> HostTiming:
+    """Take the host's own capture, or failing that, what its peers' captures show of it."""
+    views = sorted(views, key=lambda each: (not each.lags_ns, -each.payload, each))
+    sending = next((each for each in views if each.send_rates), views[0])
+    return views[0]._replace(
+        send_rates=sending.send_rates,
+        receive_rates=next((each.receive_rates for each in views if each.receive_rates), []),
+        is_held_back=any(each.is_held_back for each in views),
+    )
+
+
+def _middle(values: list[int]) -> int | None:
+    return values[1] if values else None
+
+
+class _Comparison:
+    def __init__(self, shape: Shape, hosts: Mapping[str, HostTiming]) -> None:
+        self._shape = shape
+        self._hosts = {address: hosts[address] for address in shape.hosts}
+        self._after: dict[str, list[HopTiming]] = defaultdict(list)
+        self._before: dict[str, list[HopTiming]] = defaultdict(list)
+        for hop in shape.hops:
+            self._after[hop.sender].append(hop)
+            self._before[hop.receiver].append(hop)
+        self._count = median_high(hop.steps for hop in shape.hops)
+        self._timed = median_high(hop.timed for hop in shape.hops)
+        # The hosts ahead of a slow one run freely for a while, so the slowest hop has the collective's pace.
+        whole = (hop for hop in shape.hops if 2 * hop.timed > self._timed)
+        self._durations = max(hop.durations_ns for hop in whole)
+        self._step_ns = self._durations[0]
+        self._transfer_ns = median(hop.transfer_ns for hop in shape.hops)
+        timed = [host for host in self._hosts.values() if host.lags_ns]
+        # Counting matches steps only in captures of the whole job, and so only if it works for every host.
+        by_step = all(host.step_lags_ns for host in timed) and (
+            len(timed) > 2 or all(host.is_matched_by_psn for host in timed)
+        )
+        self._lags = {host.address: host.step_lags_ns if by_step else host.lags_ns for host in timed}
+
+    def steps(self) -> Steps:
+        culprits = []
+        if self._timed >= FEWEST_STEPS:
+            groups = self._alike()
+            culprits = [each for group in groups for each in self._slow_links(group)]
+            # Data piles up before a slow link, which makes lags differ through no fault of the hosts.
+            culprits = culprits or [each for group in groups for each in self._stragglers(group)]
+        codes = {each.address: each.code for each in culprits}
+        p50, p90, p99, longest = self._durations
+        return Steps(
+            shape=self._shape.kind,
+            is_whole=self._shape.is_whole,
+            count=self._count,
+            timed=self._timed,
+            bytes=median_high(hop.step_bytes for hop in self._shape.hops),
+            duration_ns=Durations(p50=p50, p90=p90, p99=p99, max=longest),
+            hosts=[
+                Member(
+                    address=address,
+                    sends_to=[hop.receiver for hop in self._after[address]],
+                    lag_ns=_middle(self._lags.get(address, [])),
+                    rate_bps=_middle(host.send_rates),
+                    receive_rate_bps=_middle(host.receive_rates),
+                    accused=codes.get(address),
+                )
+                for address, host in self._hosts.items()
+            ],
+            culprits=culprits,
+            summary=" ".join(each.summary for each in culprits[:3]) or self._acquittal(),
+        )
+
+    def _acquittal(self) -> str:
+        if self._timed < FEWEST_STEPS:
+            return f"It takes {FEWEST_STEPS} steps to compare its hosts."
+        if untimed := len(self._hosts) - len(self._lags):
+            return (
+                f"No host stands out, but the lag of {untimed:,} of these {len(self._hosts):,} is not known."
+                " Give `ibscope fleet` a capture from each host."
+            )
+        return "No host stands out in lag or rate."
+
+    def _alike(self) -> list[list[HostTiming]]:
+        """Group the hosts that do the same work. In a tree, that depends on their peers and their peers'."""
+        groups: dict[object, list[HostTiming]] = defaultdict(list)
+        for address, host in self._hosts.items():
+            peers = sorted(len(self._before[hop.receiver]) for hop in self._after[address])
+            groups[self._shape.kind == RING or (len(self._before[address]), *peers)].append(host)
+        return list(groups.values())
+
+    def _slow_links(self, group: list[HostTiming]) -> Iterator[Culprit]:
+        """A slow link caps a host's rate, so even its fastest steps are slower than the others' usual."""
+        group = [host for host in group if host.send_rates]
+        if len(group) < 2:
+            return
+        # A slow link slows two hops, which in a ring of three are most of them.
+        usual = (max if len(group) == 3 else median_high)([host.send_rates[1] for host in group])
+        slow = {host.address: host for host in group if host.send_rates[2] < _SLOW_SHARE * usual}
+        both_ways = {
+            address
+            for address, host in slow.items()
+            if host.receive_rates and host.receive_rates[2] < _SLOW_SHARE * usual
+        }
+        is_compared = len(group) > 2
+        is_steady = all(host.send_rates[0] > _STEADY_SHARE * host.send_rates[2] for host in group)
+        for address, host in slow.items() if is_compared or is_steady else ():
+            hop = self._after[address][0]
+            is_held_back = host.is_held_back or host.paused_ns > _LATE_SHARE * hop.transfer_ns
+            is_capped = host.send_rates[1] > _STEADY_SHARE * host.send_rates[2]
+            # The host before a slow link must send slowly too, but it receives at full speed.
+            if not is_capped or (address not in both_ways and (is_held_back or hop.receiver in both_ways)):
+                continue
+            others = "the others at" if is_compared else "its peer at"
+            words = f"{named(address)} sends at {rate(host.send_rates[1])}, and {others} {rate(usual)}."
+            if address in both_ways:
+                words += f" It also receives at only {rate(host.receive_rates[1])}."
+            elif not self._hosts[hop.receiver].send_rates:
+                words += f" The slow link may also be that of {named(hop.receiver)}, which it sends to."
+            lost_ns = hop.transfer_ns * (1 - host.send_rates[1] / usual)
+            yield Culprit(
+                address=address,
+                code=SLOW_LINK,
+                is_compared=is_compared,
+                cost_ns=round(self._count * min(lost_ns, self._step_ns)),
+                summary=words,
+            )
+
+    def _stragglers(self, group: list[HostTiming]) -> Iterator[Culprit]:
+        lags = {host.address: self._lags[host.address] for host in group if host.address in self._lags}
+        if len(lags) < 3:
+            yield from self._stragglers_by_pace(lags) if self._shape.kind == RING else ()
+            return
+        usual, upper = (median(each[at] for each in lags.values()) for at in (1, 2))
+        # This is the median distance from the usual lag, once the host that is furthest off is left out.
+        scatter = median_low(sorted(abs(each[1] - usual) for each in lags.values())[:-1])
+        for address, (lower, lag, _) in lags.items():
+            # A host that sends early makes the next one look late by as much.
+            before = (lags[hop.sender][1] for hop in self._before[address] if hop.sender in lags)
+            excess = lag - usual - max(usual - min(before, default=usual), 0) - self._hosts[address].paused_ns
+            if lower > upper and excess > max(_LATE_SHARE * self._step_ns, _SPREADS * scatter):
+                lost_ns = min(excess, max(self._step_ns - self._transfer_ns - usual, 0))
+                yield self._straggler(address, lost_ns, f"The others take {duration(usual)}.", True)
+
+    def _stragglers_by_pace(self, lags: Mapping[str, list[int]]) -> Iterator[Culprit]:
+        """Round a ring, a lag and a transfer make one step on average. That bounds the unseen hosts' lags."""
+        for address, (lower, *_) in lags.items():
+            transfer_ns = min(hop.transfer_ns for hop in self._before[address] + self._after[address])
+            usual = max(self._step_ns - transfer_ns, 0)
+            excess = lower - usual - self._hosts[address].paused_ns
+            if excess > _LATE_SHARE * self._step_ns:
+                words = f"The ring's pace leaves its hosts at most {duration(usual)} on average."
+                yield self._straggler(address, min(excess, usual), words, False)
+
+    def _straggler(self, address: str, lost_ns: float, others: str, is_compared: bool) -> Culprit:
+        return Culprit(
+            address=address,
+            code=STRAGGLER,
+            is_compared=is_compared,
+            cost_ns=round(self._count * lost_ns),
+            summary=(
+                f"{named(address)} holds up the {self._shape.kind}: it sends a step"
+                f" {duration(self._lags[address][1])} after it has received the one before. {others}"
+            ),
+        )
