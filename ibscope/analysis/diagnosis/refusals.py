@@ -10,6 +10,7 @@ from ibscope.analysis.diagnosis.causes import p_key
 from ibscope.analysis.diagnosis.causes.fatal_nak_lost import FatalNakLost
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import ERROR, LIKELY, POSSIBLE, WARNING, Finding, as_consequence
+from ibscope.analysis.diagnosis.timers import USUAL_RETRIES
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.bootstraps import Offer
 from ibscope.analysis.tracking.tallies import Tally, combined
@@ -94,6 +95,7 @@ def findings(case: RuleContext) -> Iterator[Finding]:
 
 
 def _refusal(case: RuleContext, serial: int, syndrome: int, tally: Tally) -> Finding:
+    status: str | None
     code, why, status, advice = _NAKS.get(syndrome & 31, _INVALID)
     first = tally.first
     request, details = f"PSN {first.psn}, which the capture does not show,", {"psn": first.psn}
@@ -120,7 +122,8 @@ def _refusal(case: RuleContext, serial: int, syndrome: int, tally: Tally) -> Fin
         each in case.verdicts.stalls for each in case.back(serial).serials[: state.SLACK].tolist()
     )
     if is_unheeded or case.verdicts.groups(serial, FatalNakLost):  # the requester never learns why
-        status = f.RETRY_EXCEEDED
+        retries = sum(group.tally.count for group, _ in case.verdicts.groups(serial, FatalNakLost))
+        status = f.RETRY_EXCEEDED if retries <= USUAL_RETRIES else None  # or else it retries for ever
     return finding(code, ERROR, case.flow(serial), tally, summary, advice, status=status, details=details)
 
 

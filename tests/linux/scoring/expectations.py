@@ -18,7 +18,8 @@ def at_tap(faults, options, truth, tap):
                 expectation.due = set()
             if fault.kind == "reorder" and fault.is_upstream(tap, fault.hits[0]["host"]):
                 expectation.excused |= LOSS
-    if faults[0].kind == "mtu-mismatch" and _is_nak_lost_on_its_way(truth, tap):
+    nak = {"mtu-mismatch": "fatal-nak", "psn-behind": "sequence-nak"}.get(faults[0].kind)
+    if nak and _is_lost_on_its_way(nak, truth, tap):
         expectations[0].excused |= SILENCE
     return expectations
 
@@ -34,9 +35,9 @@ def _were_all_dropped(fault, faults):
     return all((hit["host"], hit["psn"], hit["opcode"]) in dropped for hit in fault.hits)
 
 
-def _is_nak_lost_on_its_way(truth, tap):
-    """Whether b refused more requests than this tap can know of. For those it sees only silence."""
-    at_b, here = (truth["evidence"][each]["fatal-nak"] for each in ("b", tap))
+def _is_lost_on_its_way(nak, truth, tap):
+    """Whether b sent more NAKs of this kind than reached this tap. For those it sees only silence."""
+    at_b, here = (truth["evidence"][each][nak] for each in ("b", tap))
     return at_b["seen"] > here["seen"] + here["missed"]
 
 
@@ -57,7 +58,8 @@ def missed_all(evidence, kind):
 def _expectation(fault, options, tap, evidence):
     kind = fault.kind
     if kind == "corrupt" and any(not fault.is_upstream(tap, hit["host"]) for hit in fault.hits):
-        return Expectation(DAMAGE)
+        # A hole between the fault and the tap may have dropped the damaged packet.
+        return Expectation(DAMAGE, excused=set() if _was_sent(evidence, "damaged") else {NOTHING, *LOSS})
     if kind == "mtu-mismatch":
         return _mtu_mismatch(fault, evidence)
     if kind in ("psn-behind", "psn-ahead"):

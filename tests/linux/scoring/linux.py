@@ -46,6 +46,9 @@ def _case(tap, options, truth, faults, findings, expected):
     shown = statuses - {RNR_RETRY_EXCEEDED}
     if all(expectations.missed_all(truth["evidence"][each], "fatal-nak") for each in tap):
         shown -= set(NAK_CODES)
+    # The driver can ignore a fatal NAK and then wait for ever. The NAK's own status is still the right one.
+    if not statuses and any(truth["evidence"][each]["fatal-nak"]["seen"] for each in tap):
+        statuses = set(NAK_CODES)
     # A packet that was lost after the tap, and that the sniffer missed, seems lost before it.
     is_side_hidden = any(tap in hit["missed_by"] for fault in faults for hit in fault.hits)
     # A fault that has no place on the link, but may pass for a loss, may also seem to be on either half.

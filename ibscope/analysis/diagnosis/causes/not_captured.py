@@ -4,6 +4,7 @@ from ibscope.analysis.diagnosis import losses, timers
 from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.episodes.cause import (
     COMPELLING,
+    LOSSY_SNIFFER,
     PLAUSIBLE,
     PROBABLE,
     RULED_OUT,
@@ -18,8 +19,6 @@ from ibscope.analysis.diagnosis.episodes.cause import (
 from ibscope.analysis.diagnosis.episodes.retries import Retry
 from ibscope.analysis.tracking import constants as state
 from ibscope.units import duration, times
-
-_LOSSY_SNIFFER = 0.005
 
 
 class NakNotCaptured(Cause):
@@ -51,7 +50,7 @@ class NakNotCaptured(Cause):
 
     def weight(self, group: Group, context: RuleContext) -> float:
         wait, (fills_gap, is_sudden) = group.sample.wait_ns, group.fits[self].variant
-        if context.quality.drop_rate > _LOSSY_SNIFFER:
+        if context.quality.drop_rate > LOSSY_SNIFFER:
             return PROBABLE
         if not is_sudden:  # the connection had fallen silent, as it does before a timeout
             return UNLIKELY

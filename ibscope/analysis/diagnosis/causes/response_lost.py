@@ -29,9 +29,16 @@ class ResponseLost(Cause):
     def fits(self, retry: Retry) -> Fit | None:
         if not shows_lost_response(retry):
             return None
-        earlier = retry.previous and retry.previous.rewind
-        if earlier and earlier.psn > retry.psn:  # the last round left this request out
-            return Fit()
+        previous = retry.previous
+        if previous and previous.rewind:
+            # A requester that is going back discards responses, so one that passed need not have been lost.
+            is_recovering = retry.psn != previous.psn and retry.psn <= max(
+                previous.highest_sent, previous.highest_answered
+            )
+            if previous.rewind.psn > retry.psn or (
+                is_recovering and retry.was_answered and retry.wait_ns < state.LATENESS_NS
+            ):
+                return Fit()
         return Fit(Toward.REQUESTER if retry.was_answered else Toward.RESPONDER)
 
     def state(self, verdict: Verdict, context: RuleContext) -> Statement:

@@ -9,6 +9,7 @@ from ibscope.analysis.diagnosis import timers
 from ibscope.analysis.diagnosis.context import RuleContext
 from ibscope.analysis.diagnosis.episodes.cause import (
     COMPELLING,
+    LOSSY_SNIFFER,
     PROBABLE,
     RULED_OUT,
     UNLIKELY,
@@ -23,6 +24,7 @@ from ibscope.analysis.tracking import constants as state
 from ibscope.units import duration, times
 
 _UNLUCKY_ROW = 3  # lost answers in a row, which chance rarely gives
+_GAP = -1  # the variant for a retry that a missing packet explains, unless only the sniffer missed it
 
 
 def _first_copy_is_answered(retry: Retry) -> bool:
@@ -57,10 +59,9 @@ class TimerTooShort(Cause):
     def fits(self, retry: Retry) -> Fit | None:
         if not retry.is_unasked or retry.unheeded_nak:
             return None
-        if retry.trigger.has(state.FILLS) or (
-            retry.asks_for_response and not retry.was_answered and retry.highest_answered > retry.psn
-        ):
-            return None
+        is_skipped = retry.asks_for_response and not retry.was_answered and retry.highest_answered > retry.psn
+        if retry.trigger.has(state.FILLS) or is_skipped:
+            return Fit(variant=_GAP)
         # An answer that the capture lacks, too, makes a requester ask for a READ again within microseconds.
         shortest = state.SHORTEST_TIMER_NS * (5 if retry.asks_for_response else 1)
         if retry.wait_ns >= shortest and _first_copy_is_answered(retry):
@@ -69,13 +70,19 @@ class TimerTooShort(Cause):
 
     def weight(self, group: Group, context: RuleContext) -> float:
         serial, fit, wait = group.requester, group.fits[self], group.sample.wait_ns
+        if fit.variant == _GAP and context.quality.drop_rate <= LOSSY_SNIFFER:
+            return RULED_OUT
         proofs = context.verdicts.proven_between_hosts(serial, TimerTooShort)
         if fit.is_proven or any(wait < 3 * proof.sample.answer_ns for proof, _ in proofs):
             return COMPELLING
-        if wait < 0.9 * timers.SHORTEST_ACK_TIMEOUT_NS or (not fit.variant and wait >= state.LATENESS_NS):
+        if (
+            fit.variant == _GAP
+            or wait < 0.9 * timers.SHORTEST_ACK_TIMEOUT_NS
+            or (not fit.variant and wait >= state.LATENESS_NS)
+        ):
             return RULED_OUT
         groups = context.verdicts.groups(serial, TimerTooShort)
-        answered = sum(each.tally.count for each, its in groups if its.variant)
+        answered = sum(each.tally.count for each, its in groups if (its.variant or 0) > 0)
         naks = int(context.tracks["naks"][context.peers[serial]])
         in_a_row = any(its.variant == _UNLUCKY_ROW for _, its in groups)
         if not fit.variant:  # the answer had not come yet, but other retries may show that it is only slow
@@ -93,7 +100,7 @@ class TimerTooShort(Cause):
         serial, sample = verdict.requester, verdict.sample
         groups = context.verdicts.groups(serial, TimerTooShort)
         answer_ns = next((group.sample.answer_ns for group, fit in groups if fit.is_proven), None)
-        longest = max(group.sample.wait_ns for group, _ in groups)
+        longest = max((group.sample.wait_ns for group, fit in groups if fit.variant != _GAP), default=0)
         backoff = f", backing off to {duration(longest)}" if longest > 2.5 * sample.wait_ns else ""
         why = (
             f"but the answer takes about {duration(answer_ns)}. Nothing was lost; it"

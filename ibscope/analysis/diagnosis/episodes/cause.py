@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 RULED_OUT, UNLIKELY, PLAUSIBLE, PROBABLE, COMPELLING = 0.0, 0.2, 1.0, 5.0, 50.0
 PROVEN = float("inf")  # the capture shows this very cause, which rules out all that merely fit
 
+LOSSY_SNIFFER = 0.005  # the share of missed packets from which a missing one proves nothing
+
 
 class Toward(IntEnum):
     """On which end's side of the capture point a fault lies."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ibscope.analysis.diagnosis import timers
 from ibscope.analysis.diagnosis.episodes.cause import (
+    LOSSY_SNIFFER,
     PROVEN,
     Cause,
     Explanation,
@@ -178,6 +179,8 @@ class Verdicts:
             remaining, confidence = _weighed({cause: cause.weight(group, context) for cause in group.fits})
             cause, *others = remaining or [_UNEXPLAINED]
             fit = group.fits.get(cause, Fit())
+            if confidence == CERTAIN and not fit.is_proven and context.quality.drop_rate > LOSSY_SNIFFER:
+                confidence = LIKELY  # the capture may lack the packet that would have shown another cause
             verdict = verdicts.get(cause)
             if verdict is None:
                 verdict = verdicts[cause] = Verdict(

@@ -37,6 +37,14 @@ def track_response(c: Context, step: Step, track: Track, entry: i64, verb: i64) 
     window: Window = window_at(c.windows, 2 * peer)
     if step.flags & state.UNTRUSTED:  # the requester drops it
         requester.untracked += verb == n.VERB_READ_RESPONSE
+        # No single changed bit turns an ACK into a fatal NAK, so that much of a damaged packet is believed.
+        is_fatal: Flag = n.SYNDROME_SEQUENCE < step.key >> 24 <= n.SYNDROME_SEQUENCE + 3
+        if is_fatal and step.opcode & 31 == n.OPERATION_ACKNOWLEDGE and step.flags & state.HAS_HEADERS:
+            is_sent: Flag = requester.acked < unwrapped(window, step.psn) <= window.highest
+            if is_sent:
+                _nak(c, step, track, unwrapped(window, step.psn), step.key >> 24)
+            else:
+                _stray_nak(c, step, track, step.key >> 24)
         return False
     is_fresh: Flag = verb == n.VERB_READ_RESPONSE and _read_response(c, step, track, requester, entry)
     if step.opcode >> 5 == n.TRANSPORT_RD or not step.flags & state.HAS_HEADERS:
