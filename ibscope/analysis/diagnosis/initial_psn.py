@@ -105,9 +105,10 @@ def _expects_higher(context: RuleContext) -> Iterator[Root]:
         # An ACK for a PSN that was sent later is wrong too, if the READs before that PSN get no response.
         stall = context.verdicts.stalls.get(serial)
         is_unread = stall is not None and stall.is_first_request and stall.needs_response
+        sightings = 1 + tracks["copies"][serial] / max(tracks["seen"][serial], 1)  # of each packet
         is_ahead = is_unread or (
             psn != first
-            and tracks["idle_acks"][responder] > 2 + 2 * tracks["repeats"][serial]
+            and tracks["idle_acks"][responder] > sightings * (2 + 2 * tracks["repeats"][serial])
             and (psn - first) % state.TURN <= sent
         )
         if not tracks["first_psn"][serial] or not (is_foreign or is_ahead):
