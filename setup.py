@@ -26,7 +26,11 @@ CONSTANT_MODULES = (
     *map(str, sorted(Path("ibscope").rglob("constants.py"))),
 )
 # Their Record classes become C structs; see ibscope/analysis/tracking/tables.py.
-RECORD_MODULES = ("ibscope/analysis/tracking/records.py", "ibscope/traffic/generate/bulk/records.py")
+RECORD_MODULES = (
+    "ibscope/analysis/performance/records.py",
+    "ibscope/analysis/tracking/records.py",
+    "ibscope/traffic/generate/bulk/records.py",
+)
 # These modules spend their time in Python's own functions, yet they make most of the generated C.
 # Optimizing them fully would take most of the build and gain next to nothing.
 LIGHTLY_OPTIMIZED = (

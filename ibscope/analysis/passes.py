@@ -20,6 +20,7 @@ from ibscope.errors import CaptureError, DamagedCaptureError
 
 if TYPE_CHECKING:
     from ibscope.analysis.diagnosis.findings import Diagnosis
+    from ibscope.analysis.performance.summary import Performance
     from ibscope.analysis.tracking.flows import Flow, FlowTable
     from ibscope.decode.filters import Filter
 
@@ -36,6 +37,8 @@ def compile_filter(text: str | None) -> "Filter | None":
 
 class Passes:
     """Reads a capture in passes. A pass stops quietly at damage, and leaves the error in `damage`."""
+
+    flow_table: "FlowTable"  # once `diagnose` has run
 
     def __init__(
         self, location: Location, decode_as: Iterable[str] = (), chunk_bytes: int = CHUNK_BYTES
@@ -135,6 +138,15 @@ class Passes:
         with self._reading(False) as reading:
             return reading.calibrated(consume).flows()
 
+    def measured(self, filter: "Filter", link_speed: int | None = None) -> "Performance | None":
+        """Return the budgets and rates of the matching packets. The others still explain their gaps."""
+        from ibscope.analysis.diagnosis.survey import Survey
+
+        survey = Survey(link_speed)
+        for batch in self.as_sent(filter.hindsight):
+            survey.observe(batch, filter.mask(self.calibration.renumbered(batch)))
+        return survey.finish()[0].performance
+
     def diagnose(
         self,
         link_speed: int | None = None,
@@ -152,6 +164,7 @@ class Passes:
             survey = surveyed(reading, link_speed, is_itemised)
             damage = str(self.damage or "").removeprefix(f"{self.name}: ")
             diagnosis, flows = survey.finish(damage[:1].upper() + damage[1:], mentions)
+            self.flow_table = flows
             if illustrate:
                 illustrate(diagnosis, labelled_as_filed(reading, flows))
             if cut:

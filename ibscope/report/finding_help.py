@@ -8,9 +8,9 @@ from ibscope.traffic.scenario import library
 
 
 def as_markdown(code: str) -> str:
-    """Return a finding's entry. Its sample is the built-in scenario of its name, if there is one."""
+    """Return a finding's entry. Unless it names a sample, that is the built-in scenario of its name."""
     text = ENTRIES[code].text
-    if code in library.names():
+    if code in library.names() and "**Sample.**" not in text:
         text += f"\n\n**Sample.** `ibscope generate {code} -w sample.pcap` writes a capture that has it."
     return text
 

@@ -248,7 +248,7 @@ def test_a_traffic_class_that_sets_both_ecn_bits(roce):
 
 
 @pytest.mark.parametrize(
-    ("between", "code", "severity"), [(2, "pfc-stall", "warning"), (30, "congestion", "note")]
+    ("between", "code", "severity"), [(2, "pfc-stall", "warning"), (60, "congestion", "note")]
 )
 def test_a_receiver_that_pauses_its_link_most_of_the_time(between, code, severity):
     talk = Dialogue()

@@ -113,7 +113,7 @@ def test_a_completion_that_the_capture_missed_is_no_hung_command(tmp_path):
 
 
 def test_the_report_says_when_it_has_nothing():
-    done = run("report", made("write"))
+    done = run("report", made("write"), "-t", "storage")
     assert (done.returncode, done.stdout, "nothing on storage" in done.stderr) == (0, "", True)
     assert "nvme Read" in run("report", made("nvme"), "-t", "storage").stdout
     assert run("report", made("nvme"), "-t", "storrage").returncode == 2

@@ -1,16 +1,18 @@
 """ECN and CNPs, traffic classes, and the spread of source ports."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from ibscope.analysis.diagnosis import bottlenecks
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import LIKELY, NOTE, WARNING, Finding, as_consequence
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import dscp_of, pcp_of
 from ibscope.analysis.tracking.tables import distinct
 from ibscope.analysis.tracking.tallies import Tally, combined
-from ibscope.units import rate, several
+from ibscope.units import duration, rate, several
 from ibscope.wire import names
 from ibscope.wire import numbers as n
 
@@ -24,6 +26,10 @@ _QOS_ADVICE = (
     "Set the same traffic class on both ends (NCCL_IB_TC, UCX_IB_TRAFFIC_CLASS, cma_roce_tos; those take the"
     " TOS, which is 4 × DSCP), and check that no switch rewrites it."
 )
+_REACTION_ADVICE = (
+    "Enable the reaction point for this priority on the sending NIC (roce_rp), and check that the CNPs"
+    " reach it (rp_cnp_handled, rp_cnp_ignored)."
+)
 _ONE_PRIORITY_ADVICE = "This matters only if a NIC or switch maps the two DSCPs to different priorities."
 
 
@@ -33,24 +39,36 @@ def findings(case: RuleContext, is_sampled: bool) -> Iterator[Finding]:
     # A CNP travels against the traffic that it is about.
     cnps = {int(case.peers[serial]) or -serial: tally for serial, tally in signals.items()}
     for serial in dict.fromkeys([*marks, *cnps]):
-        found = _congestion(
-            case, serial, marks.get(serial, Tally()), cnps.get(serial, Tally()), slowed.get(serial)
-        )
+        # Pauses, or a full link before the capture point, lower a rate whatever the sender does about CNPs.
+        is_held = serial > 0 and (_is_paused(case, serial) or case.performance.is_behind_full_link(serial))
+        cut = None if is_held and not case.performance.rate_control_of(serial).cuts else slowed.get(serial)
+        found = _congestion(case, serial, marks.get(serial, Tally()), cnps.get(serial, Tally()), cut)
         fault = None
         if serial in marks and _marks_itself(case, serial):
             fault = _self_marked(case, serial, marks[serial])
+        elif is_held and serial in cnps:
+            fault = None if is_sampled else _ignored_between_pauses(case, serial, cnps[serial])
         elif serial in not_slowed and serial not in slowed and not is_sampled:
             fault = _ignored(case, serial, not_slowed[serial])
-        elif serial in marks and not is_sampled:
+        elif serial in marks and not is_sampled and case.tracks["payload"][serial]:  # ACKs draw no CNP
             fault = _unanswered(case, serial, marks[serial])
+        found = replace(found, stalled_ns=0) if fault or is_sampled else found
         yield from (fault, as_consequence(found, fault.code)) if fault else (found,)
     yield from _classes(case)
-    yield from _entropy(case)
+    crowded = list(_entropy(case))
+    yield from crowded
+    yield from bottlenecks.imbalances(case, {each.flow for each in crowded})
+
+
+def _is_paused(case: RuleContext, serial: int) -> bool:
+    budget = case.performance.flow_budget(serial)
+    return 10 * budget.paused_ns > budget.span_ns
 
 
 def _congestion(case: RuleContext, serial: int, marks: Tally, cnps: Tally, slowed: Tally | None) -> Finding:
     """A negative serial is the direction of CNPs whose sender could not be found."""
     sender = case.sender(serial) if serial > 0 else case.receiver(-serial)
+    receiver = case.receiver(serial) if serial > 0 else case.sender(-serial)
     parts = []
     if marks.count:
         parts.append(
@@ -67,14 +85,16 @@ def _congestion(case: RuleContext, serial: int, marks: Tally, cnps: Tally, slowe
     if marks.count >= _FEWEST_OWN_MARKS and _is_all_marked(case, serial):
         summary += " A traffic class with both ECN bits set would also mark every packet."
     both = combined([marks, cnps])
+    both.stalled = case.performance.throttled_ns(serial) if serial > 0 else 0
     return finding(
         "congestion",
         WARNING if slowed or both.count >= _MANY_SIGNALS else NOTE,
         case.flow(abs(serial)),
         both,
         summary,
-        "Congestion control is at work. If that costs too much, find the port whose ECN counter rises:"
-        " several senders may converge there, or ECMP may have put flows on one link.",
+        ("Congestion control is at work. If that costs too much, find" if slowed else "Find")
+        + f" the port toward {receiver} whose ECN counter rises: several senders may converge there"
+        " (an incast), or ECMP may have put flows on one link.",
         details={"ce": marks.count, "cnps": cnps.count},
     )
 
@@ -141,10 +161,43 @@ def _ignored(case: RuleContext, serial: int, tally: Tally) -> Finding:
         tally,
         f"{case.sender(serial)} sent at {rate(tally.first.length)} before"
         f" {several(tally.first.count, 'CNP')}, and at {rate(tally.first.extra)} after.",
-        "Enable the reaction point for this priority on the sending NIC (roce_rp), and check that the CNPs"
-        " reach it (rp_cnp_handled, rp_cnp_ignored).",
+        _REACTION_ADVICE,
         confidence=LIKELY,
         details={"before_bps": tally.first.length, "after_bps": tally.first.extra},
+    )
+
+
+def _ignored_between_pauses(case: RuleContext, serial: int, cnps: Tally) -> Finding | None:
+    """A sender that only pauses slow down, and that fills its link whenever they let it."""
+    control, budget = case.performance.rate_control_of(serial), case.performance.flow_budget(serial)
+    if (
+        not _is_paused(case, serial)
+        or control.cuts != 0
+        or cnps.count < _MANY_SIGNALS
+        or not control.before_bps
+    ):
+        return None
+    host = next(each for each in case.performance.senders if each.address == control.address)
+    was_free = (
+        5 * control.before_bps >= 4 * case.performance.link_speed_bps or 10 * host.idle_ns < host.sending_ns
+    )
+    if not was_free or 10 * control.rate_limited_ns > budget.sending_ns:
+        return None
+    busy = budget.sending_ns + budget.resending_ns
+    after = case.performance.link_speed_bps * busy // max(busy + budget.rate_limited_ns, 1)
+    tally = cnps.copy()
+    tally.stalled = host.paused_ns
+    return finding(
+        "cnp-ignored",
+        WARNING,
+        case.flow(serial),
+        tally,
+        f"{control.address} sent to {control.receiver} at {rate(control.before_bps)} before"
+        f" {several(cnps.count, 'CNP')}, and at {rate(after)} between pauses after them. Only the"
+        f" pauses slowed it, for {duration(host.paused_ns)}.",
+        _REACTION_ADVICE,
+        confidence=LIKELY,
+        details={"before_bps": control.before_bps, "after_bps": after},
     )
 
 

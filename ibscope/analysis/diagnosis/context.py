@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ibscope.analysis.diagnosis.observers import Observers
     from ibscope.analysis.diagnosis.quality import Quality
     from ibscope.analysis.diagnosis.surroundings import Surroundings
+    from ibscope.analysis.performance.summary import Performance
 
 _Result = TypeVar("_Result")
 
@@ -48,6 +49,7 @@ class RuleContext:
 
     quality: "Quality"  # what the capture itself lacks; the survey sets it before any rule runs
     surroundings: "Surroundings"  # likewise
+    performance: "Performance"  # likewise
 
     def __init__(
         self,

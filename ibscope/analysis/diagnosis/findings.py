@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ibscope import limits
 from ibscope.analysis.diagnosis.verdict import headline, verdict
+from ibscope.analysis.performance.collectives.results import Steps
 from ibscope.analysis.reports import Report
+
+if TYPE_CHECKING:
+    from ibscope.analysis.performance.summary import Performance
 
 SEVERITIES = ERROR, WARNING, NOTE = "error", "warning", "note"
 CERTAIN, LIKELY, POSSIBLE = "certain", "likely", "possible"
@@ -89,6 +93,9 @@ class Diagnosis:
     log_flows: list[int] | None = None
     reports: list[Report] = field(default_factory=list)
     unjudged: list[Unjudged] = field(default_factory=list)
+    performance: "Performance | None" = field(default=None, compare=False, repr=False)  # of a single capture
+    steps: Steps | None = None  # of a collective with a culprit, or else of the largest
+    other_steps: list[Steps] = field(default_factory=list)
 
     @property
     def verdict(self) -> str:
@@ -107,6 +114,7 @@ def rank(finding: Finding) -> tuple[Any, ...]:
         not finding.named_in_log,
         severity,
         -finding.stalled_ns,
+        finding.caused_by is not None,
         -finding.count,
         finding.frames[:1],
         finding.code,

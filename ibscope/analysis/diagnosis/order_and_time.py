@@ -55,6 +55,10 @@ _UNREPAIRED = {
         "The capture's clock stepped, so the wait across the step is unknown.",
         "Let NTP or PTP settle before you capture.",
     ),
+    repair.HOSTS_APART: (
+        "The capture's clocks disagree, so the times of different hosts cannot be compared.",
+        _ONE_CLOCK,
+    ),
     repair.UNTIMED: (
         "The capture has no times, so waits, timeouts and silence cannot be seen.",
         "Use the capture file itself, or a dump with times (tcpdump -tt -xx).",
@@ -112,11 +116,15 @@ def with_doubts(
     }
 
     # Only the order tells a loss from the retry that a damaged packet causes.
-    is_loss_sure = has_naks and not any(each.code == "bad-icrc" and each.severity != NOTE for each in found)
+    is_loss_sure = has_naks and not any(
+        each.code.startswith("bad-") and each.severity != NOTE for each in found
+    )
 
     def is_doubtful(finding: Finding) -> bool:
         if kinds & {repair.TANGLED, repair.TOO_LARGE}:
             return not finding.code.startswith(_NEED_NO_ORDER)
+        if repair.HOSTS_APART in kinds and finding.code in ("straggler", "slow-link"):
+            return True
         needs_times = finding.code.startswith(_NEED_TIMES) or (
             finding.code == "packet-loss" and not is_loss_sure
         )

@@ -5,7 +5,7 @@ kept for each speed that is possible: arrays here have a row for each.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,18 @@ import numpy as np
 from ibscope import limits
 from ibscope.analysis.diagnosis import congestion
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
-from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, WARNING, Finding, Paused
+from ibscope.analysis.diagnosis.findings import (
+    CERTAIN,
+    LIKELY,
+    NOTE,
+    WARNING,
+    Finding,
+    Paused,
+    as_consequence,
+)
+from ibscope.analysis.performance.measurements import Budget, PausedFlow
+from ibscope.analysis.performance.meter import STANDARD_SPEEDS, Meter
+from ibscope.analysis.performance.pause_clocks import ALL_PRIORITIES, QUANTUM_BITS
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds, registry, text
@@ -22,14 +33,10 @@ from ibscope.decode.headers import read_columns
 from ibscope.units import duration, rate, several
 from ibscope.wire import numbers as n
 
-_STANDARD_SPEEDS = tuple(gigabits * 10**9 for gigabits in (10, 25, 40, 50, 100, 200, 400, 800))
-_QUANTUM_BITS = 512
-_ALL = 8  # as a priority: a global pause
 _GRACE_NS = 20_000  # for the frames that were on their way already
 _FEWEST_OFFENDERS = 3
 _STORM_FRAMES, _STORM_NS = 10, 1_000_000
-_STALL_FRAMES, _STALL_NS, _STALL_SHARE = 10, 1_000_000, 0.5
-_RATE_WINDOW = 256
+_STALL_FRAMES, _STALL_NS, _STALL_SHARE = 3, 100_000, 0.3
 _MOST_PORTS = 1024
 
 
@@ -52,7 +59,7 @@ class _Port:
         self.count = 0
         self.frames: list[int] = []
         self.offences: dict[tuple[int, int], _Offences] = {}
-        self.first_time = self.last_time = self._frame = 0
+        self.last_time = self._frame = 0
         self._end, self._run_start, self._run_frame, self._run_count, self._closed = np.zeros(
             (5, len(speeds)), np.int64
         )
@@ -63,24 +70,18 @@ class _Port:
     def paused(self) -> Any:
         return self._closed + self._end - self.last_time
 
-    def paused_until(self, time: int) -> Any:
-        """Leaves out what the last pause asks for beyond this time."""
-        return self._closed + np.minimum(self._end, max(time, self.last_time)) - self.last_time
-
     def is_one_run(self, first: int, last: int) -> bool:
         """Whether the run between these frames has all of the pauses."""
         return first == self.frames[0] and last == self._frame
 
     def extend(self, frames: Any, times: Any, quanta: Any) -> tuple[Any, Any, Any, Any]:
         """Takes a batch's pauses. Gives each one's frame and end, and its run's; first the one before."""
-        if not self._frame and len(times):
-            self.first_time = int(times[0])
         self.count += int(np.count_nonzero(quanta))
         self.frames = [*self.frames, *frames[quanta > 0][: limits.EVIDENCE_FRAMES].tolist()][
             : limits.EVIDENCE_FRAMES
         ]
         ends = np.column_stack(
-            [self._end, times + (quanta * (_QUANTUM_BITS * 1e9) / self._speeds[:, None]).astype(np.int64)]
+            [self._end, times + (quanta * (QUANTUM_BITS * 1e9) / self._speeds[:, None]).astype(np.int64)]
         )
         frames, times = np.append(self._frame, frames), np.append(self.last_time, times)
         self._closed += np.maximum(np.minimum(ends[:, :-1], times[1:]) - times[:-1], 0).sum(axis=1)
@@ -119,25 +120,73 @@ class _Port:
                 evidence += frames[found[: limits.EVIDENCE_FRAMES - len(evidence)]].tolist()
 
 
-def _stall_advice(case: RuleContext, pauser: int) -> str:
-    senders = case.directions[case.used][case.directions["source_mac"][case.used] == pauser]
-    if len({*senders[["source_high", "source_low"]].tolist()}) == 1:
-        return (
-            "If that port is the host's own NIC, it cannot pass data on as fast as it comes: check its PCIe"
-            " width and speed, NUMA placement, IOMMU and ACS. If it is a router's, follow its pauses onward."
+def _held_back(
+    case: RuleContext, pauser: int, priority: int | None
+) -> tuple[Budget, list[PausedFlow]] | None:
+    """The sender that a port's pauses cost most, with its paused flows, if they took much of its time."""
+    flows = [
+        each
+        for each in case.performance.paused
+        if (each.paused_by, each.priority) == (text.mac(pauser), priority)
+    ]
+    addresses = {each.address for each in flows}
+    stalled = (
+        each
+        for each in (case.performance.senders if flows else ())
+        if each.address in addresses and each.paused_ns >= max(_STALL_NS, _STALL_SHARE * each.span_ns)
+    )
+    sender = max(stalled, key=lambda each: each.paused_ns, default=None)
+    return (sender, [each for each in flows if each.address == sender.address]) if sender else None
+
+
+def _stall(
+    case: RuleContext, pauses: Finding, pauser: int, sender: Budget, flows: list[PausedFlow]
+) -> Finding:
+    """`pauses` is the finding that only counts the port's pauses."""
+    share = sender.paused_ns / sender.span_ns
+    summary = f"{pauses.summary} That held {sender.address} back for {share:.0%} of its time."
+    victims = [each for each in flows if each.is_victim]
+    congested = list(dict.fromkeys(each.receiver for each in flows if not each.is_victim))
+    if victims:
+        summary += (
+            f" The congestion is toward {' and '.join(congested[:2])}. The traffic to"
+            f" {' and '.join(list(dict.fromkeys(each.receiver for each in victims))[:2])} is only a"
+            " victim: it shares the paused priority."
         )
-    return (
-        "Follow the pauses to their origin, a slow receiver or a port where senders converge. If they"
-        " converge, enable ECN or lower its thresholds, so that they slow down before PFC sets in."
+    elif len(congested) == 1:
+        summary += f" It was sending to {congested[0]}."
+    is_receiver = case.sends_as(pauser) is not None
+    advice = (
+        "If that port is the host's own NIC, it cannot pass data on as fast as it comes: check its PCIe"
+        " width and speed, NUMA placement, IOMMU and ACS. If it is a router's, follow its pauses onward."
+        if is_receiver
+        else "Follow the pauses to their origin, a slow receiver or an incast, where senders converge. If"
+        " they converge, enable ECN or lower its thresholds, so that they slow down before PFC sets in."
+    )
+    details = {
+        "sender": sender.address,
+        "receivers": congested,
+        "flows": [each.flow for each in flows],
+        "victims": [each.flow for each in victims],
+        "from_receiver": is_receiver,
+    }
+    return replace(
+        pauses,
+        code="pfc-stall",
+        severity=WARNING,
+        summary=summary,
+        advice=advice,
+        stalled_ns=sender.paused_ns,
+        details={**pauses.details, **details},
     )
 
 
 class Pauses:
-    def __init__(self, link_speed: int | None) -> None:
-        self.is_assumed = link_speed is None
-        self._speeds = np.array([link_speed] if link_speed else _STANDARD_SPEEDS)
+    def __init__(self, meter: Meter) -> None:
+        self.is_assumed = meter.given_speed is None
+        self._meter = meter
+        self._speeds = np.array([meter.given_speed] if meter.given_speed else STANDARD_SPEEDS)
         self._ports: dict[tuple[int, int], _Port] = {}
-        self._peak = 0.0
         self._first_pfc = 0
 
     @property
@@ -146,23 +195,12 @@ class Pauses:
 
     @property
     def _speed(self) -> int:
-        """The row of the slowest that carries the traffic. Timestamps err, so a little more may pass."""
-        return min(int(np.searchsorted(self._speeds, self._peak / 1.1)), len(self._speeds) - 1)
+        """The row of the link's speed."""
+        return int(np.searchsorted(self._speeds, self._meter.link_speed))
 
     @property
     def link_speed(self) -> int | None:
         return int(self._speeds[self._speed]) if self._ports or not self.is_assumed else None
-
-    def measure(self, steps: Any) -> None:
-        """Notes the highest rate of RDMA traffic over a sample of windows of packets."""
-        window = min(_RATE_WINDOW, len(steps)) if not self._peak else _RATE_WINDOW
-        if self.is_assumed and 1 < window <= len(steps):
-            windows = steps[: len(steps) // window * window].reshape(-1, window)[::4]
-            sizes, spans = (
-                windows["length"][:, :-1].sum(axis=1),
-                windows["time"][:, -1] - windows["time"][:, 0],
-            )
-            self._peak = max(self._peak, float((8e9 * sizes[spans > 0] / spans[spans > 0]).max(initial=0)))
 
     def observe(self, batch: Batch) -> None:
         requests = dict(self._requests(batch)) if batch.kinds & {kinds.PAUSE, kinds.PFC} else {}
@@ -174,10 +212,12 @@ class Pauses:
         rows, priorities, sources, destinations = self._data(batch)
         for (pauser, priority), port in self._ports.items():
             pauses, quanta = requests.get((pauser, priority), (rows[:0], rows[:0]))
+            if len(pauses):
+                self._meter.pauses.add((pauser, priority), batch.numbers[pauses], batch.times[pauses], quanta)
             schedule = port.extend(batch.numbers[pauses], batch.times[pauses], quanta)
             is_watched = (
                 (sources != pauser)
-                & ((priorities == priority) | (priority == _ALL))
+                & ((priorities == priority) | (priority == ALL_PRIORITIES))
                 & (batch.numbers[rows] > next(iter(port.frames), 1 << 62))
             )
             for macs in np.unique(np.stack([sources, destinations], axis=1)[is_watched], axis=0).tolist():
@@ -187,7 +227,7 @@ class Pauses:
     def _requests(self, batch: Batch) -> Iterator[tuple[tuple[int, int], tuple[Any, Any]]]:
         """For each source and priority: the rows of its pause frames, and their quanta."""
         found, [quanta] = read_columns(batch, kinds.PAUSE, "quanta")
-        groups = [(_ALL, batch.spans[found, slot.ROW], quanta)]
+        groups = [(ALL_PRIORITIES, batch.spans[found, slot.ROW], quanta)]
         found, [enabled, *by_priority] = read_columns(
             batch, kinds.PFC, "enable " + " ".join(f"quanta{each}" for each in range(8))
         )
@@ -232,7 +272,7 @@ class Pauses:
         return [
             Paused(
                 source=text.mac(source),
-                priority=None if priority == _ALL else priority,
+                priority=None if priority == ALL_PRIORITIES else priority,
                 frames=port.count,
                 paused_ns=int(port.paused[self._speed]),
                 longest_ns=int(port.longest[0, self._speed]),
@@ -249,16 +289,29 @@ class Pauses:
         for (source, priority), port in self._ports.items():
             if not port.count:
                 continue
-            who, what = case.port(source), "all traffic" if priority == _ALL else f"priority {priority}"
+            who, what = (
+                case.port(source),
+                "all traffic" if priority == ALL_PRIORITIES else f"priority {priority}",
+            )
             tally = at_frames(*port.frames, count=port.count)
             tally.stalled = int(port.paused[self._speed])
             length, renewals, first, last = port.longest[:, self._speed].tolist()
-            details = {"source": text.mac(source), "priority": None if priority == _ALL else priority}
+            details = {
+                "source": text.mac(source),
+                "priority": None if priority == ALL_PRIORITIES else priority,
+            }
             paused = (
                 f"{who} paused {what} with {several(port.count, 'frame')}, for {duration(tally.stalled)} in"
                 f" all {at}."
             )
-            if priority == _ALL:
+            advice = (
+                "Short pauses are how a lossless fabric works. If they add up, lower the ECN thresholds"
+                " so that senders slow down before PFC sets in."
+            )
+            plain = finding("congestion", NOTE, None, tally, paused, advice, confidence=sure, details=details)
+            held = _held_back(case, source, None if priority == ALL_PRIORITIES else priority)
+            stall = _stall(case, plain, source, *held) if held and port.count >= _STALL_FRAMES else None
+            if priority == ALL_PRIORITIES:
                 advice = (
                     "Global pause stops every priority, so one slow receiver blocks all traffic on the link."
                     " Switch it off (ethtool -A) and enable PFC for the RDMA priority on both ends."
@@ -278,54 +331,27 @@ class Pauses:
                 yield finding(
                     "pfc-storm", WARNING, None, tally, summary, advice, confidence=sure, details=details
                 )
-            elif share := self._stalled_share(case, source, port):
-                summary = f"{paused} That is {share:.0%} of the time in which data was being sent."
-                yield finding(
-                    "pfc-stall",
-                    WARNING,
-                    None,
-                    tally,
-                    summary,
-                    _stall_advice(case, source),
-                    confidence=sure,
-                    details=details,
-                )
+                yield from [as_consequence(stall, "pfc-storm")] if stall else ()
             else:
-                advice = (
-                    "Short pauses are how a lossless fabric works. If they add up, lower the ECN thresholds"
-                    " so that senders slow down before PFC sets in."
-                )
-                yield finding(
-                    "congestion", NOTE, None, tally, paused, advice, confidence=sure, details=details
-                )
+                yield stall or plain
             yield from self._ignored(case, source, port, f"{who} had {what} paused {at}")
         if priorities := {
-            priority for (_, priority), port in self._ports.items() if priority != _ALL and port.count
+            priority
+            for (_, priority), port in self._ports.items()
+            if priority != ALL_PRIORITIES and port.count
         }:
             yield from congestion.outside_paused(case, priorities, self._first_pfc)
-
-    def _stalled_share(self, case: RuleContext, pauser: int, port: _Port) -> float:
-        """The share of its senders' time that a port kept paused, if that is most of it; else 0."""
-        paused = int(port.paused_until(case.end_time)[self._speed])
-        if port.count < _STALL_FRAMES or paused < _STALL_NS or not port.offences:
-            return 0
-        sent = [each for macs, each in port.offences.items() if macs[1] == pauser] or [
-            *port.offences.values()
-        ]
-        if all(self._is_guilty(each) for each in sent):
-            return 0  # pauses that are ignored take no time
-        span = max(port.last_time, *(each.last_time for each in sent)) - min(
-            port.first_time, *case.tracks["first_time"][case.tracks["payload"] > 0].tolist()
-        )
-        share = paused / max(span, paused)
-        return share if share >= _STALL_SHARE else 0
 
     def _ignored(self, case: RuleContext, pauser: int, port: _Port, during: str) -> Iterator[Finding]:
         is_known = bool(np.isin(pauser, [case.directions["source_mac"], case.directions["destination_mac"]]))
         suspects = {macs: each for macs, each in port.offences.items() if macs[1] == pauser or not is_known}
         guilty = {macs: each for macs, each in suspects.items() if self._is_guilty(each)}
         # A switch's pause comes from a MAC of its own, which does not say which direction it is meant for.
-        if not is_known and any(macs[::-1] in suspects and macs[::-1] not in guilty for macs in guilty):
+        # So it may be meant for the opposite one, if that obeyed it and carries more than a few replies.
+        if not is_known and any(
+            macs[::-1] not in guilty and 4 * self._payload(case, macs[::-1]) > self._payload(case, macs)
+            for macs in guilty
+        ):
             return
         for (source, destination), offences in guilty.items():
             directions = case.directions[case.used]
@@ -344,9 +370,15 @@ class Pauses:
                 confidence=CERTAIN if is_known and not self.is_assumed else LIKELY,
             )
 
+    def _payload(self, case: RuleContext, macs: tuple[int, ...]) -> int:
+        """The bytes that connections carried from one MAC to another."""
+        directions = case.directions
+        is_between = (directions["source_mac"] == macs[0]) & (directions["destination_mac"] == macs[1])
+        return int(case.tracks["payload"][is_between & (directions["source_qp"] < 0)].sum())
+
     def _is_guilty(self, offences: _Offences) -> bool:
         """Not if a faster link would explain it: one whose pauses end just before the traffic resumes."""
         spacing = (offences.last_time - offences.first_time) / max(offences.packets - 1, 1)
-        is_telling = 0xFFFF * _QUANTUM_BITS * 1e9 / self._speeds > _GRACE_NS + _FEWEST_OFFENDERS * 2 * spacing
+        is_telling = 0xFFFF * QUANTUM_BITS * 1e9 / self._speeds > _GRACE_NS + _FEWEST_OFFENDERS * 2 * spacing
         is_excused = (offences.counts == 0) & is_telling
         return bool(offences.counts[self._speed] >= _FEWEST_OFFENDERS and not is_excused[self._speed :].any())

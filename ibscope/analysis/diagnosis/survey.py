@@ -10,6 +10,7 @@ import numpy as np
 
 from ibscope.analysis.calibration.repair import Calibration
 from ibscope.analysis.diagnosis import (
+    bottlenecks,
     congestion,
     delivery,
     initial_psn,
@@ -19,6 +20,7 @@ from ibscope.analysis.diagnosis import (
     quality,
     refusals,
     roce_versions,
+    stragglers,
     undeliverable,
 )
 from ibscope.analysis.diagnosis.consequences import with_roots_first
@@ -38,6 +40,12 @@ from ibscope.analysis.diagnosis.surroundings import Surroundings
 from ibscope.analysis.diagnosis.timetable import Timetable
 from ibscope.analysis.diagnosis.verdict import summed
 from ibscope.analysis.diagnosis.wrappers import Wrappers
+from ibscope.analysis.performance.collectives import tables as steps_tables
+from ibscope.analysis.performance.collectives.comparison import collectives
+from ibscope.analysis.performance.collectives.message_log import MessageLog
+from ibscope.analysis.performance.collectives.timing import Timings, timings
+from ibscope.analysis.performance.meter import Meter
+from ibscope.analysis.performance.summary import Performance
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.tracking.tables import joined
@@ -66,12 +74,14 @@ class Survey:
 
     verdicts: Verdicts  # why each requester retried, once the survey is finished
     is_sampled: bool  # likewise, whether the capture has only a small part of the packets
+    timings: Timings  # likewise, the steps of its hosts, for comparing with other captures
 
     def __init__(
         self,
         link_speed: int | None = None,
         on_steps: Callable[[Any], None] | None = None,
         is_itemised: bool = False,
+        is_one_of_many: bool = False,
     ) -> None:
         self.unjudged: list[Unjudged] = []  # whatever feeds the survey may add to it before `finish`
         self.calibration = Calibration()  # whatever feeds the survey sets it before `finish`
@@ -85,10 +95,12 @@ class Survey:
         self._setups = Setups()
         self._surroundings = Surroundings()
         self._smb = SmbInterfaces()
-        self._pauses = Pauses(link_speed)
+        self._meter = Meter(link_speed)
+        self._pauses = Pauses(self._meter)
         self._credits = LinkCredits()
         self._wrappers = Wrappers()
         self._timetable = Timetable()
+        self._messages = MessageLog(is_eager=is_one_of_many)
         self._packets = self._flowless = self._ipoib = self._unknown_opcodes = 0
         self._undecoded: Counter[str] = Counter()
         self._origin = self._end = record.NO_TIME
@@ -98,7 +110,8 @@ class Survey:
         self._explainer.note_damage(events)
         if sum(map(len, self._events)) >= state.EVENT_ROWS:  # summing costs much the same for few as for many
             self._sum_events()
-        self._pauses.measure(steps)
+        self._meter.follow(steps, self._tracker)
+        self._messages.follow(steps, self._tracker.table.directions[: self._tracker.table.count])
         self._unknown_opcodes += quality.unknown_opcodes(steps)
         for observer in self._observers:
             observer.follow(steps, self._tracker.followed_peers)
@@ -110,17 +123,17 @@ class Survey:
             self._tallies.add_events(joined(self._events))
             self._events.clear()
 
-    def observe(self, batch: Batch) -> tuple[Any, Any]:
-        """Returns each frame's direction, and its flags for bad CRCs."""
+    def observe(self, batch: Batch, selected: Any = None) -> tuple[Any, Any]:
+        """Returns each frame's direction, and its flags for bad CRCs. Only the `selected` are measured."""
         damage = self._damage.flags(batch)
         self._observers.preview(batch)
-        serials = self._tracker.track(batch, damage=damage)
+        self._pauses.observe(batch)  # the meter needs them before the steps that they held back
+        serials = self._tracker.track(batch, selected, damage)
         self._observers.observe(batch, serials, damage)
         self._damage.observe(batch, serials, damage)
         self._setups.observe(batch, serials)
         self._surroundings.observe(batch, serials)
         self._smb.observe(batch)
-        self._pauses.observe(batch)
         self._credits.observe(batch)
         self._wrappers.observe(batch, serials)
         self._timetable.observe(batch)
@@ -161,6 +174,8 @@ class Survey:
             flows, self._tallies, self._observers, self._end, self._explainer, self._pauses.has_pfc
         )
         case.surroundings = self._surroundings
+        duration = max(self._end - self._origin, 0)
+        case.performance = Performance(self._meter, flows, self._origin, duration)
         self.verdicts, case.quality = case.verdicts, quality.Quality(case)
         case.quality.is_sampled |= self._wrappers.is_sampled
         self.is_sampled = case.quality.is_sampled
@@ -178,10 +193,18 @@ class Survey:
             int(case.tracks["packets"].sum() + streams.totals(streams.iwarp())[:, 0].sum()) + self._flowless
         )
         found = list(with_roots_first([*initial_psn.roots(case), *path_mtu.roots(case)], self._by_rule(case)))
+        paused_ns = max((each.paused_ns for each in self._pauses.totals()), default=0)
+        self.timings = (
+            Timings([], [])
+            if self.is_sampled
+            else timings(self._messages, case.directions, case.tracks, paused_ns)
+        )
+        timed = collectives([self.timings])
+        found += stragglers.findings(timed, self.timings)
         found += (each for observer in self._observers for each in observer.findings(case))
         for observer in self._observers:
             found = observer.amend(found)
-        found = self._damage.amend(case, found)
+        found = bottlenecks.with_story(case, self._damage.amend(case, found))
         found += (
             []
             if rdma_packets or (damage and not self._packets) or 2 * self._damage.cuts.early > self._packets
@@ -197,7 +220,6 @@ class Survey:
         named = None if log is None else named_flows(flows, log)
         ids = np.array(sorted({finding.flow for finding in found if finding.flow}), np.int64)
         connections = {each["id"]: f"{each['a']} ↔ {each['b']}" for each in flows.identities(ids)}
-        duration = max(self._end - self._origin, 0)
         pauses = [
             replace(each, sends_as=case.sends_as(int(each.source.replace(":", ""), 16)))
             for each in self._pauses.totals()
@@ -233,8 +255,12 @@ class Survey:
             link_speed_assumed=self._pauses.is_assumed,
             log_flows=None if named is None else sorted(named),
             reports=[report for observer in self._observers if (report := observer.report(case))],
+            steps=timed[0] if timed else None,
+            other_steps=timed[1:],
+            performance=case.performance,
             unjudged=summed([*self.unjudged, *case.unjudged]),
         )
+        diagnosis.reports.extend([steps_tables.report(timed)] if timed else [])
         return order_and_time.with_file_numbers(diagnosis, self.calibration), flows
 
     def _by_rule(self, case: RuleContext) -> Iterator[Finding]:
