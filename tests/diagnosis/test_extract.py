@@ -37,7 +37,8 @@ def test_an_extract_gives_the_same_findings_and_has_each_as_a_comment(path, tmp_
     packets = list(ibscope.open(out, strict=False))
     for finding in ibscope.open(out).diagnose().findings:
         comments = packets[min(finding.frames, default=1) - 1].values("frame.comment")
-        assert any(finding.code in each and finding.summary in each for each in comments)
+        summary = "original file is damaged" if finding.code == "capture-damaged" else finding.summary
+        assert any(finding.code in each and summary in each for each in comments)
 
 
 def test_a_large_lossy_capture_gives_a_small_extract_whose_comments_wireshark_shows(lossy, tmp_path):

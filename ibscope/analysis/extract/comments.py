@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding
 from ibscope.analysis.diagnosis.verdict import cost
@@ -44,7 +45,10 @@ def comments(whole: Diagnosis, extract: Diagnosis, options: str) -> dict[int, li
         texts[1].append(f"Diagnose it with {options}.")
     for finding in extract.findings:
         first, *others = sorted({max(frame, 1) for frame in finding.frames}) or [1]
-        texts[first].append(_in_full(finding))
+        if finding.code == "capture-damaged":  # Its byte offset would move with these very comments.
+            texts[first].append(_in_full(replace(finding, summary="The original file is damaged.")))
+        else:
+            texts[first].append(_in_full(finding))
         for frame in others:
             texts[frame].append(f"Evidence for {finding.code}, which frame {first} explains.")
     return {
