@@ -115,6 +115,11 @@ def unknown_port(name: str, what: str, known: Sequence[str]) -> PortError:
     )
 
 
+def link_speed(netdev: str) -> int | None:
+    """Return the interface's speed in bits a second, if it reports one."""
+    return _netdev(sysfs() / "class/net" / netdev).link_speed_bps
+
+
 def interface_drops(netdev: str) -> int:
     """Return how many frames the adapter itself had no room for since it came up."""
     counters = sysfs() / "class/net" / netdev / "statistics"

@@ -100,6 +100,17 @@ def throughput(pictures: Pictures) -> Markup:
     )
 
 
+def series(title: str, step_ns: int, values: dict[str, list[float]], name: Callable[[int], str]) -> Markup:
+    """Plot lists of values at even steps of time, each under its CSS class."""
+    axes = _Axes(step_ns * max(map(len, values.values())), 0, 1.05 * max(map(max, values.values())))
+    parts = list(axes.grid(name))
+    for kind, each in values.items():
+        corners = ((axes.x((at + edge) * step_ns), axes.y(y)) for at, y in enumerate(each) for edge in (0, 1))
+        outline = " ".join(f"{x:.1f},{y:.1f}" for x, y in corners)
+        parts.append(shape("polyline", kind, points=outline, style="fill: none; stroke: var(--tone)"))
+    return figure(title, _HEIGHT, parts)
+
+
 def psns(points: list[Point], origin: int) -> Markup:
     start, values = min(point.time for point in points), [point.psn for point in points]
     axes = _Axes(

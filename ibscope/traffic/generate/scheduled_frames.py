@@ -39,11 +39,12 @@ class Script:
         pass
 
 
-def _pause_frame(flow: Flow, path: Path) -> bytes:
+def pause_frame(flow: Flow, path: Path) -> bytes:
     body = struct.pack(">HH", n.PAUSE_OPCODE, flow.quanta)
     if flow.op == ("pfc",):
-        times = [flow.quanta * (priority == path.priority) for priority in range(8)]
-        body = struct.pack(">10H", n.PFC_OPCODE, 1 << path.priority, *times)
+        paused = set(flow.paused_priorities)
+        times = [flow.quanta * (priority in paused) for priority in range(8)]
+        body = struct.pack(">10H", n.PFC_OPCODE, sum(1 << priority for priority in paused), *times)
     header = inet.ethernet(path._replace(destination_mac=_MAC_CONTROL, vlan=None), n.ETHERTYPE_MAC_CONTROL)
     return (header + body).ljust(inet.SHORTEST_FRAME, b"\0")
 
@@ -62,7 +63,7 @@ def stream_ends(connection: Connection) -> tuple[Script, Script]:
     if flow.op == ("cnp",):
         route = Route(forth)
         return timed(cnp_frame(route, settings.peer_qp, settings.p_key) for _ in repeat(None)), Script()
-    return timed(repeat(_pause_frame(flow, forth))), Script()
+    return timed(repeat(pause_frame(flow, forth))), Script()
 
 
 def bare_ip_ends(connection: Connection) -> tuple[Script, Script]:

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from ibscope import limits
 from ibscope.errors import IbscopeError, ScenarioError
-from ibscope.traffic.scenario import validation
+from ibscope.traffic.scenario import validation, values
 from ibscope.traffic.scenario.drafts import REPEATED, Draft
 from ibscope.traffic.scenario.protocol_generators import ProtocolGenerator
-from ibscope.traffic.scenario.schema import VERSION, Expect, Fault, Flow, Link, Scenario, Sniffer
+from ibscope.traffic.scenario.schema import VERSION, Expect, Fault, Flow, Limits, Link, Scenario, Sniffer
 from ibscope.traffic.scenario.unused_keys import idle_keys
 from ibscope.traffic.scenario.validation import Mistake
 
@@ -22,6 +22,7 @@ TABLES: dict[str, Any] = {
     "fault": Fault,
     "capture": Sniffer,
     "expect": Expect,
+    "limits": Limits,
 }
 _T = TypeVar("_T")
 # Words that people try, which no spelling check would find.
@@ -105,6 +106,21 @@ def read_row(kind: type[_T], table: str, row: Any) -> _T:
     return kind(**read)
 
 
+def _read_flow(row: Any) -> Flow:
+    """Read a flow. Only one of pause frames may have several priorities."""
+    given = row.get("priority") if isinstance(row, dict) else None
+    if not isinstance(given, list) and "," not in str(given):
+        return read_row(Flow, "flow", row)
+    try:
+        priorities = values.several(values.bits(3))(given)
+    except IbscopeError as error:
+        raise Mistake("priority", str(error)) from None
+    flow = read_row(Flow, "flow", row | {"priority": priorities[0]})
+    if flow.op != ("pfc",):
+        raise Mistake("priority", "only op pfc takes several; give each priority a [[flow]] of its own")
+    return replace(flow, pfc=priorities)
+
+
 def top_of(draft: Draft) -> Scenario:
     """Return a scenario with only the keys that stand before the first table."""
     tables = draft.tables
@@ -127,13 +143,13 @@ def load(draft: Draft, generators: Callable[[], Mapping[str, ProtocolGenerator]]
     with located(draft, ""):
         if not draft.rows("flow"):
             raise Mistake("", "there is no flow; add a line [[flow]], and its keys below")
-    for name in ("link", "capture", "expect"):
+    for name in ("link", "capture", "expect", "limits"):
         with located(draft, name):
             scenario = replace(scenario, **{name: read_row(TABLES[name], name, tables.get(name, {}))})
     flows, connections = [], 0
     for index, row in enumerate(draft.rows("flow")):
         with located(draft, "flow", index):
-            flow = read_row(Flow, "flow", row)
+            flow = _read_flow(row)
             if flow.protocol is not None:
                 flow = validation.with_generator(flow, generators())
             flows.append(validation.settled_flow(flow, row, scenario.link))

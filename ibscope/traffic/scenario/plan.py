@@ -110,9 +110,8 @@ class Planner:
         if flow.op[0] in ("pfc", "pause"):
             length = flow.pause_ns(self._scenario.link.speed)
             pause = Pause(flow.start + self._delay, flow.interval, flow.count, length)
-            self._pauses.setdefault(pair[0], []).append(
-                (flow.priority if flow.op[0] == "pfc" else None, pause)
-            )
+            priorities = flow.paused_priorities if flow.op[0] == "pfc" else (None,)
+            self._pauses.setdefault(pair[0], []).extend((priority, pause) for priority in priorities)
 
     def connections(self) -> list[Connection]:
         found: list[Connection] = []

@@ -132,7 +132,7 @@ class Flow:
     credits: bool = key(v.flag, False, "ACKs count the receive buffers, and the requester obeys")
 
     vlan: int | None = key(v.bits(12), None, "The VLAN ID")
-    priority: int | None = key(v.bits(4), None, "The PCP, InfiniBand's SL, or the priority that PFC pauses")
+    priority: int | None = key(v.bits(4), None, "The PCP, InfiniBand's SL, or those that PFC pauses")
     dscp: int = key(v.bits(6), 26, "The DSCP; 48 for cnp")
     reply_dscp: int | None = key(v.bits(6), None, "The responder's, if it differs")
     ecn: int = key(v.ecn, 2, "not-ect, ect0, ect1 or ce")
@@ -166,6 +166,11 @@ class Flow:
     def pause_ns(self, link_speed: int) -> int:
         """Return how long a pause of this flow lasts. A quantum is 512 bit times."""
         return self.quanta * 512 * 10**9 // link_speed
+
+    @property
+    def paused_priorities(self) -> tuple[int, ...]:
+        """The priorities that a pfc flow pauses. If it names several, loading puts them in `pfc`."""
+        return self.pfc or (self.priority or 0,)
 
     @property
     def is_stream(self) -> bool:
@@ -255,6 +260,26 @@ class Expect:
     findings: tuple[str, ...] | None = key(_codes, None, "Every code that diagnose reports, notes too")
 
 
+_PACKETS = v.integer(0, 10**15)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What `measure` allows of each flow."""
+
+    flow: Ranges | None = key(v.ranges(v.positive), None, "Which flows measure judges, from 1")
+    loss: float | None = key(v.probability, None, "The most that may be lost, such as 0 or 0.1%")
+    duplicated: int | None = key(_PACKETS, None, "Duplicated packets at most")
+    reordered: int | None = key(_PACKETS, None, "Reordered packets at most")
+    corrupted: int | None = key(_PACKETS, None, "Corrupted packets at most")
+    ce: int | None = key(_PACKETS, None, "CE-marked packets at most")
+    remarked: int | None = key(_PACKETS, None, "Packets with another DSCP or PCP at most")
+    latency_p50: int | None = key(v.duration, None, "The median latency at most")
+    latency_p99: int | None = key(v.duration, None, "The 99th percentile at most")
+    latency_max: int | None = key(v.duration, None, "The longest latency at most")
+    rate: int | None = key(v.rate, None, "The received rate at least")
+
+
 @dataclass(frozen=True)
 class Scenario:
     version: int = key(v.positive, VERSION, "The format's version")
@@ -265,6 +290,7 @@ class Scenario:
     link: Link = Link()
     capture: Sniffer = Sniffer()
     expect: Expect = Expect()
+    limits: Limits = Limits()
     has_target: bool = False  # every flow names the hosts that it sends to
     remarks: tuple[str, ...] = field(default=(), compare=False)  # about keys that have no effect
 

@@ -24,7 +24,9 @@ _IP_RECVERR, _IPV6_RECVERR = 11, 25
 class Port:
     """A port that is open for sending. IPoIB and tun ports take bare IP packets, and others Ethernet."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, needs_carrier: bool = True) -> None:
+        """A server can wait without a carrier, as on a tap device that no simulator has opened yet."""
+        self._needs_carrier = needs_carrier
         if sys.platform != "linux":
             raise PortError("sending on a port needs Linux")
         self.name = name
@@ -72,6 +74,10 @@ class Port:
     def ipv4_address(self) -> IPv4Address | None:
         return netdev.ipv4_address(self.name)
 
+    @property
+    def speed(self) -> int | None:
+        return sysfs.link_speed(self.name)
+
     def check_link(self) -> None:
         """Raise PortError unless the port is up with a carrier. Otherwise frames could vanish silently."""
         try:
@@ -80,7 +86,7 @@ class Port:
             raise PortError(f"{self.name} is gone") from None
         if not flags & sysfs.FLAG_UP:
             raise PortError(f"{self.name} is down; bring it up with: ip link set {self.name} up")
-        if not netlink.has_carrier(self.index):
+        if self._needs_carrier and not netlink.has_carrier(self.index):
             also = ", and that a subnet manager runs" if self.is_ipoib else ""
             raise PortError(f"{self.name} has no carrier; check the cable and the far port{also}")
 

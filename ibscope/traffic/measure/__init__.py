@@ -1,0 +1,1 @@
+"""Sends flows through a device, and counts what comes out."""
