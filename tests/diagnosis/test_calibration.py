@@ -15,6 +15,7 @@ from ibscope.analysis.session.session import Session
 from ibscope.capture.store import Store
 from ibscope.traffic.generate.generator import Generator
 from support import ROOT, defects, run
+from support.dialogue import Dialogue
 from support.generating import BUILT_IN, scenario
 
 SCENARIOS = [name for name, each in BUILT_IN.items() if not each.is_endless and name != "capture-damaged"]
@@ -47,6 +48,7 @@ def test_any_two_defects_leave_the_alarms_or_are_named(tmp_path, request):
                 continue
             # Where a fault is withheld, another that is sure, or one of its side effects, may still be said.
             effects = {each.code for each in expected.findings if each.caused_by}
+            effects |= {code for code, severity in _alarms(expected) if severity == "error"}  # as a warning
             is_sound = all(code in effects for code, _ in _alarms(got) - _alarms(expected))
             if is_named and is_sound and verdict(got) != "healthy":
                 inconclusive.append(trial)
@@ -144,3 +146,30 @@ def test_captures_from_another_simulation(name, codes):
     if not (path := ROOT.parent / "shared/cases/ordinary" / name).exists():
         pytest.skip("the shared cases are absent")
     assert {each.code for each in _diagnosis(path).findings} == codes
+
+
+def test_one_early_ack_moves_nothing():
+    talk = Dialogue("ipv4")
+    talk.ack(0)
+    talk.write(0)
+    assert "capture-clock" not in talk.codes()
+
+
+@pytest.mark.parametrize("header", ["", "892600010002", "d28b00010010" + "00" * 8, "d28b00010020" + "00" * 6])
+def test_a_priority_is_read_behind_a_switchs_header(tmp_path, header):
+    Generator(scenario(op="write", size=64, count=20)).write(clean := tmp_path / "clean.pcapng")
+
+    def tagged(packet):
+        added = bytes.fromhex(f"{header} 8100 {'6005' if packet.side else '0005'}")
+        data = packet.data[:12] + added + packet.data[12:]
+        return packet._replace(data=data, length=len(data))
+
+    path = defects.save(map(tagged, defects.load(clean)), tmp_path / "tagged.pcapng")
+    assert _alarms(_diagnosis(path)) == {("qos-mismatch", "warning")}
+
+
+def test_real_adapters_that_answer_across_roce_versions_draw_one_warning():
+    if not (path := ROOT.parent / "shared/cases/field/roce-connectx-v1-v2-first-20-frames.pcap").exists():
+        pytest.skip("the shared cases are absent")
+    found = [(each.code, each.severity) for each in _diagnosis(path).findings]
+    assert found == [("roce-version-mismatch", "warning")]

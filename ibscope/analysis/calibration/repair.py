@@ -21,6 +21,7 @@ _JITTER_NS = 100_000  # how far the stamps of a sniffer's processors may lag one
 FILE_ORDER, CLOCK_STEP, JITTER, SKEW = "file order", "clock step", "jitter", "skew"
 # These are not repaired.
 TANGLED, TOO_LARGE, UNTIMED, HIDDEN_WAIT = "tangled", "too large", "untimed", "hidden wait"
+HOSTS_APART = "hosts apart"  # A skew is repaired for each pair of hosts, and so not between the pairs.
 
 
 class Defect(NamedTuple):
@@ -108,12 +109,13 @@ def _true_times(seen: RecordTable, tick_ns: int) -> tuple[Integers, list[Defect]
     as_filed, as_stamped = _roughness(seen, rows), _roughness(seen, by_time)
     as_sorted = min(as_stamped, _roughness(seen, np.roll(by_time, -_before_longest_gap(times, by_time))))
     size = int((times[backs - 1] - times[backs]).max())
-    if as_sorted < as_filed or not (len(after) or _parts_an_exchange(seen, backs, by_time, tick_ns)):
+    is_parted = _parts_an_exchange(seen, backs, by_time, tick_ns)
+    if as_sorted < as_filed or not (len(after) or is_parted):
         return times, []
     # After a step, each lane goes on from where it was. After a batch, another lane catches up.
     are_steps = len(backs) <= _MOST_STEPS and np.isin(backs, after).all() and as_sorted > as_filed
     returns = (np.abs(np.diff(times) - size) < size // 10).any() and as_sorted == as_filed
-    if (len(backs) == 1 and not returns) or are_steps:
+    if (len(backs) == 1 and not returns) or are_steps or is_parted:
         step = Defect(CLOCK_STEP, len(times) - first + 1, first, size)
         return _without_steps(times, backs, tick_ns), [step]
     if size <= _JITTER_NS and as_stamped > as_filed:
@@ -148,6 +150,14 @@ def runs_backward(seen: RecordTable) -> bool:
     return bool(np.count_nonzero(progress < 0) > np.count_nonzero(progress > 0))
 
 
+def takes_back_an_ack(seen: RecordTable) -> bool:
+    """Whether a NAK names a PSN that was acknowledged before it, which no responder does."""
+    before, after = _successions(seen, np.flatnonzero(seen["roles"] & role.NUMBERED), "stream")
+    is_back = (seen["sequence"][after] - seen["sequence"][before]).view(np.int32) < 0
+    is_nak, is_ack = seen["roles"][after] & role.SEQUENCE_NAK != 0, seen["roles"][before] & role.ANSWERS != 0
+    return bool((is_back & is_nak & is_ack).any())
+
+
 def _hidden_wait(seen: RecordTable, rows: Integers, step: Defect) -> list[Defect]:
     """Return the wait across a step, which matters to the whole capture if a retry ends it.
 
@@ -156,6 +166,10 @@ def _hidden_wait(seen: RecordTable, rows: Integers, step: Defect) -> list[Defect
     times = seen["time"][rows]
     at = len(rows) - step.packets
     earlier, packet = seen[rows[:at]], seen[rows[at]]
+    is_asking = (earlier["lane"] == -packet["lane"]) & (earlier["asks"] == packet["answers"])
+    askers = earlier["stream"][is_asking & (earlier["roles"] & role.ASKS != 0)]
+    if packet["roles"] & role.ANSWERS and len(askers) > len(set(askers.tolist())):
+        return [Defect(HIDDEN_WAIT, len(rows), step.frame)]  # It may answer the retry or the original.
     is_same = (earlier["stream"] == packet["stream"]) & (earlier["sequence"] == packet["sequence"])
     if not (packet["roles"] & role.ASKS and (is_same & (earlier["roles"] & role.ASKS != 0)).any()):
         return [Defect(HIDDEN_WAIT, 1, step.frame)]
@@ -183,6 +197,9 @@ def calibrated(seen: RecordTable, tick_ns: int) -> Calibration:
         seen["time"] += delays[index] * is_early
         defects.append(Defect(SKEW, int(is_early.sum()), int(is_early.argmax()) + 1, int(delays.max())))
         rows = np.argsort(seen["time"], kind="stable")
+        is_request = seen["roles"] & (role.ASKS | role.TCP | role.MANAGES) == role.ASKS
+        if len(np.unique(np.abs(seen["lane"][is_request]))) > 1:
+            defects.append(Defect(HOSTS_APART, len(seen)))
     if skew.contradicted or (len(late) and runs_backward(seen[rows])):
         is_tangled = np.isin(np.abs(seen["lane"]), np.abs(skew.contradicted)) | (not skew.contradicted)
         defects.append(Defect(TANGLED, int(is_tangled.sum()), int(is_tangled.argmax()) + 1))

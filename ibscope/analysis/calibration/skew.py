@@ -8,11 +8,12 @@ from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.calibration import sightings as role
 from ibscope.analysis.calibration.sightings import mixed
 from ibscope.decode.batch import Mask
+from ibscope.wire.psn import PSN_COUNT
 
 # A sniffer's drops make the odd answer look early, so a skew must show in most of them.
 _EARLY_SHARE = 0.5
 _EARLY_SHARE_IN_LOCKSTEP = 0.9  # where QPs use the same PSNs, and an answer may be to another's request
-# One early ACK proves nothing. A MAD's transaction ID, or a rewind that a NAK names, is enough alone.
+# One early ACK proves nothing. A MAD's transaction ID, or a NAK with its neighbours, is enough alone.
 _LEAST_EVIDENCE = 2
 
 
@@ -27,7 +28,8 @@ class _Groups:
     def __init__(self, rows: Integers, keys: Integers) -> None:
         order = np.argsort(keys, kind="stable")
         self.keys, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
-        self.first, self.last = rows[order[starts]], rows[order[starts + counts - 1]]
+        self.rows, self.counts = rows[order], counts
+        self.first, self.last = self.rows[starts], self.rows[starts + counts - 1]
 
     def common(self, other: "_Groups") -> tuple[Integers, Integers]:
         _, own, others = np.intersect1d(self.keys, other.keys, assume_unique=True, return_indices=True)
@@ -47,9 +49,16 @@ def _grouped(seen: RecordTable, rows: Integers, number: str, sign: int) -> _Grou
     return _Groups(rows, mixed(sign * seen["lane"][rows], seen[number][rows]))
 
 
+def _at_first_point(seen: RecordTable, rows: Integers, number: str, sign: int) -> _Groups:
+    """Group the rows without the copies from behind a router, which are in another stream."""
+    groups = _grouped(seen, rows, number, sign)
+    is_own = seen["stream"][groups.rows] == np.repeat(seen["stream"][groups.first], groups.counts)
+    return groups if is_own.all() else _grouped(seen, groups.rows[is_own], number, sign)
+
+
 def _answers(seen: RecordTable, requests: _Groups) -> _Effects:
     """An answer is early if it is never given after its request. Of TCP's ACKs, the first counts."""
-    answers = _grouped(seen, np.flatnonzero(seen["roles"] & role.ANSWERS), "answers", -1)
+    answers = _at_first_point(seen, np.flatnonzero(seen["roles"] & role.ANSWERS), "answers", -1)
     asked, answered = requests.common(answers)
     times, asking, first = seen["time"], requests.first[asked], answers.first[answered]
     decisive = np.where(seen["roles"][first] & role.TCP, first, answers.last[answered])
@@ -58,6 +67,22 @@ def _answers(seen: RecordTable, requests: _Groups) -> _Effects:
     is_telling = is_early | (leads <= 0)
     weights = np.where(seen["roles"][first] & role.MANAGES, _LEAST_EVIDENCE, 1)
     return _Effects(*(each[is_telling] for each in (seen["lane"][first], leads, is_early, weights)))
+
+
+def _naks(seen: RecordTable, requests: _Groups) -> _Effects:
+    """A sequence NAK is early if it precedes even the last packet that it acknowledges.
+
+    The packet that provoked it came no sooner than the one after the missing PSN.
+    """
+    naks = _grouped(seen, np.flatnonzero(seen["roles"] & role.SEQUENCE_NAK), "answers", -1).first
+    lanes, leads = seen["lane"][naks], np.zeros((2, len(naks)), np.int64)
+    for lead, step in zip(leads, (-1, 1), strict=True):
+        psns = (seen["answers"][naks].astype(np.int64) + step) % PSN_COUNT
+        neighbours = _Groups(np.arange(len(naks)), mixed(-lanes, psns))
+        asked, found = requests.common(neighbours)
+        at = neighbours.first[found]
+        lead[at] = seen["time"][requests.first[asked]] - seen["time"][naks[at]]
+    return _Effects(lanes, leads.max(axis=0), leads[0] > 0, np.full(len(naks), _LEAST_EVIDENCE))
 
 
 def _rewinds(seen: RecordTable, asking: Integers) -> _Effects:
@@ -69,7 +94,7 @@ def _rewinds(seen: RecordTable, asking: Integers) -> _Effects:
     is_repeat[np.unique(mixed(streams, psns), return_index=True)[1]] = False
     goes_back = (streams[1:] == streams[:-1]) & (np.diff(psns).view(np.int32) < 0)
     is_rewind = goes_back & (is_repeat | np.append(is_repeat[1:], False))[1:]
-    rewinds = _grouped(seen, np.sort(rows[1:][is_rewind]), "asks", 1)
+    rewinds = _at_first_point(seen, np.sort(rows[1:][is_rewind]), "asks", 1)
     naks = _grouped(seen, np.flatnonzero(seen["roles"] & role.SEQUENCE_NAK), "answers", -1)
     rewound, asked = rewinds.common(naks)
     leads = seen["time"][naks.first[asked]] - seen["time"][rewinds.last[rewound]]
@@ -86,7 +111,7 @@ def skew_of(seen: RecordTable, tick_ns: int) -> Skew:
     in_lockstep = -seen["lane"][requests.first[is_shared]]
     kinds = [_answers(seen, requests)]
     if (seen["roles"] & role.SEQUENCE_NAK).any():
-        kinds.append(_rewinds(seen, asking))
+        kinds += _naks(seen, requests), _rewinds(seen, asking)
     least: dict[int, int] = {}
     for effects in kinds:
         lanes, index, counts = np.unique(effects.lanes, return_inverse=True, return_counts=True)

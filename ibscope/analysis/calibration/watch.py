@@ -12,6 +12,7 @@ from ibscope.analysis.calibration.repair import (
     Calibration,
     Defect,
     runs_backward,
+    takes_back_an_ack,
 )
 from ibscope.analysis.calibration.sightings import sightings_of
 from ibscope.analysis.calibration.skew import skew_of
@@ -73,7 +74,9 @@ class Watch:
             seen = sightings_of(sample)
             if is_untimed := seen["time"][0] == seen["time"][-1]:
                 seen["time"] = sample.numbers
-            self._is_skewed = any(skew_of(seen, 1)) or (is_untimed and runs_backward(seen))
+            self._is_skewed = any(skew_of(seen, 1)) or (
+                is_untimed and (runs_backward(seen) or takes_back_an_ack(seen))
+            )
 
     @property
     def _lacks_times(self) -> bool:

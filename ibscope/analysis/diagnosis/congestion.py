@@ -103,7 +103,7 @@ def _is_all_marked(case: RuleContext, serial: int) -> bool:
     """CNPs have a class of their own, and so do not count."""
     track = case.tracks[serial]
     is_roce = case.directions["carrier"][serial] >= n.ROCE_V1
-    return bool(is_roce and track["marked"] >= max(track["packets"] - track["notifications"], 1))
+    return bool(is_roce and track["marked"] >= max(track["seen"] - track["notifications"], 1))
 
 
 def _marks_itself(case: RuleContext, serial: int) -> bool:

@@ -176,11 +176,14 @@ def _is_awaited(pace: Pace, step: Step, is_ack: Flag, ends: Flag) -> Flag:
 def _paused(account: Account, pace: Pace, now: i64, clock: i64, lifted: i64, speed: i64) -> i64:
     """Return how much of the gap that ends now was a pause that held data back."""
     overlap: i64 = clock - account.pause_clock
-    if overlap <= 0 or not account.packets or now < lifted:  # a pause that it sends through is not its own
+    if overlap <= 0 or not account.packets:
+        return 0
+    on_wire: i64 = cython.cast(i64, 8e9 * account.pending_bytes / speed)
+    # A pause that it sends through is not its own, unless a skewed clock has only shifted a long silence.
+    if now < lifted and not (pace.is_mid_message and overlap > 32 * on_wire):
         return 0
     if not pace.is_mid_message and now - lifted > overlap:  # it had nothing to send when the pause ended
         return 0
-    on_wire: i64 = cython.cast(i64, 8e9 * account.pending_bytes / speed)
     return max(min(overlap, now - account.last_time - on_wire), 0)
 
 

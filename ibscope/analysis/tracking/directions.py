@@ -178,9 +178,24 @@ class DirectionTable:
                     )
                     describe(step, data, facts, row * slot.FACT_WIDTH, self.opcodes, captured)
                     self._packet(step, data, facts, row * slot.FACT_WIDTH)
+                    if not facts[row * slot.FACT_WIDTH + slot.ETHERNET]:
+                        self._cooked_source(step, data, table, row)
                     result[row] = step.direction
                 row += 1
         return row
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _cooked_source(self, step: Step, data: Bytes, table: Longs, row: i64) -> cython.void:
+        """Take a new direction's source MAC from Linux's cooked header, which has no destination."""
+        direction: Direction = direction_at(self.direction_rows, step.direction)
+        link: i64 = table[row * record.WIDTH + record.LINK]
+        if direction.first_frame == step.frame and link in (record.LINK_COOKED, record.LINK_COOKED_2):
+            at: i64 = table[row * record.WIDTH + record.START] + (6 if link == record.LINK_COOKED else 12)
+            if data[at - 1] == slot.MAC:  # the address's length
+                direction.source_mac = be64(data, at) >> 16
 
     @cython.cfunc
     def _make_room(self) -> None:

@@ -66,7 +66,8 @@ def describe(step: Step, data: Bytes, facts: Ints, fact: i64, opcodes: Ints, cap
     step.port = be16(data, bth - 8) if carrier >= n.ROCE_V2_IPV4 else 0
     ethernet: i64 = facts[fact + slot.ETHERNET]
     if ethernet:
-        hop ^= le32(data, ethernet + 8)
+        mac: i64 = le32(data, ethernet + 8)
+        hop |= (mac >> 8 ^ mac & 0x7F) % 0x7FFFFF << 8  # The lowest byte stays the TTL.
         tag: i64 = _past_switch_headers(data, ethernet + offsets.ETHERNET_TYPE, bth)
         if be16(data, tag) in (n.ETHERTYPE_VLAN, n.ETHERTYPE_SERVICE_VLAN, n.ETHERTYPE_OLD_QINQ):
             step.marking |= (data[tag + 2] >> 5) + 1 << 8

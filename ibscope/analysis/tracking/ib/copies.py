@@ -6,6 +6,7 @@ if not cython.compiled:
     from ibscope.analysis.tracking import constants as state
     from ibscope.analysis.tracking.events import emit
     from ibscope.analysis.tracking.ib.psns import recent_packet, unwrapped
+    from ibscope.analysis.tracking.ib.windows import hole_with
     from ibscope.analysis.tracking.records import (
         Context,
         Episode,
@@ -15,7 +16,6 @@ if not cython.compiled:
         Track,
         Window,
         episode_at,
-        track_at,
         window_at,
     )
     from ibscope.native import Flag, i64, serial_distance
@@ -44,16 +44,18 @@ def is_copy(c: Context, step: Step, track: Track, verb: i64) -> Flag:
             c.difference = state.SAME if recent.content == step.content else state.PAYLOAD_DIFFERS
         else:
             c.difference = state.DAMAGE_DIFFERS if recent.shape >> 31 else state.HEADERS_DIFFER
-        if c.difference == state.SAME and c.has_same_ip_id and _is_twin(c, step, track, recent, verb):
+        if _has_passed_a_router(c, step, recent, verb) or (
+            c.difference == state.SAME and c.has_same_ip_id and _is_twin(c, step, track, recent, verb)
+        ):
             if verb != n.VERB_ACKNOWLEDGE:  # a responder may well say the same twice
                 event: Event = emit(c.events, state.COPIED, step.direction, step.psn, recent.frame)
                 event.frame_2 = step.frame
                 event.detail = track.last_key != key and recent.hop == step.hop and not step.ip_id
             return True
-        if verb == n.VERB_ACKNOWLEDGE and _is_overtaken_copy(c, step, recent):
-            return True
     else:
         c.has_same_ip_id = False
+        if recent.key and _has_used_ip_id(c, step, track, verb):
+            return True
     track.last_key = key
     _note_ip_id(c, step, track)
     if not (is_damaged and c.origin_frame):
@@ -64,15 +66,37 @@ def is_copy(c: Context, step: Step, track: Track, verb: i64) -> Flag:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _is_overtaken_copy(c: Context, step: Step, recent: Recent) -> Flag:
-    """Whether this is the routed copy of an answer that a later one for its PSN has put out of memory."""
+def _has_used_ip_id(c: Context, step: Step, track: Track, verb: i64) -> Flag:
+    """Whether this is a copy whose original another packet has displaced. A retry would have a new IP ID."""
+    if not step.ip_id or not -state.IP_ID_REACH < serial_distance(step.ip_id, track.last_ip_id, 16) <= 0:
+        return False
+    if not _counts_ip_ids(track) or step.time - track.last_time > state.MIRROR_BY_IP_ID_NS:
+        return False
+    if verb >= n.VERB_READ_RESPONSE:
+        return verb == n.VERB_ACKNOWLEDGE and track.copies > 0
+    window: Window = window_at(c.windows, 2 * step.direction)
+    psn: i64 = unwrapped(window, step.psn)
+    is_known: Flag = max(window.lowest, window.forgotten) <= psn <= window.highest
+    return is_known and not hole_with(c.holes, window, psn) and not step.flags & state.UNTRUSTED
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _has_passed_a_router(c: Context, step: Step, recent: Recent, verb: i64) -> Flag:
+    """Whether this is a copy with a lower TTL, which a retry would not have.
+
+    By the time it comes, a retry or another answer for its PSN may have taken its original's place.
+    """
     return (
-        c.difference == state.HEADERS_DIFFER
-        and recent.hop != step.hop
+        step.hop & 255 < recent.hop & 255
+        and (c.difference == state.SAME or verb == n.VERB_ACKNOWLEDGE)
+        and verb != n.VERB_CNP
+        and serial_distance(step.ip_id, recent.ip_id, 16) <= 0
         and step.time - recent.time <= state.ROUTED_COPY_NS
-        and track_at(c.tracks, c.peers[step.direction]).copies > 0
     )
 
 
