@@ -6,7 +6,7 @@ from ibscope.decode import kinds
 from ibscope.decode.dispatch.protocol import Phrase
 from ibscope.decode.strings import strings_of
 from ibscope.decode.text import ipv4, ipv6, mac
-from ibscope.wire import fabrics, iwarp, mad, names
+from ibscope.wire import fabrics, icmp, iwarp, mad, names
 from ibscope.wire import numbers as n
 from ibscope.wire.opcodes import OPCODE_NAMES
 
@@ -68,6 +68,14 @@ def _pfc(enable: int, *quanta: int) -> str:
 
 def _named(table: dict[int, str], noun: str) -> Callable[[int], str]:
     return lambda value: table.get(value, f"{noun} {value}")
+
+
+def _icmp(types: dict[int, str], protocol: str, is_ipv6: bool) -> Phrase:
+    def words(kind: int, code: int) -> str:
+        name, reason = types.get(kind, f"{protocol} type {kind}"), icmp.reason_of(kind, code, is_ipv6)
+        return f"{name} ({reason})" if reason and reason != name.lower() else name
+
+    return "type code", words
 
 
 def _format(fields: str, template: str) -> Phrase:
@@ -165,6 +173,6 @@ OTHERS: dict[int, Phrase] = {
         "opcode psrc pdst src_qpn src_gid",
         lambda opcode, sender, target, qp, gid: _arp(opcode, sender, target, f"QP 0x{qp:06x} on {ipv6(gid)}"),
     ),
-    kinds.ICMP: ("type", _named(names.ICMP_TYPES, "ICMP type")),
-    kinds.ICMPV6: ("type", _named(names.ICMPV6_TYPES, "ICMPv6 type")),
+    kinds.ICMP: _icmp(names.ICMP_TYPES, "ICMP", is_ipv6=False),
+    kinds.ICMPV6: _icmp(names.ICMPV6_TYPES, "ICMPv6", is_ipv6=True),
 }

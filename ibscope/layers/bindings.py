@@ -53,6 +53,17 @@ def _bind_carriers() -> None:
         bind_top_down(Ether, layer, type=n.ETHERTYPE_MAC_CONTROL, dst=PAUSE_DESTINATION)
 
 
+def _match_answers() -> None:
+    """RoCE v2 answers go to port 4791 too, where Scapy expects the request's source port."""
+    by_port = UDP.answers
+
+    def answers(self: UDP, other: Packet) -> Any:
+        is_roce = isinstance(other, UDP) and isinstance(self.payload, BTH)
+        return self.payload.answers(other.payload) if is_roce else by_port(self, other)
+
+    UDP.answers = answers  # type: ignore[method-assign, assignment]
+
+
 def _bind_mrc() -> None:
     """Binds MRC to UDP by the packet's shape, because the port alone does not identify it."""
     bind_top_down(UDP, MrcBTH, sport=0xC000, chksum=0, dport=n.PORT_MRC)
@@ -98,6 +109,7 @@ def _bind_messages() -> None:
 
 def bind_all() -> None:
     _bind_carriers()
+    _match_answers()
     _bind_mrc()
     _bind_ipoib()
     _bind_messages()

@@ -1,5 +1,6 @@
 """How a header is declared: Scapy fields that also say how they are named, filtered and printed."""
 
+import difflib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -129,19 +130,29 @@ class Uint(BitField):
     A default of None is computed when the packet is built. An enum's names serve as values.
     """
 
-    __slots__ = ["spec"]
+    __slots__ = ["bits", "spec"]
 
     def __init__(self, name: str, bits: int, label: str, default: int | None = 0, **spec: Any) -> None:
-        self.spec = Spec(label, **spec)
+        self.spec, self.bits = Spec(label, **spec), bits
         super().__init__(name, default, -bits if self.spec.little else bits)
 
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
+        if isinstance(x, int) and not 0 <= x < 1 << self.bits:
+            raise ValueError(f"{x} does not fit in {self.name}, which has {self.bits} bits")
         if not isinstance(x, str):
             return x
         for value, words in (self.spec.enum or {}).items():
             if _letters(words) == _letters(x):
                 return value
-        raise ValueError(f"{self.name} has no value named {x!r}")
+        names = {_letters(words): words for words in (self.spec.enum or {}).values()}
+        hints = [
+            f"; did you mean {names[each]!r}?"
+            for each in difflib.get_close_matches(_letters(x).replace("rdma", ""), names, 1)
+        ]
+        raise ValueError(f"{self.name} has no value named {x!r}{''.join(hints)}")
+
+    def i2m(self, pkt: Packet | None, x: Any) -> Any:
+        return super().i2m(pkt, self.any2i(pkt, x))  # A range or a default reaches this unchecked.
 
     def i2repr(self, pkt: Packet | None, x: Any) -> str:
         if not isinstance(x, int):
@@ -161,12 +172,22 @@ def reserved(bits: int, name: str = "reserved", wireshark: str | None = None, **
     return Uint(name, bits, "Reserved", wireshark=wireshark, **spec)
 
 
+def _fitting(declared: StrFixedLenField, value: Any) -> Any:
+    # Scapy converts the default before the field has its size or its spec.
+    if hasattr(declared, "spec") and isinstance(value, bytes) and len(value) > declared.sz:
+        raise ValueError(f"{len(value)} bytes do not fit in {declared.name}, which has {declared.sz}")
+    return value
+
+
 class Octets(XStrFixedLenField):
     __slots__ = ["spec"]
 
     def __init__(self, name: str, size: int, label: str, default: bytes = b"", **spec: Any) -> None:
         super().__init__(name, default.ljust(size, b"\0"), size)
         self.spec = Spec(label, type="bytes", **spec)
+
+    def any2i(self, pkt: Packet | None, x: Any) -> Any:
+        return _fitting(self, super().any2i(pkt, x))
 
 
 class Text(StrFixedLenField):
@@ -177,6 +198,9 @@ class Text(StrFixedLenField):
     def __init__(self, name: str, size: int, label: str, default: bytes = b"", **spec: Any) -> None:
         super().__init__(name, default, size)
         self.spec = Spec(label, type="text", **spec)
+
+    def any2i(self, pkt: Packet | None, x: Any) -> Any:
+        return _fitting(self, super().any2i(pkt, x))
 
 
 class Gid(IP6Field):

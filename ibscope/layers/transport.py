@@ -1,12 +1,13 @@
 """The Base Transport Header, its extension headers, and the ICRC that closes every packet."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from scapy.config import conf
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.packet import Packet
+from scapy.volatile import VolatileValue
 
 from ibscope.layers.declaration import (
     Header,
@@ -33,8 +34,18 @@ from ibscope.wire import names
 from ibscope.wire import numbers as n
 from ibscope.wire.checksums import icrc
 from ibscope.wire.opcodes import OPCODE_NAMES, OPCODES
+from ibscope.wire.psn import psn_distance
 
 _GENERAL_SERVICES_Q_KEY = 0x80010000
+_IN_SCAPY_CONTRIB = {
+    "dqpn": "destqp",
+    "pkey": "p_key",
+    "solicited": "se",
+    "padcount": "padcnt",
+    "version": "tver",
+    "resv6": "reserved",
+    "resv7": "reserved7",
+}
 
 
 def like_bth(name: str, bits: int, label: str, default: int | None = 0, alias: str = "", **spec: Any) -> Uint:
@@ -44,6 +55,18 @@ def like_bth(name: str, bits: int, label: str, default: int | None = 0, alias: s
 
 class TransportHeader(Header):
     """The BTH or an extension header: the opcode says what follows."""
+
+    also_fuzzed: ClassVar[tuple[str, ...]] = ()  # Scapy's fuzz() would skip these, since they are computed.
+
+    def _is_fuzzed(self) -> bool:
+        return any(isinstance(each, VolatileValue) for each in self.default_fields.values())
+
+    def __iter__(self) -> Iterator[Packet]:
+        if self._is_fuzzed():
+            for name in self.also_fuzzed:
+                if self.default_fields.get(name, 0) is None:
+                    self.default_fields[name] = self.get_field(name).randval()
+        return super().__iter__()
 
     def guess_payload_class(self, payload: bytes) -> type[Packet]:
         bth, position = self, 0
@@ -86,6 +109,7 @@ class BTH(TransportHeader):
     """The Base Transport Header. By default, it is a single-packet message of the headers stacked on it."""
 
     name = "Base Transport Header"
+    also_fuzzed = ("opcode", "destqp", "becn")
     fields_desc = [
         Uint("opcode", 8, "Opcode", None, enum=OPCODE_NAMES, alias="opcode"),
         flag("se", "Solicited event"),
@@ -103,6 +127,46 @@ class BTH(TransportHeader):
         Trailer("pad"),
         Trailer("icrc", n.ICRC_SIZE),
     ]
+
+    def __init__(self, *args: Any, **fields: Any) -> None:
+        if foreign := sorted(fields.keys() & _IN_SCAPY_CONTRIB):
+            raise AttributeError(
+                f"{foreign[0]} is scapy.contrib.roce's name; write {_IN_SCAPY_CONTRIB[foreign[0]]}"
+            )
+        super().__init__(*args, **fields)
+
+    def hashret(self) -> bytes:
+        return b""  # An answer goes to another QP, and may have another PSN.
+
+    def answers(self, other: Packet) -> bool:
+        """Whether this is an ACK, NAK or response to the request, or a MAD of the same transaction."""
+        if not isinstance(other, BTH):
+            return False
+        if (mine := self.getlayer(MAD)) and (theirs := other.getlayer(MAD)):
+            is_same = mine.transactionid == theirs.transactionid
+            return bool(is_same and (mine.method, mine.attributeid) != (theirs.method, theirs.attributeid))
+        if not self._is_response() or other._is_response():
+            return False
+        aeth = self.getlayer(AETH)
+        is_behind = (
+            aeth is not None and aeth.syndrome == n.SYNDROME_SEQUENCE
+        )  # It names the PSN that was due.
+        return bool(self.psn == other.psn or (is_behind and psn_distance(self.psn, other.psn) < 0))
+
+    def _is_response(self) -> bool:
+        if self.opcode is None:
+            return bool(self.haslayer(AETH))
+        return self.opcode in OPCODES and OPCODES[self.opcode].verb in (
+            n.VERB_READ_RESPONSE,
+            n.VERB_ACKNOWLEDGE,
+        )
+
+    def show2(self, *args: Any, **options: Any) -> Any:
+        """Show the packet as built. With nothing below it to compute an ICRC from, it shows one of zero."""
+        if self._route()[1] or self.icrc is not None:
+            return super().show2(*args, **options)
+        (alone := self.copy()).icrc = 0
+        return alone.show2(*args, **options)
 
     @property
     def icrc_status(self) -> str:
@@ -215,6 +279,7 @@ class RDETH(TransportHeader):
 @declare("DETH", "deth", "infiniband.deth", ["deth", "infiniband.deth"])
 class DETH(TransportHeader):
     name = "Datagram Extended Transport Header"
+    also_fuzzed = ("q_key", "srcqp")
     fields_desc = [
         Uint("q_key", 32, "Queue key", None, hex=16, alias="qkey"),
         reserved(8),
@@ -254,6 +319,7 @@ class DCETH(TransportHeader):
 @declare("RETH", "reth", "infiniband.reth", ["reth", "infiniband.reth"])
 class RETH(TransportHeader):
     name = "RDMA Extended Transport Header"
+    also_fuzzed = ("dmalen",)
     fields_desc = [
         Uint("va", 64, "Virtual address", hex=16, alias="va"),
         Uint("r_key", 32, "Remote key", hex=8, alias="rkey"),

@@ -53,10 +53,14 @@ class Error(NamedTuple):
     qp: int | None  # None if the quotation ends before it
 
 
+def reason_of(kind: int, code: int, is_ipv6: bool) -> str | None:
+    return (_REASONS_V6 if is_ipv6 else _REASONS_V4).get((kind, code))
+
+
 def about_roce(message: bytes, is_ipv6: bool) -> Error | None:
     """Return what an ICMP message says, or None if it is no error about a RoCE v2 packet."""
     quoted = message[_HEADER_SIZE:]
-    if not quoted or not (reason := (_REASONS_V6 if is_ipv6 else _REASONS_V4).get((message[0], message[1]))):
+    if not quoted or not (reason := reason_of(message[0], message[1], is_ipv6)):
         return None
     if is_ipv6:
         protocol, source, size, udp = offsets.IPV6_NH, offsets.IPV6_SRC, 16, quoted[_IPV6_SIZE:]
