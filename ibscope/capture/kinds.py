@@ -53,6 +53,7 @@ CSV = Kind("a CSV table", (".csv",), _is_csv)
 PARQUET = Kind("a Parquet table", (".parquet",), re.compile(rb"PAR1").match)
 JUNIT = Kind("a JUnit report", (".xml",), re.compile(rb"\s*(<\?xml[^>]*>\s*)?<testsuite").match)
 JSON = Kind("a JSON report", (".json",), re.compile(rb'\s*\{\s*"version"').match)
+OTG = Kind("an OTG configuration", (".json",), re.compile(rb'\s*\{\s*"ports"').match)
 SCENARIO = Kind("a scenario", (".toml",), _is_scenario)
 BYTES = Kind("plain bytes", (), lambda _: False)  # nothing shows that a file holds the same kind
 

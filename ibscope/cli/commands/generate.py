@@ -1,5 +1,6 @@
 """ibscope generate"""
 
+import json
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
@@ -48,6 +49,7 @@ def _key_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("name", metavar="[SCENARIO]", required=False)
 @click.option("-w", "--write", "output", metavar="FILE", help="Write a .pcap or .pcapng file.")
+@click.option("--otg", metavar="OUT", help="Write an Open Traffic Generator configuration, for line rate.")
 @common.force
 @shared.options
 @click.option("--device", metavar="NAME", help="Have an RDMA device such as mlx5_0 do it, through perftest.")
@@ -67,6 +69,7 @@ def _key_options(command: Callable[..., None]) -> Callable[..., None]:
 def generate(
     name: str | None,
     output: str | None,
+    otg: str | None,
     force: bool,
     sending: shared.Sending,
     device: str | None,
@@ -111,15 +114,21 @@ def generate(
         suit_program(draft, program or "ibscope")
     scenario = load_scenario(draft)
     places = {"-w": output is not None, "-i": sending.interfaces, "--device": device, "--show": shows}
+    places["--otg"] = otg is not None
     _check_usage([flag for flag, is_given in places.items() if is_given], connect, listen, check)
     if program and not (connect and sending.interfaces):
         raise IbscopeError("--program needs -i and --connect")
-    if output is None:
-        common.refuse_given("without -w", among=["force"])
+    if output is None and otg is None:
+        common.refuse_given("without -w or --otg", among=["force"])
     if shows:
         idle = ["as_json", "side", "pps", "rate", "mbps", "multiplier", "topspeed", "limit", "duration"]
         common.refuse_given("with --show", among=idle)
         common.emit([draft.as_toml()])
+    elif otg is not None:
+        from ibscope.capture.kinds import OTG
+
+        common.refuse_given("with --otg", among=["topspeed", "limit"])
+        _export(scenario, common.output(otg, OTG, [name], force, as_json), sending, as_json)
     elif scenario.is_endless and not (sending.forever or sending.pace().is_limited):
         raise IbscopeError("the scenario never ends; say --forever, or add --duration or --limit")
     elif output is not None:
@@ -176,6 +185,21 @@ def _write(
         common.notice(f"wrote {_totals(written)} to {output}")
     if check:
         _check(output, scenario.expect.findings or ())
+
+
+def _export(scenario: "Scenario", wanted: "Destination", sending: shared.Sending, as_json: bool) -> None:
+    from ibscope.capture.output import open_output
+    from ibscope.traffic.generate.otg import configuration
+
+    made, unexpressed = configuration(scenario, sending.pace(), sending.only_side)
+    with open_output(wanted) as output:
+        output.write(f"{json.dumps(made, indent=1)}\n".encode())
+    if as_json:
+        common.emit([document({"flows": len(made["flows"]), "not_expressed": unexpressed}), "\n"])
+        return
+    common.notice(f"wrote {units.several(len(made['flows']), 'OTG flow')} to {wanted}")
+    for words in unexpressed:
+        common.notice(f"not expressed: {words}")
 
 
 def _totals(written: "Written") -> str:

@@ -62,13 +62,14 @@ class Generator:
         """
         sides = np.array([connection.sides for connection in self.connections]).reshape(-1)
         self._hits.clear()
-        for data, table in self._by_sender():
+        for data, table in self.by_sender():
             table[:, record.INTERFACE] = sides[table[:, record.INTERFACE]]
             table[:, record.TIME] += EPOCH_NS
             yield Frames(data, table)
         self.is_finished = True
 
-    def _by_sender(self) -> Iterator[Frames]:
+    def by_sender(self) -> Iterator[Frames]:
+        """Yield all frames. INTERFACE holds twice the connection's index, plus 1 for its responder."""
         served = {each.index: each for each in self.connections if self._uses_bulk and can_serve(each)}
         bulk = Bulk(list(served.values())) if served else None
         conversations = []
