@@ -1,6 +1,7 @@
 """The steps of collectives, and the hosts that hold them up."""
 
 import json
+import random
 import statistics
 
 import pytest
@@ -12,6 +13,7 @@ from ibscope.analysis.fleet.verdict import judge
 from ibscope.analysis.passes import Passes
 from ibscope.analysis.performance.collectives import message_log
 from ibscope.analysis.performance.host_names import read_host_names
+from ibscope.traffic.scenario import plan
 from support import ROOT, made, public, run
 from support.rings import STEPS, address, ring, split, written
 
@@ -235,3 +237,38 @@ def test_a_bad_hosts_file_is_refused_by_line(tmp_path, text):
 def test_a_ring_that_cannot_wait_is_refused(tmp_path, keys):
     with pytest.raises(ibscope.ScenarioError, match=r"compute|speeds"):
         written(tmp_path / "ring.pcap", [{"pattern": "ring", "compute": "1us"} | keys])
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_hosts_that_finish_sending_before_they_compute(request, tmp_path, monkeypatch, late):
+    """Such hosts fall behind by chance, and stay behind. Here their jitter has a long tail."""
+
+    def posting_times(flow, transfers_ns, delay, seed):
+        chance, step_ns = random.Random(seed), transfers_ns[0] + delay
+        times, ready = [], [0] * 6
+        for _ in range(flow.count):
+            extra = [
+                int(step_ns * (chance.expovariate(25) + 0.2 * (late and host == 2))) for host in range(6)
+            ]
+            times.append([ready[host] + extra[host] for host in range(6)])
+            ready = [max(times[-1][host - 1], times[-1][host]) + step_ns for host in range(6)]
+        return list(zip(*times, strict=True))
+
+    monkeypatch.setattr(plan, "posting_times", posting_times)
+    flow = {
+        "pattern": "ring",
+        "hosts": 6,
+        "size": "32KiB",
+        "mtu": 4096,
+        "count": 14,
+        "psn": 0,
+        "compute": "1us",
+    }
+    seeds = range(100 if request.config.getoption("exhaustive") else 4)
+    found = [
+        blamed(ibscope.open(written(tmp_path / f"{seed}.pcap", [flow], seed, "10G")).diagnose())
+        for seed in seeds
+    ]
+    wrong = sum(each != [("straggler", address(2))] * late for each in found)
+    print(f"late {late}: wrong in {wrong} of {len(seeds)}")
+    assert wrong <= len(seeds) * (0.05 if late else 0.01)

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from ibscope.analysis.performance.collectives.timing import HopTiming, HostTiming, Timings
+from ibscope.analysis.performance.collectives.timing import Timings
 from ibscope.errors import CaptureError
 from ibscope.wire.psn import PSN_COUNT
 
@@ -69,14 +69,14 @@ def decoded(text: str) -> Summary:
             raise CaptureError(
                 f"its summary is of version {version}, not {VERSION}; install one ibscope everywhere"
             )
-        packets, rdma_packets, damage, directions, faults, (hops, hosts), is_sampled, unjudged = fields
+        packets, rdma_packets, damage, directions, faults, timings, is_sampled, unjudged = fields
         return Summary(
             packets,
             rdma_packets,
             damage,
             [Direction(*each) for each in directions],
             [Fault(*each) for each in faults],
-            Timings([HopTiming(*each) for each in hops], [HostTiming(*each) for each in hosts]),
+            Timings.from_lists(*timings),
             is_sampled,
             unjudged,
         )

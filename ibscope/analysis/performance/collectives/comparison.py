@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from statistics import median, median_high, median_low
 
 from ibscope.analysis.host_rings import named
+from ibscope.analysis.performance.collectives.lags import Lags
 from ibscope.analysis.performance.collectives.results import (
     RING,
     SLOW_LINK,
@@ -42,7 +43,9 @@ def collectives(captures: Iterable[Timings]) -> list[Steps]:
 
 def _merged(views: list[HostTiming]) -> HostTiming:
     """Take the host's own capture, or failing that, what its peers' captures show of it."""
-    views = sorted(views, key=lambda each: (not each.lags_ns, -each.payload, each))
+    views = sorted(
+        views, key=lambda each: (not (each.lags or each.step_lags), -each.payload, each.send_rates)
+    )
     sending = next((each for each in views if each.send_rates), views[0])
     return views[0]._replace(
         send_rates=sending.send_rates,
@@ -71,12 +74,13 @@ class _Comparison:
         self._durations = max(hop.durations_ns for hop in whole)
         self._step_ns = self._durations[0]
         self._transfer_ns = median(hop.transfer_ns for hop in shape.hops)
-        timed = [host for host in self._hosts.values() if host.lags_ns]
+        timed = [host for host in self._hosts.values() if host.lags or host.step_lags]
         # Counting matches steps only in captures of the whole job, and so only if it works for every host.
-        by_step = all(host.step_lags_ns for host in timed) and (
+        by_step = all(host.step_lags for host in timed) and (
             len(timed) > 2 or all(host.is_matched_by_psn for host in timed)
         )
-        self._lags = {host.address: host.step_lags_ns if by_step else host.lags_ns for host in timed}
+        chosen = ((host.address, host.step_lags if by_step else host.lags) for host in timed)
+        self._lags = {address: lags for address, lags in chosen if lags}
 
     def steps(self) -> Steps:
         culprits = []
@@ -98,7 +102,7 @@ class _Comparison:
                 Member(
                     address=address,
                     sends_to=[hop.receiver for hop in self._after[address]],
-                    lag_ns=_middle(self._lags.get(address, [])),
+                    lag_ns=self._lag(address) if address in self._lags else None,
                     rate_bps=_middle(host.send_rates),
                     receive_rate_bps=_middle(host.receive_rates),
                     accused=codes.get(address),
@@ -108,6 +112,9 @@ class _Comparison:
             culprits=culprits,
             summary=" ".join(each.summary for each in culprits[:3]) or self._acquittal(),
         )
+
+    def _lag(self, address: str) -> int:
+        return self._lags[address].quartiles_ns[1]
 
     def _acquittal(self) -> str:
         if self._timed < FEWEST_STEPS:
@@ -169,24 +176,47 @@ class _Comparison:
         if len(lags) < 3:
             yield from self._stragglers_by_pace(lags) if self._shape.kind == RING else ()
             return
-        usual, upper = (median(each[at] for each in lags.values()) for at in (1, 2))
+        usual, upper = (median(each.quartiles_ns[at] for each in lags.values()) for at in (1, 2))
+        usual_idle = median(each.idle_ns for each in lags.values())
         # This is the median distance from the usual lag, once the host that is furthest off is left out.
-        scatter = median_low(sorted(abs(each[1] - usual) for each in lags.values())[:-1])
-        for address, (lower, lag, _) in lags.items():
-            # A host that sends early makes the next one look late by as much.
-            before = (lags[hop.sender][1] for hop in self._before[address] if hop.sender in lags)
-            excess = lag - usual - max(usual - min(before, default=usual), 0) - self._hosts[address].paused_ns
-            if lower > upper and excess > max(_LATE_SHARE * self._step_ns, _SPREADS * scatter):
+        scatter = median_low(sorted(abs(self._lag(address) - usual) for address in lags)[:-1])
+        least = _LATE_SHARE * self._step_ns
+
+        def earliness(peers: Iterable[str]) -> float:
+            return max([0, *(usual - self._lag(peer) for peer in peers if peer in lags)])
+
+        for address, own in lags.items():
+            # A host that sends early makes the next one look late by as much, and the other way round.
+            excess = self._lag(address) - usual - earliness(hop.sender for hop in self._before[address])
+            excess -= self._hosts[address].paused_ns
+            # A host that finishes sending before it computes keeps any backlog that chance has given it.
+            is_its_own = (
+                (not own.is_self_paced and own.quartiles_ns[0] - usual > least)
+                or own.idle_ns - usual_idle > least
+                or earliness(hop.receiver for hop in self._after[address]) > max(least, excess / 2)
+            )
+            stands_out = own.quartiles_ns[0] > upper and excess > max(least, _SPREADS * scatter)
+            if stands_out and is_its_own and self._is_awaited(address):
                 lost_ns = min(excess, max(self._step_ns - self._transfer_ns - usual, 0))
                 yield self._straggler(address, lost_ns, f"The others take {duration(usual)}.", True)
 
-    def _stragglers_by_pace(self, lags: Mapping[str, list[int]]) -> Iterator[Culprit]:
+    def _is_awaited(self, address: str) -> bool:
+        """Whether the two hosts after this one keep to its pace, as they must if they wait for its data."""
+        hops = self._after[address][:1]
+        for _ in range(2):
+            hops += self._after[hops[-1].receiver][:1]
+        return all(2 * hop.durations_ns[0] > hops[0].durations_ns[0] for hop in hops)
+
+    def _stragglers_by_pace(self, lags: Mapping[str, Lags]) -> Iterator[Culprit]:
         """Round a ring, a lag and a transfer make one step on average. That bounds the unseen hosts' lags."""
-        for address, (lower, *_) in lags.items():
+        for address, ((lower, _, upper), _, is_self_paced) in lags.items():
             transfer_ns = min(hop.transfer_ns for hop in self._before[address] + self._after[address])
             usual = max(self._step_ns - transfer_ns, 0)
             excess = lower - usual - self._hosts[address].paused_ns
-            if excess > _LATE_SHARE * self._step_ns:
+            # Chance can give a self-paced host a backlog, but not one of most of a step.
+            if excess > (
+                0.75 * self._step_ns if is_self_paced else max(_LATE_SHARE * self._step_ns, upper - lower)
+            ):
                 words = f"The ring's pace leaves its hosts at most {duration(usual)} on average."
                 yield self._straggler(address, min(excess, usual), words, False)
 
@@ -198,6 +228,6 @@ class _Comparison:
             cost_ns=round(self._count * lost_ns),
             summary=(
                 f"{named(address)} holds up the {self._shape.kind}: it sends a step"
-                f" {duration(self._lags[address][1])} after it has received the one before. {others}"
+                f" {duration(self._lag(address))} after it has received the one before. {others}"
             ),
         )

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ibscope.analysis.arrays import RecordTable
-from ibscope.analysis.performance.collectives import hops
-from ibscope.analysis.performance.collectives.hops import Transfers, quantile
+from ibscope.analysis.performance.collectives import hops, lags
+from ibscope.analysis.performance.collectives.hops import quantile
+from ibscope.analysis.performance.collectives.lags import Lags
 from ibscope.analysis.performance.collectives.message_log import MessageLog
 from ibscope.analysis.tracking.flows import ends_of
 
 MOST_PEERS = 3  # a host of a binary tree has a parent and two children
 _FEWEST_STEPS = 3
 _EVIDENCE_FRAMES = 4
-_QUARTILES = (0.25, 0.5, 0.75)
 
 
 class HopTiming(NamedTuple):
@@ -29,7 +29,7 @@ class HopTiming(NamedTuple):
 
 
 class HostTiming(NamedTuple):
-    """A host as one capture shows it. Rates are p10, p50 and p90, lags are quartiles, and [] is unknown."""
+    """A host as one capture shows it. Rates are p10, p50 and p90, or none if unknown."""
 
     address: str
     payload: int  # sent and received, which is highest in the capture that shows it best
@@ -37,14 +37,28 @@ class HostTiming(NamedTuple):
     receive_rates: list[int]
     is_held_back: bool  # congestion, loss or other traffic may have set its rate of sending
     paused_ns: int  # the most that it may have been paused in a step
-    lags_ns: list[int]  # since its latest receipt
-    step_lags_ns: list[int]  # since its receipt of the step before, which shows a backlog too
+    lags: Lags | None  # since its latest receipt
+    step_lags: Lags | None  # since its receipt of the step before, which shows a backlog too
     is_matched_by_psn: bool  # else those steps were matched by counting
 
 
 class Timings(NamedTuple):
     hops: list[HopTiming]
     hosts: list[HostTiming]
+
+    @classmethod
+    def from_lists(cls, hops: list[Any], hosts: list[Any]) -> "Timings":
+        """Rebuild the timings from what JSON made of them."""
+        plain = (HostTiming(*each) for each in hosts)
+        return cls(
+            [HopTiming(*each) for each in hops],
+            [
+                each._replace(
+                    lags=each.lags and Lags(*each.lags), step_lags=each.step_lags and Lags(*each.step_lags)
+                )
+                for each in plain
+            ],
+        )
 
 
 def _heavy(volumes: dict[tuple[str, str], int]) -> list[tuple[str, str]]:
@@ -78,33 +92,6 @@ def _by_hop(messages: Any, directions: RecordTable) -> dict[tuple[str, str], Any
 
 def _quantiles(values: Any, shares: tuple[float, ...]) -> list[int]:
     return [quantile(values, share) for share in shares] if len(values) else []
-
-
-def _lag_quartiles(receipts: Any, sent: Transfers, steps: Any) -> list[int]:
-    return _quantiles(np.maximum(sent.starts[steps] - receipts, 0) * sent.after_idle[steps], _QUARTILES)
-
-
-def _lags(received: list[Transfers], sent: list[Transfers]) -> list[int]:
-    """Return the quartiles for the peer that the host keeps waiting longest."""
-    if not received or not sent:
-        return []
-    receipts = np.sort(np.concatenate([each.ends for each in received]))
-    # A host that forwards as the data arrives begins a little before a receipt is complete.
-    nearly = np.sort(np.concatenate([each.ends - (each.ends - each.starts) // 4 for each in received]))
-    found = []
-    for each in sent:
-        latest = np.searchsorted(nearly, each.starts, "right") - 1
-        found.append(_lag_quartiles(receipts[latest[latest >= 0]], each, latest >= 0))
-    return max(found, key=lambda quartiles: quartiles[1:])
-
-
-def _step_lags(received: Transfers, sent: Transfers) -> tuple[list[int], bool]:
-    """Match the steps of two hops by their PSNs, as NCCL starts all at 0; or else by counting."""
-    _, ins, outs = np.intersect1d(received.psns, sent.psns, return_indices=True)
-    is_by_psn = 4 * len(ins) >= 3 * min(len(received.psns), len(sent.psns))
-    if not is_by_psn:
-        ins = outs = np.arange(len(sent.psns) if len(sent.psns) == len(received.psns) else 0)
-    return _lag_quartiles(received.ends[ins[ins > 0] - 1], sent, outs[ins > 0]), is_by_psn
 
 
 def timings(log: MessageLog, directions: RecordTable, tracks: RecordTable, paused_ns: int) -> Timings:
@@ -151,7 +138,9 @@ def timings(log: MessageLog, directions: RecordTable, tracks: RecordTable, pause
             for way in (outs, ins)
         )
         is_relay = len(ins) == len(outs) == 1 and ins[0][0] != outs[0][1]
-        step_lags, is_by_psn = _step_lags(steps[ins[0]], steps[outs[0]]) if is_relay else ([], False)
+        step_lags, is_by_psn = (
+            lags.since_step_before(steps[ins[0]], steps[outs[0]]) if is_relay else (None, False)
+        )
         found_hosts.append(
             HostTiming(
                 host,
@@ -160,7 +149,7 @@ def timings(log: MessageLog, directions: RecordTable, tracks: RecordTable, pause
                 receive_rates,
                 bool(outs) and totals.is_held_back([data[hop]["direction"][0] for hop in outs]),
                 paused_ns // len(steps[(outs + ins)[0]].starts),
-                _lags([steps[hop] for hop in ins], [steps[hop] for hop in outs]),
+                lags.since_latest([steps[hop] for hop in ins], [steps[hop] for hop in outs]),
                 step_lags,
                 is_by_psn,
             )
