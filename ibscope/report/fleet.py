@@ -56,6 +56,8 @@ def headline(fleet: Fleet) -> str:
     if accused:
         more = f" and {len(accused) - 3:,} more" if accused[3:] else ""
         return f"Look at {', '.join(accused[:3])}{more}."
+    if incast := next((each for each in fleet.findings if each.code == "incast"), None):
+        return f"Incast: {incast.summary.partition('. ')[0]}."
     if fleet.patterns:
         return "The faults have something in common."
     faulty = {frozenset((pair.source, pair.destination)) for pair in fleet.pairs if pair.faults}

@@ -90,6 +90,11 @@ def test_the_simulators_healthy_runs_raise_no_alarm(name):
     assert {ibscope.open(each).diagnose().verdict for each in _simulated(name).glob("*.xz")} == {"healthy"}
 
 
+def test_a_fleet_begins_with_the_incast():
+    done = run("fleet", *_simulated("3-incast-pfc-victim").glob("*.xz"), "--workers", "1", "--no-cache")
+    assert done.stdout.startswith("Incast: 8 senders converge on 192.0.2.1,")
+
+
 def test_marks_on_acks_need_no_cnp(roce):
     for psn in range(8):
         roce.write(psn, tos=_ECT)

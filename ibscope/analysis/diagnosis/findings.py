@@ -93,7 +93,7 @@ class Diagnosis:
     log_flows: list[int] | None = None
     reports: list[Report] = field(default_factory=list)
     unjudged: list[Unjudged] = field(default_factory=list)
-    performance: "Performance | None" = field(default=None, compare=False, repr=False)  # of a single capture
+    performance: "Performance | None" = field(default=None, compare=False, repr=False)  # of the first capture
     steps: Steps | None = None  # of a collective with a culprit, or else of the largest
     other_steps: list[Steps] = field(default_factory=list)
 
