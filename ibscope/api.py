@@ -288,6 +288,7 @@ def join(
     decode_as: Iterable[str] = (),
     link_speed: int | str | None = None,
     log: str | os.PathLike[str] | None = None,
+    complete: bool = False,
 ) -> JoinedDiagnosis:
     """Diagnose captures from several points of a path, or rotated files. See docs/reference/joining.md."""
     from ibscope.analysis.joining.join import Join
@@ -295,7 +296,7 @@ def join(
 
     plugins.load()
     speed = None if link_speed is None else parse_rate(str(link_speed))
-    return finished(Join(sources, _names(decode_as)).run(speed, log))
+    return finished(Join(sources, _names(decode_as), complete).run(speed, log))
 
 
 def write(

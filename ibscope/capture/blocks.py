@@ -50,9 +50,13 @@ def packet_block(
     return _block(record.BLOCK_PACKET, head + packet, [(formats.OPTION_COMMENT, text) for text in comments])
 
 
-def statistics_block(time_ns: int, interface_drops: int | None, system_drops: int | None) -> bytes:
+def statistics_block(
+    time_ns: int, interface_drops: int | None, system_drops: int | None, span: tuple[int, int] | None = None
+) -> bytes:
     counts = {formats.OPTION_INTERFACE_DROPS: interface_drops, formats.OPTION_SYSTEM_DROPS: system_drops}
     options = [(code, struct.pack("<Q", count)) for code, count in counts.items() if count is not None]
+    for code, time in zip((formats.OPTION_START, formats.OPTION_END), span or (), strict=False):
+        options.append((code, struct.pack("<II", time >> 32, time & 0xFFFFFFFF)))
     return _block(
         record.BLOCK_STATISTICS, struct.pack("<3I", 0, time_ns >> 32, time_ns & 0xFFFFFFFF), options
     )

@@ -14,6 +14,7 @@ from ibscope.capture.walker import Walker
 PCAP_MICROSECONDS = 0xA1B2C3D4
 PCAP_NANOSECONDS = 0xA1B23C4D
 PCAPNG_BYTE_ORDER = 0x1A2B3C4D
+OPTION_START, OPTION_END = 2, 3  # of a statistics block
 OPTION_COMMENT = 1
 OPTION_NAME = 2
 OPTION_INTERFACE_DROPS = 5
@@ -57,6 +58,8 @@ class Drops:
 
     between_records: int = 0
     by_interface: dict[tuple[int, int], int] = field(default_factory=dict)  # by section and interface
+    is_stated: bool = False  # The file has a count, even if that is 0.
+    span: tuple[int, int] | None = None  # When the sniffer began and ended, if the file says so.
 
     @property
     def count(self) -> int:
@@ -138,6 +141,16 @@ class Pcapng(Format):
             for code, value in options(body[12:], self.byte_order)
             if code in (OPTION_INTERFACE_DROPS, OPTION_SYSTEM_DROPS) and len(value) == 8
         ]
+        times = {
+            code: struct.unpack(self.byte_order + "II", value)
+            for code, value in options(body[12:], self.byte_order)
+            if code in (OPTION_START, OPTION_END) and len(value) == 8
+        }
+        if len(times) == 2 and len(self.interfaces) == 1:
+            ticks = self.interfaces[0].ticks_per_second
+            start, end = ((high << 32 | low) * 10**9 // ticks for _, (high, low) in sorted(times.items()))
+            self.drops.span = (start, end) if start < end < 1 << 62 else None
+        self.drops.is_stated |= any(count >= 0 for count in counts)
         if total := sum(count for count in counts if count > 0):  # all ones means unknown
             [interface] = struct.unpack_from(self.byte_order + "I", body)
             if interface < len(self.interfaces):

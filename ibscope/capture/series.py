@@ -87,9 +87,11 @@ class Series(contextlib.ExitStack):
             self._writer.add_records(records)
         self._writer.flush()
 
-    def add_drops(self, by_interface: int | None, by_system: int | None) -> None:
-        """Record the whole run's drops in its last file."""
-        self._writer.add_drops(by_interface, by_system)
+    def add_drops(
+        self, by_interface: int | None, by_system: int | None, span: tuple[int, int] | None
+    ) -> None:
+        """Record the whole run's drops in its last file, and its start and end if that is the only one."""
+        self._writer.add_drops(by_interface, by_system, span if self._begun == 1 else None)
 
     def _divide(self, records: Records, file_bytes: int) -> None:
         table = records.table

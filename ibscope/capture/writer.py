@@ -137,11 +137,13 @@ class Writer:
         stored: NDArray[np.int64] = headers + table[:, record.CAPTURED]
         return 16 + stored if self._classic else 32 + (stored + 3 & ~3)
 
-    def add_drops(self, by_interface: int | None, by_system: int | None) -> None:
+    def add_drops(
+        self, by_interface: int | None, by_system: int | None, span: tuple[int, int] | None = None
+    ) -> None:
         """Record how many packets the first interface has lost. Only pcapng has a place for that."""
         if not self._classic and (by_interface, by_system) != (None, None):
             self.finish()
-            self._stream.write(blocks.statistics_block(time.time_ns(), by_interface, by_system))
+            self._stream.write(blocks.statistics_block(time.time_ns(), by_interface, by_system, span))
 
     def break_off(self) -> None:
         """Ends the file inside a record, as a capture program that was killed leaves it."""

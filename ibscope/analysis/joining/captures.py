@@ -17,6 +17,7 @@ from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.threads import ahead
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tracker import Tracker
+from ibscope.capture.formats import Drops
 from ibscope.capture.rotation import File, Rotation, series_name
 from ibscope.capture.spool import Spool
 from ibscope.decode.batch import Batch
@@ -38,6 +39,7 @@ class Capture:
         self.name = series_name(files)
         self.damage: DamagedCaptureError | None = None
         self._rules = rules
+        self._drops: set[Drops] = set()
 
     def batches(self, rotation: Rotation | None = None) -> Iterator[Batch]:
         with closing(ahead(Decoder(self._rules).batches(rotation or Rotation(self.files)))) as batches:
@@ -45,6 +47,17 @@ class Capture:
                 yield from batches
             except DamagedCaptureError as damage:
                 self.damage = damage
+
+    @property
+    def states_no_drops(self) -> bool:
+        """Whether the files say that their sniffer dropped nothing. Only pcapng can."""
+        is_stated = any(each.is_stated for each in self._drops)
+        return is_stated and not self.damage and not any(each.count for each in self._drops)
+
+    @property
+    def stated_span(self) -> tuple[int, int] | None:
+        """When the sniffer began and ended, if it wrote one file and that says so."""
+        return next((each.span for each in self._drops if each.span and len(self.files) == 1), None)
 
     def labelled(self) -> Iterator[Batch]:
         """Once it is studied: another pass, whose batches have the `flow` field."""
@@ -54,6 +67,7 @@ class Capture:
         rotation = Rotation(self.files)
         for batch in self.batches(rotation):
             take(batch)
+            self._drops.add(batch.records.place.format.drops)
             yield rotation.progress
         self.sketch.finish(rotation.times)
 

@@ -17,6 +17,7 @@ from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining import rotations, taps
 from ibscope.analysis.joining.captures import Capture
 from ibscope.analysis.joining.clocks import MOST_DRIFT
+from ibscope.analysis.joining.completeness import Completeness
 from ibscope.analysis.joining.matching import Matcher
 from ibscope.analysis.joining.pairs import Samples, compare
 from ibscope.analysis.joining.paths import Paths
@@ -41,7 +42,11 @@ _READING_SHARE = 0.8
 class Join:
     """Joins several captures into one diagnosis. After `run`, `captures` has one for each point."""
 
-    def __init__(self, locations: Sequence[Location], decode_as: Iterable[str] = ()) -> None:
+    def __init__(
+        self, locations: Sequence[Location], decode_as: Iterable[str] = (), is_complete: bool = False
+    ) -> None:
+        """`is_complete` says that all the traffic passes every point, and that no sniffer missed any."""
+        self._is_complete = is_complete
         self.decode_as = tuple(decode_as)
         self._rules = parse_rules(self.decode_as)
         if not locations:
@@ -70,7 +75,10 @@ class Join:
         self.timing = Timing([each.sketch for each in captures], self._pairs)
         self.paths = self.new_paths()
         matcher = yield from _share(self.match(self.paths), _READING_SHARE, 1 - _READING_SHARE)
-        self.routes, self.balance = Routes(captures, self.paths), Balance(self.paths, len(captures))
+        self.routes = Routes(captures, self.paths)
+        self.balance = Balance(
+            self.paths, len(captures), Completeness(captures, self.paths, self.timing, self._is_complete)
+        )
         self.diagnosis = JoinedDiagnosis(
             **self._totals(),
             points=self._points(),
@@ -155,7 +163,7 @@ class Join:
         found = Verdicts(self.captures, self.paths, self.routes, self.balance).findings()
         found = [*(each for each in found if each.code not in CODES), *self._stragglers(timed)]
         return totals | {
-            "findings": sorted(found, key=rank),
+            "findings": sorted(stragglers.with_consequences(found), key=rank),
             "steps": timed[0] if timed else None,
             "other_steps": timed[1:],
             "flows": self.paths.flow_count,
@@ -163,7 +171,9 @@ class Join:
             "link_speed_bps": paused.link_speed_bps,
             "link_speed_assumed": paused.link_speed_assumed,
             "reports": [],
-            "unjudged": self._unjudged(),
+            "unjudged": summed(
+                [*self._unjudged(), *self.balance.completeness.unjudged(self.balance.uncertain)]
+            ),
         }
 
     def _stragglers(self, timed: list[Steps]) -> Iterator[Finding]:

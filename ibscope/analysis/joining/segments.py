@@ -7,6 +7,7 @@ import numpy as np
 
 from ibscope.analysis.arrays import Integers
 from ibscope.analysis.joining import constants as col
+from ibscope.analysis.joining.completeness import FATES, Completeness
 from ibscope.analysis.joining.pairs import EVIDENCE
 from ibscope.analysis.joining.paths import Paths
 from ibscope.analysis.joining.results import Delay, Segment
@@ -31,7 +32,8 @@ def is_beyond_chance(count: int, expected: float) -> bool:
 class Balance:
     """Tells loss from sniffers' drops. `missed` has a count per stop, and the other arrays per leg."""
 
-    def __init__(self, paths: Paths, count: int) -> None:
+    def __init__(self, paths: Paths, count: int, completeness: Completeness) -> None:
+        self.completeness, is_trusted = completeness, completeness.is_trusted
         self._paths, self._count = paths, count
         legs, stops = paths.legs, paths.stops
         # Offloads that cut TCP data differently at two points leave nothing to match segments by.
@@ -44,7 +46,11 @@ class Balance:
         self.counted_as_lost: dict[tuple[int, int], set[int]] = {}  # the fates, for two points
         self.counted_as_missed: dict[tuple[int, int], set[int]] = {}
 
+        is_trusted = is_trusted & self._is_judged
+        ends = paths.table[paths.leg_paths, col.FIRST_STOP] + paths.leg_ends
+        self.missed[ends[is_trusted]] = 0
         judged = legs * self._is_judged[:, None]
+        judged[is_trusted, col.UNREPEATED] = 0
         self.proven_missed = np.bincount(stops[:, col.POINT], self.missed, count)
         doubts = self.proven_missed + np.bincount(paths.leg_to, judged[:, col.UNREPEATED], count)
         seen = np.maximum(
@@ -60,8 +66,17 @@ class Balance:
         }
         for one, other, rows in self.by_points():
             self._weigh(one, other, rows)
+        self.missed[ends[is_trusted]] = 0
+        self.lost[is_trusted], self.uncertain[is_trusted] = completeness.counts()[:, is_trusted]
+        for one, other, rows in self.by_points():
+            if is_trusted[rows].all():
+                self.counted_as_lost[one, other], self.counted_as_missed[one, other] = set(FATES), set()
         # If each point lacks another round of a packet, the two that are left seem one that came late.
-        may_confuse = (paths.rewinds > 0) & (paths.is_seen & (self.miss_rates > 0)).any(axis=1)
+        # That takes a sender that went back, or a sniffer that missed packets of this very path.
+        went_back = paths.rewinds_at[np.arange(len(paths.lengths)), paths.order[:, 0]] > 0
+        has_misses = np.bincount(paths.stop_paths, self.missed, len(paths.lengths)) > 0
+        is_doubted = (paths.is_seen & (self.miss_rates > 0)).any(axis=1)
+        may_confuse = (paths.rewinds > 0) & is_doubted & (went_back | has_misses)
         self.reordered = judged[:, col.REORDERED] * ~may_confuse[paths.leg_paths]
 
     def by_points(self) -> Iterator[tuple[int, int, Integers]]:
@@ -132,6 +147,7 @@ class Balance:
         paths, found = self._paths, {}
         for one, other, rows in self.by_points():
             totals, lost = paths.legs[rows].sum(axis=0).tolist(), int(self.lost[rows].sum())
+            lost += sum(each.packets for each in self.completeness.lost_paths if each.points == (one, other))
             if not lost and (paths.leg_ends[rows] - paths.leg_starts[rows] > 1).all():
                 continue
             delay, delayed = _delay(delays[one, other])

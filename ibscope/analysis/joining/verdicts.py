@@ -59,7 +59,7 @@ class Verdicts:
                 self._alone.setdefault((each.code, flow), []).append(found)
 
     def findings(self) -> list[Finding]:
-        losses = list(self._losses())
+        losses = [*self._losses(), *self._whole_losses()]
         self._blame_causes({each.flow for each in losses})
         found = [*losses, *self._remarks(), *self._drops(losses), *self._reorderings(), *self._marks()]
         found += self._losses_elsewhere(losses)
@@ -175,6 +175,10 @@ class Verdicts:
                 which = "it" if count == 1 else "each" if proven == count else f"{proven:,} of them"
                 first = "" if is_tcp else f", first PSN {row[col.FIRST_LOST] >> col.PSN_SHIFT}"
                 summary += f" The connection went back for {which}{first}."
+            is_trusted = bool(self._balance.completeness.is_trusted[leg])
+            is_asserted = is_trusted and self._balance.completeness.is_asserted
+            if is_trusted and not is_asserted:
+                summary += " Both files say that their sniffers dropped nothing."
             if uncertain:
                 summary += f" Another {uncertain:,} may be lost too, or only missed by the sniffer."
             if is_partial:
@@ -187,19 +191,39 @@ class Verdicts:
             alone = [] if where["flow"] in costed else alone
             costed.add(where["flow"])
             frames = [frame for frame in row[col.EVIDENCE :] if frame] or [row[col.FIRST_OPEN]]
+            is_certain = is_asserted or (proven and not self._balance.miss_rates[paths.leg_to[leg]])
             yield Finding(
                 code="packet-loss",
                 severity=WARNING,
                 count=count,
-                frames=tuple(sorted(frames)),
+                frames=tuple(sorted(filter(None, frames))),
                 summary=summary,
                 advice=_LOSS_ADVICE,
-                confidence=CERTAIN if proven and not self._balance.miss_rates[paths.leg_to[leg]] else LIKELY,
+                confidence=CERTAIN if is_certain else LIKELY,
                 stalled_ns=max((each.stalled_ns for each in alone), default=0),
                 repeated_bytes=max((each.repeated_bytes for each in alone), default=0),
                 details={"uncertain": uncertain, "toward": [self._routes.hosts(paths.leg_paths[leg])[1]]},
                 unix_time=next((each.unix_time for each in alone if each.point == one), None),
                 **where,
+            )
+
+    def _whole_losses(self) -> Iterator[Finding]:
+        for path, (first, second), count in self._balance.completeness.lost_paths:
+            one, other, (sender, receiver) = self._names[first], self._names[second], self._routes.hosts(path)
+            yield Finding(
+                code="packet-loss",
+                severity=WARNING,
+                flow=int(self._paths.flow_of[path]),
+                count=count,
+                frames=(),
+                summary=(
+                    f"{several(count, 'packet')} from {sender} to {receiver} passed {one}, and {other} has"
+                    " none of them."
+                ),
+                advice=_LOSS_ADVICE,
+                details={"uncertain": 0, "toward": [receiver]},
+                point=one,
+                between=(one, other),
             )
 
     def _losses_elsewhere(self, located: list[Finding]) -> Iterator[Finding]:
@@ -246,6 +270,9 @@ class Verdicts:
             for flow in [flow for code, flow in self._alone if code == "capture-drop"]
             for each in self._alone.pop(("capture-drop", flow))
         }
+        trusted = self._balance.completeness.is_trusted
+        for flow, point in zip(paths.flow_of[paths.leg_paths[trusted]], paths.leg_to[trusted], strict=True):
+            alone.pop((int(flow), self._names[point]), None)
         for where, each in alone.items():  # alone, a point takes a gap that was never filled for its own drop
             if each.count > counts.get(where, 0) and (each.confidence == CERTAIN or each.flow not in lossy):
                 counts.pop(where, None)

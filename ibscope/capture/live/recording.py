@@ -1,5 +1,6 @@
 """Writes what a live source gives, and counts it."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import BinaryIO, cast
@@ -41,6 +42,7 @@ def record(
 ) -> Recorded:
     """Write packets until the stream ends or `count` are written. `select` filters each chunk, in order."""
     packets = size = filtered_out = 0
+    start_ns, earlier_ns = time.time_ns(), live.elapsed_ns
     for records in _chunks(live):
         kept = select(records).as_stored() if select else records
         filtered_out += len(records) - len(kept)
@@ -53,5 +55,8 @@ def record(
             break
     live.stop()
     dropped, by_interface = live.drops()
-    output.add_drops(by_interface, dropped)
+    if dropped or by_interface or not filtered_out:  # A count of 0 would say that the file has every packet.
+        is_whole = packets != count and not live.failure
+        span = start_ns, start_ns + live.elapsed_ns - earlier_ns
+        output.add_drops(by_interface, dropped, span if is_whole else None)
     return Recorded(packets, size, live.elapsed_ns, filtered_out, dropped, by_interface, tuple(output.names))

@@ -38,6 +38,9 @@ _Diagnosis = TypeVar("_Diagnosis", bound="Diagnosis")
 @click.option("--ignore", metavar="CODE", multiple=True, help="Leave out a finding that is expected.")
 @click.option("--link-speed", metavar="SPEED", help="Such as 100G. It gives pauses their length.")
 @click.option("--log", metavar="FILE", help="Lead with the connections that NCCL or UCX errors there name.")
+@click.option(
+    "--complete", is_flag=True, help="Of several files: no sniffer missed any, so a missing packet was lost."
+)
 @click.option("-v", "--all", "everything", is_flag=True, help="Print every finding of every flow in full.")
 @common.decode_as
 def diagnose(
@@ -52,6 +55,7 @@ def diagnose(
     ignore: tuple[str, ...],
     link_speed: str | None,
     log: str | None,
+    complete: bool,
     everything: bool,
     decode_as: tuple[str, ...],
 ) -> None:
@@ -104,6 +108,7 @@ def diagnose(
     if len(locations) == 1:
         from ibscope.analysis.passes import Passes
 
+        common.refuse_given("with one capture", among=["complete"])
         passes = Passes(locations[0], decode_as)
         passes.name = copies[0].name if copies else passes.name
         with common.showing_progress(passes):
@@ -115,7 +120,7 @@ def diagnose(
         from ibscope.analysis.joining.join import Join
         from ibscope.report import joined
 
-        join = Join(locations, decode_as)
+        join = Join(locations, decode_as, complete)
         for file, copy in zip(join.files, copies, strict=False):
             file.name = copy.name
         whole = _without(_with_progress(join.run(speed, log)), ignored)
