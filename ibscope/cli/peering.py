@@ -60,6 +60,8 @@ def connect(
             watch_interrupts=counting_interrupts(),
             on_progress=show,
         )
+    if done.is_abandoned:
+        raise KeyboardInterrupt
     result = results.summed(done.calls)
     common.emit([document(result) if as_json else as_line(result), "\n"])
     if problems := result["problems"]:

@@ -6,6 +6,7 @@ import signal
 import time
 
 import pytest
+from scoring.device import verdicts
 from scoring.simulator import BUILD, NOT_BUILT, words
 
 from support import command
@@ -160,3 +161,4 @@ def test_linux_passes_the_conformance_cases_but_for_its_known_faults(
     failed = {case["name"]: case["reason"] for case in cases if case["verdict"] == "fail"}
     assert set(failed) <= fails, failed
     assert passes <= {case["name"] for case in cases if case["verdict"] == "pass"}
+    assert {case["name"]: case["verdict"] for case in cases} == verdicts(program), "in simulated time"

@@ -87,6 +87,7 @@ def serve(
         carriers=carriers,
         duration_ns=duration,
         notice=common.notice,
+        on_listening=common.notice,
         on_ended=report,
         is_done=lambda: not is_output_open or (count is not None and ended >= count),
         watch_interrupts=peering.counting_interrupts(),

@@ -7,6 +7,7 @@ import time
 
 from ibscope.errors import PortError
 from ibscope.ports.packet_socket import PacketSocket
+from ibscope.traffic.conformance.medium import MOST_FRAMES
 from ibscope.traffic.conformance.verdicts import Unreachable
 from ibscope.traffic.peer import neighbour_responder
 from ibscope.traffic.peer.station import Address, Station
@@ -14,12 +15,11 @@ from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 from ibscope.wire.inet import as_gid
 
-_MOST_FRAMES = 20_000  # A case's capture keeps at most this many frames.
 _LARGEST = 1 << 17
 _LAST_WORDS_SECONDS = 0.05
 
 
-def _network(frame: bytes) -> tuple[int, bytes, bytes, bytes]:
+def network_of(frame: bytes) -> tuple[int, bytes, bytes, bytes]:
     """Return an IP or RoCE v1 frame's protocol, both addresses as GIDs, and the start of its payload."""
     at = inet.after_ethernet(frame)
     ethertype, body = int.from_bytes(frame[at - 2 : at]), frame[at : at + 64].ljust(64, b"\0")
@@ -52,7 +52,7 @@ class LiveMedium:
         return time.monotonic_ns()
 
     def record(self, frame: bytes) -> None:
-        if len(self.frames) < _MOST_FRAMES:
+        if len(self.frames) < MOST_FRAMES:
             self.frames.append((time.time_ns(), frame))
 
     def send(self, frame: bytes) -> None:
@@ -64,7 +64,7 @@ class LiveMedium:
         wire, found = self._wire, []
         is_ready = select.select([wire] if wire else [], [], [], max(until - self.now(), 0) / 1e9)[0]
         for frame in wire.receive() if wire and is_ready else ():
-            protocol, source, destination, _ = _network(frame)
+            protocol, source, destination, _ = network_of(frame)
             if (source, destination) == self._inward and protocol in (n.IP_UDP, n.IP_BTH):
                 self.record(frame)
                 found.append(frame)
@@ -105,8 +105,8 @@ class _Line:
 
     def _record(self) -> None:
         with contextlib.suppress(OSError):
-            for _ in range(_MOST_FRAMES):
-                protocol, source, destination, tcp = _network(frame := self._tap.recv(_LARGEST))
+            for _ in range(MOST_FRAMES):
+                protocol, source, destination, tcp = network_of(frame := self._tap.recv(_LARGEST))
                 ends = (destination, tcp[:2]), (source, tcp[2:4])
                 if protocol == n.IP_TCP and (self._target, self._port) in ends:
                     self._medium.record(frame)

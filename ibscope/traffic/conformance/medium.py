@@ -1,6 +1,8 @@
-"""What a case talks through: a real port, or a test's stand-in with a clock of its own."""
+"""What a case talks through: a real port, or a simulator with a clock of its own."""
 
 from typing import Protocol
+
+MOST_FRAMES = 20_000  # A case's capture keeps at most this many frames.
 
 
 class Line(Protocol):

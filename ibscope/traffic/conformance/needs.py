@@ -4,7 +4,7 @@ from enum import Enum
 
 from ibscope.traffic.peer.load import right_of
 from ibscope.traffic.peer.programs import manual
-from ibscope.traffic.peer.roles import BY_CM, Program
+from ibscope.traffic.peer.roles import BY_CM, BY_HAND, Program
 from ibscope.traffic.scenario.schema import Flow
 
 
@@ -27,11 +27,14 @@ class Need(Enum):
     READS = "READs of its own"
 
 
-class _Requester(manual.Manual):
+class _Requester(Program):
     """A hand-configured device that only sends. The tester is its responder."""
 
     name = "manual-requester"
-    client = manual.Manual.server
+    client, connects = manual.Server, BY_HAND
+
+    def objection(self, flow: Flow) -> str | None:
+        return manual.Manual().objection(flow)
 
 
 REQUESTER = _Requester()

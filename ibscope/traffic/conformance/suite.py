@@ -82,7 +82,7 @@ class Suite:
         return result
 
     def _diagnose(self, result: Result) -> None:
-        result.findings = evidence.findings(result, self._connection.paths[0].source_mac)
+        result.findings = evidence.findings(result, self._connection.paths[0])
 
     def _find_target(self, start_up_ns: int) -> None:
         """Let a subclass learn where the target is before a case. It may raise Unreachable."""

@@ -21,12 +21,14 @@ from ibscope.traffic.sending.pace import Pace
 from ibscope.traffic.sending.port import Port
 
 _PROGRESS_NS = 500_000_000
+_TOO_SOON = "it was stopped before it had connected"
 
 
 class Conversation(NamedTuple):
     calls: list[Call]
     host: Host
     first_flow: Flow  # as it was planned for the port
+    is_abandoned: bool = False  # It was interrupted before any connection was made.
 
 
 def checked(
@@ -85,10 +87,13 @@ def converse(
                 own.dial(program, each, number, connections[1:])
             end, shown, is_stopping = loop.now() + (pace.duration_ns or NEVER), loop.now(), False
             host.is_stopping = lambda: is_stopping
+            on_progress(calls)
             with watch_interrupts as interrupts:
                 while not loop.is_idle and interrupts() < 2:
                     if interrupts() and not any(call.session and call.session.is_connected for call in calls):
-                        raise KeyboardInterrupt  # no message is under way
+                        for call in calls:
+                            call.role.problem = call.role.problem or _TOO_SOON
+                        return Conversation(calls, host, connections[0].flow, is_abandoned=True)
                     loop.turn()
                     is_spent = (
                         pace.packets and sum(call.role.totals.packets for call in calls) >= pace.packets

@@ -10,6 +10,7 @@ from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.peer import neighbour_responder
 from ibscope.traffic.peer.runs import end_of_run
 from ibscope.traffic.peer.sessions import RoceSession
+from ibscope.traffic.scenario.schema import Link
 from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 from ibscope.wire.inet import Path, as_gid
@@ -21,6 +22,8 @@ _CARRIERS = {
     n.ETHERTYPE_IPV6.to_bytes(2): (n.ROCE_V2_IPV6, offsets.IPV6_SRC, 16, inet.IPV6_SIZE + inet.UDP_SIZE),
     n.ETHERTYPE_ROCE.to_bytes(2): (n.ROCE_V1, offsets.GRH_SGID, 16, n.GRH_SIZE),
 }
+_MAC_CONTROL = n.ETHERTYPE_MAC_CONTROL.to_bytes(2)
+_QUANTUM_BITS = 512
 _MANAGEMENT_QP = n.GENERAL_SERVICES_QP.to_bytes(3)
 
 
@@ -43,6 +46,7 @@ class Node:
     ) -> None:
         """The node answers ARP and neighbour discovery for the `borrowed` among its addresses."""
         self.mac = mac
+        self.link_speed = Link.speed  # It gives pauses their length.
         self.sessions: dict[bytes, RoceSession] = {}  # by QP number
         self.on_request: Callable[[Request, int], RoceSession | int] | None = None
         self.on_over: Callable[[RoceSession], None] = lambda _: None
@@ -97,10 +101,30 @@ class Node:
             reply := neighbour_responder.answer(frame, self.mac, self._borrowed, self._vlan)
         ):
             self._replies.append(reply)
+        elif frame[start - 2 : start] == _MAC_CONTROL:
+            self._pause(frame[start:], now)
+        else:
+            self._discard(frame, source)
         return stop
+
+    def _discard(self, frame: bytes, source: bytes) -> None:
+        for session in self.sessions.values():
+            if session.path.destination == source:
+                session.discard(frame)
+                break
+
+    def _pause(self, control: bytes, now: int) -> None:
+        opcode, first, *by_priority = (int.from_bytes(control[at : at + 2]) for at in range(0, 20, 2))
+        for session in self.sessions.values():
+            priority = session.path.priority & 7
+            if opcode == n.PAUSE_OPCODE or (opcode == n.PFC_OPCODE and first >> priority & 1):
+                quanta = first if opcode == n.PAUSE_OPCODE else by_priority[priority]
+                session.pause(now + quanta * _QUANTUM_BITS * 10**9 // self.link_speed)
 
     def _manage(self, frame: bytes, bth: int, path: Path, now: int) -> None:
         packet = Route(path).unwrap(frame)
+        if not packet:
+            self._discard(frame, path.destination)
         if not packet or packet.opcode != n.UD_SEND_ONLY or packet.q_key != cm.Q_KEY:
             return
         mad = packing.unpack(kinds.MAD, packet.payload)

@@ -1,7 +1,8 @@
 """What connections did, as `--json` gives it."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 from ibscope.traffic.peer.host import Call
 from ibscope.traffic.peer.totals import percentiles
@@ -16,6 +17,42 @@ _SUMMED = (
     "messages_received",
     "payload_bytes",
 )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Percentiles:
+    p50: int
+    p90: int
+    p99: int
+    max: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Conversation:
+    """The totals of one end. The last three are set only for one of a server's connections."""
+
+    packets: int
+    bytes: int
+    packets_received: int
+    repeats: int
+    naks: int
+    messages: int
+    messages_received: int
+    payload_bytes: int
+    duration_ns: int
+    goodput_bps: int | None
+    latency_ns: Percentiles | None
+    verified: bool | None
+    connections: int
+    problems: list[str]
+    peer: str | None = None
+    program: str | None = None
+    carrier: str | None = None
+
+    @classmethod
+    def of(cls, totals: dict[str, Any]) -> Self:
+        latency: Any = totals["latency_ns"] and Percentiles(**totals["latency_ns"])
+        return cls(**totals | {"latency_ns": latency})
 
 
 def summed(calls: Sequence[Call]) -> dict[str, Any]:

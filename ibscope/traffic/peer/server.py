@@ -36,6 +36,7 @@ def run_server(
     carriers: Sequence[str],
     duration_ns: int | None,
     notice: Notice,
+    on_listening: Notice,
     on_ended: Callable[[Call], None],
     is_done: Callable[[], bool],
     watch_interrupts: AbstractContextManager[Callable[[], int]],
@@ -62,7 +63,7 @@ def run_server(
         if not is_given(draft, "src"):
             raise IbscopeError("manual needs the client's address, as in --set src=192.0.2.1")
 
-    with Port(port_name) as port, watch_interrupts as interrupts:
+    with Port(port_name, needs_carrier=False) as port, watch_interrupts as interrupts:
         own = [station.parse_address(each) for each in addresses] or netlink.addresses(port.index)
         if not own:
             raise PortError(f"{port.name} has no address; give it one, or borrow one with --address")
@@ -85,7 +86,7 @@ def run_server(
                 *(f"{each.name} on port {at}" for at, each in by_port.items()),
                 *(each.name for each in by_hand),
             ]
-            notice(f"listening on {port.name} at {', '.join(map(str, own))}: {', '.join(served)}")
+            on_listening(f"listening on {port.name} at {', '.join(map(str, own))}: {', '.join(served)}")
             end = loop.now() + (duration_ns or NEVER)
             while not is_done() and not interrupts() and loop.now() < end:
                 loop.turn(end)

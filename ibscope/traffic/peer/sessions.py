@@ -9,6 +9,7 @@ from ibscope.traffic.endpoints.pacer import Pacer
 from ibscope.traffic.endpoints.queue_pair import QueuePair
 from ibscope.traffic.endpoints.routes import Route
 from ibscope.traffic.endpoints.settings import Settings
+from ibscope.traffic.peer.discards import Discards
 from ibscope.traffic.peer.frame_classifier import FrameClassifier
 from ibscope.traffic.peer.live_faults import Faults
 from ibscope.traffic.peer.roles import Refused, Role
@@ -109,7 +110,9 @@ class RoceSession(Session):
             cm.ConnectionManager(Route(path), settings, service, None if side else now) if service else None
         )
         self.end = QueuePair(route, settings, role.application, self.pacer, self.manager)
-        self.end.burst = _BURST
+        self.end.burst, self.end.on_discard = _BURST, self.discard
+        self._discards = Discards()
+        self._paused_until = 0
         self.due = 0  # `deadline`, as of the last frame in or out
         self._outward = faults.gate(side, route)
         self._inward = faults.gate(1 - side, Route(path.reversed()._replace(vlan=None)))
@@ -135,6 +138,15 @@ class RoceSession(Session):
         """Send one disconnect request, and wait for no answer."""
         self.close(now)
         self._closing_time = now
+
+    def discard(self, frame: bytes) -> None:
+        """Note a frame from the peer that was not taken, in case it explains a failure."""
+        self._discards.add(frame, self.end.route, self.end.settings)
+
+    def pause(self, until: int) -> None:
+        """Send nothing before this time. A later call replaces it, as a later pause frame does."""
+        if self.role.job.flow.obey_pause:
+            self._paused_until, self.due = until, 0
 
     def receive(self, frame: bytes, bth: int, now: int) -> None:
         self.heard_time, self.due = now, 0
@@ -163,7 +175,7 @@ class RoceSession(Session):
     def transmit(self, now: int) -> list[bytes]:
         for frame in self._inward.take(now) if self._inward else ():
             self._deliver(frame, now)
-        outgoing = self.end.transmit(now)
+        outgoing = self.end.transmit(now) if now >= self._paused_until else []
         if self._outward:
             for out in outgoing:
                 self._outward.put(out, now)
@@ -179,7 +191,8 @@ class RoceSession(Session):
         self._review(now)
         gates = (gate.deadline() for gate in (self._inward, self._outward) if gate)
         waiting = self.manager.expires if self.manager and self.manager.expires > now else NEVER
-        self.due = min(self.end.deadline(), self._closing_time, self._stall_time(), waiting, *gates)
+        ready = max(self.end.deadline(), self._paused_until)
+        self.due = min(ready, self._closing_time, self._stall_time(), waiting, *gates)
         return frames
 
     def _review(self, now: int) -> None:
@@ -206,6 +219,11 @@ class RoceSession(Session):
         if manager and manager.rejection is not None:
             reason = names.REJECT_REASONS.get(manager.rejection, "unknown")
             return f"{self.peer} rejected the connection: {reason} (reason {manager.rejection})"
+        is_unheard = failure == "retries exceeded" or now >= min(
+            self._stall_time(), manager.expires if manager else NEVER
+        )
+        if is_unheard and (discarded := str(self._discards)):
+            return f"{self.peer} answers, but {discarded}"
         if manager and now >= manager.expires:
             return f"{self.peer} did not answer CM's {'REP' if self.side else 'REQ'}"
         if failure == "retries exceeded" and self.end.requester.is_answered:

@@ -115,6 +115,7 @@ class Station:
 
     def planned(self, scenario: Scenario, client: Address, server: Address, side: int) -> list[Connection]:
         """Return the scenario's connections, placed between this client and this server."""
+        self.host.node.link_speed = scenario.link.speed
         peer, macs = server if side == CLIENT else client, {}
 
         def neighbours(flow: Flow, *_: object) -> tuple[bytes | None, bytes | None]:
@@ -213,6 +214,7 @@ class Station:
 
     def listen(self, scenario: Scenario, by_port: dict[int, Program], carriers: Sequence[str]) -> None:
         [template, *_] = Planner(scenario).connections()
+        self.host.node.link_speed = scenario.link.speed
         if self.loop.wire:
             self.loop.wire.keep_to_vlan(template.flow.vlan)
             by_cm = {number: each for number, each in by_port.items() if each.connects == BY_CM}

@@ -16,11 +16,12 @@ from ibscope.wire import numbers as n
 from ibscope.wire import offsets
 from ibscope.wire.inet import ETHERNET_SIZE, IPV4_SIZE, IPV6_SIZE
 
-# Classic BPF: RoCE v1, ARP, UDP to 4791 and ICMPv6, unless the frame is for another host's MAC.
+# Classic BPF: pauses, RoCE v1, ARP, UDP to 4791 and ICMPv6, unless the frame is for another host's MAC.
 _OURS = (
     (LOAD_WORD, 0, 0, packet_socket.PACKET_TYPE),
-    (JUMP_IF_EQUAL, 15, 0, socket.PACKET_OTHERHOST),
+    (JUMP_IF_EQUAL, 16, 0, socket.PACKET_OTHERHOST),
     (LOAD_HALF, 0, 0, offsets.ETHERNET_TYPE),
+    (JUMP_IF_EQUAL, 13, 0, n.ETHERTYPE_MAC_CONTROL),
     (JUMP_IF_EQUAL, 12, 0, n.ETHERTYPE_ROCE),
     (JUMP_IF_EQUAL, 11, 0, n.ETHERTYPE_ARP),
     (JUMP_IF_EQUAL, 0, 4, n.ETHERTYPE_IPV4),
@@ -99,6 +100,8 @@ class Wire:
     def keep_to_vlan(self, vlan: int | None) -> None:
         """Receive only this VLAN. The kernel strips tags, so only a socket filter can tell them apart."""
         on_vlan = (
+            (LOAD_HALF, 0, 0, offsets.ETHERNET_TYPE),
+            (JUMP_IF_EQUAL, 6, 0, n.ETHERTYPE_MAC_CONTROL),  # Pauses have no tag.
             (LOAD_WORD, 0, 0, packet_socket.HAS_VLAN_TAG),
             (JUMP_IF_EQUAL, 2, 0, 0),
             (LOAD_WORD, 0, 0, packet_socket.VLAN_TAG),
