@@ -31,6 +31,7 @@ from ibscope.tui.widgets.dialogs import Reading
 
 if TYPE_CHECKING:
     from ibscope.analysis.joining.join import Join
+    from ibscope.tui.generator.peering import Peering
     from ibscope.tui.generator.sending import Sending
 
 # Each is imported when it is first shown.
@@ -46,6 +47,7 @@ _VIEWS = {
     "ports": "ports.PortsView",
     "reports": "reports.ReportsView",
     "test": "conformance.ConformanceView",
+    "measure": "measure.MeasureView",
     "path": "path.view.PathView",
 }
 _POLL_SECONDS, _WATCH_SECONDS = 0.1, 0.5
@@ -67,6 +69,7 @@ class Shell(App[None], inherit_bindings=False):
             for number, (name, title) in enumerate(bars.TABS.items(), 1)
         ),
         Binding("D", "view('test')", "Test a device", show=False, id="view.test"),
+        Binding("U", "view('measure')", "Measure traffic", show=False, id="view.measure"),
         Binding("0", "path", "Path", show=False, id="view.path"),
         bind("x", "stop", "Stop", "stop", "Stop sending, or else stop capturing or reading"),
         Binding(
@@ -101,7 +104,7 @@ class Shell(App[None], inherit_bindings=False):
         self.ask, self.jobs = Questions(self), Jobs()
         self.keyboard = Keyboard(self, self._answer)
         self.join: Join | None = None  # Set when several files are open; `session` is then one of them.
-        self.sending: Sending | None = None
+        self.sending: Sending | Peering | None = None
         self.view_name = ""
         self.filter_text = filter_text
         self.frame: int | None = None  # The selected packet, which all views share.

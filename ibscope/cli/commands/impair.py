@@ -7,7 +7,7 @@ import click
 from ibscope import units
 from ibscope.cli import common, peering
 from ibscope.cli.sending import drafted, duration_option
-from ibscope.errors import IbscopeError, PortError
+from ibscope.errors import IbscopeError
 from ibscope.report.documents import document
 
 
@@ -48,9 +48,9 @@ def impair(
       ibscope impair -i eth1 -i eth2 --fault 'delay delay=5ms' -Y 'bth.opcode == 17'
     """
     from ibscope.report import impairment
-    from ibscope.traffic.endpoints import NEVER
     from ibscope.traffic.impair.bridge import bridge
     from ibscope.traffic.impair.faults import checked_filter, load_faults
+    from ibscope.traffic.impair.forwarding import forward
     from ibscope.traffic.impair.middlebox import Middlebox
 
     for setting in settings:
@@ -59,28 +59,19 @@ def impair(
     seed, chosen = load_faults(
         drafted(name, {}, settings, faults), None if only is None else checked_filter(only)
     )
-    box, failure = Middlebox(chosen, seed), None
+    box = Middlebox(chosen, seed)
     with peering.counting_interrupts() as interrupts, bridge(port_names, box) as wire:
         common.notice(
             f"forwarding between {' and '.join(port_names)}, with {units.several(len(chosen), 'fault')}"
         )
-        end, most = duration or NEVER, count or NEVER
         with common.running_total(lambda _: f"{wire.received:,} frames, {box.hits.total():,} hit") as show:
-            try:
-                while not interrupts() and wire.now() < end and wire.received < most:
-                    wire.turn(end, most)
-                    show(None)
-            except PortError as error:
-                failure = error
-        taken, ports = wire.now(), wire.finish()
-    result = {
-        "packets": sum(each.sent for each in ports),
-        "bytes": wire.bytes_sent,
-        "duration_ns": taken,
-        "connections": box.connections,
-        "ports": [asdict(each) for each in ports],
-        "faults": [{"kind": each.kind, "hits": box.hits[index]} for index, each in enumerate(chosen)],
-    }
+
+            def goes_on() -> bool:
+                show(None)
+                return not interrupts()
+
+            forwarded, failure = forward(wire, box, chosen, goes_on, duration, count)
+    result = asdict(forwarded)
     common.emit([document(result) if as_json else impairment.as_text(result), "\n"])
     for line in impairment.losses(result):
         common.notice(line)

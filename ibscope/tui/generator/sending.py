@@ -42,6 +42,13 @@ class Order:
 Source: TypeAlias = Callable[[Order, Sequence[Port | None], Callable[[str], None]], Iterable[Frames | Pause]]
 
 
+def in_our_words(advice: str) -> str:
+    """Name the form's keys where an error names the command line's flags."""
+    return re.sub(
+        r"--(dst-mac|src|dst|mtu|carrier)\b", lambda flag: f"the key {flag[1].replace('-', '_')}", advice
+    )
+
+
 def _pace(text: str) -> tuple[Pace, str]:
     if not text or text.lower().startswith("top"):
         return Pace(topspeed=bool(text)), text and "top speed"
@@ -50,17 +57,23 @@ def _pace(text: str) -> tuple[Pace, str]:
     return Pace(bits_per_second=values.rate(text)), units.rate(values.rate(text))
 
 
-async def confirmed_order(shell: "Shell", what: str, can_loop: bool) -> Order:
+async def chosen_port(shell: "Shell", question: str, other_than: str = "") -> str:
     if shell.sending:
         raise IbscopeError("something is still being sent; x stops it")
-    netdevs = (await shell.jobs.call("looking", discover)).netdevs
+    netdevs = [
+        each for each in (await shell.jobs.call("looking", discover)).netdevs if each.name != other_than
+    ]
     if not netdevs:
-        raise PortError("this host has no network port")
+        raise PortError(f"this host has no {'other ' * bool(other_than)}network port")
     options = [
         f"{each.name:16} {each.link_layer:9} {each.state:10} MTU {each.mtu or '?':<6} {each.address or ''}"
         for each in netdevs
     ]
-    order = Order(netdevs[await shell.ask.choice("Send on which port?", options)].name)
+    return netdevs[await shell.ask.choice(question, options)].name
+
+
+async def confirmed_order(shell: "Shell", what: str, can_loop: bool) -> Order:
+    order = Order(await chosen_port(shell, "Send on which port?"))
     while True:
         details = [f"Side: {_SIDES[order.side]}", f"Pace: {order.pace_words or 'as the packets are timed'}"]
         details += [f"Loops: {order.loops:,}"] * can_loop + ["This puts real traffic on that port's network."]
@@ -114,9 +127,8 @@ class Sending:
         totals = [f"{self._order.port}: {'. '.join(wording.as_text(sent).splitlines())}"] * bool(
             sent.packets or not error
         )
-        return "; ".join(
-            filter(None, (*totals, str(error or ""), wording.shortfall(sent), *self._notices))
-        ), bool(error)
+        words = "; ".join(filter(None, (*totals, str(error or ""), wording.shortfall(sent), *self._notices)))
+        return in_our_words(words), bool(error)
 
     def stop(self) -> None:
         self._stop.set()

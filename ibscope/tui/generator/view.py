@@ -21,6 +21,7 @@ from ibscope.traffic.scenario.drafts import REPEATED, Draft
 from ibscope.traffic.scenario.schema import Scenario
 from ibscope.traffic.sending.port import Port
 from ibscope.tui import sources
+from ibscope.tui.generator import peering
 from ibscope.tui.generator.form import Entry, Form, changed, fault_line, value_text, values_of
 from ibscope.tui.generator.preview import Preview, previewed
 from ibscope.tui.generator.sending import Order, Sending, confirmed_order
@@ -53,6 +54,9 @@ class GeneratorView(View):
         bind("a", "add_fault", "Fault", "generator.fault", "Add a fault"),
         bind("w", "write", "Write", "generator.write", "Write the traffic as a capture file"),
         bind("S", "send", "Send", "send", "Send it on a port"),
+        bind("C", "connect", "", "generator.connect", "Connect to a server, and hold this conversation"),
+        bind("L", "serve", "", "generator.serve", "Serve: listen for clients, with these faults"),
+        bind("I", "impair", "", "generator.impair", "Impair: forward between two ports, with these faults"),
         bind("s,ctrl+s", "save", "Save", "save", "Save it as a scenario file"),
         bind("v", "switch", "Packets or ladder", "generator.switch", "Preview the packets, or the ladder"),
         bind("d,delete", "delete", "Delete", "generator.delete", "Remove this key, fault or flow"),
@@ -200,6 +204,18 @@ class GeneratorView(View):
         written = await self.shell.jobs.run("writing", _writing(scenario, path))
         self.shell.say(f"Wrote {units.several(written, 'packet')} as {path}; o opens it.")
         self.shell.history.add("files", os.path.abspath(path))
+
+    @task
+    async def action_connect(self) -> None:
+        await peering.connect(self.shell, self._draft.tables)
+
+    @task
+    async def action_serve(self) -> None:
+        await peering.serve(self.shell, self._draft.tables)
+
+    @task
+    async def action_impair(self) -> None:
+        await peering.impair(self.shell, self._draft.tables)
 
     @task
     async def action_send(self) -> None:
