@@ -1,6 +1,8 @@
 """A diagnosis as JSON, and as a ranked report that fits a screen."""
 
+import json
 import textwrap
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -194,6 +196,18 @@ def evidence(finding: Finding, most_frames: int) -> str:
 def _finding_object(finding: Finding) -> dict[str, Any]:
     found = as_object(finding) or {}
     return {key: value for key, value in found.items() if value or key not in ("point", "between")}
+
+
+def as_json_lines(findings: Iterable[Finding]) -> Iterator[str]:
+    return (json.dumps(_finding_object(finding)) + "\n" for finding in findings)
+
+
+def as_log(findings: Iterable[Finding], screen: Screen) -> Iterator[str]:
+    """Yield each finding in full, under the time of its first packet."""
+    for finding in findings:
+        when = time.strftime("%Y-%m-%d %H:%M:%S UTC ", time.gmtime(finding.unix_time))
+        group = Group([finding])
+        yield "\n".join([when + _title(group, screen), *_in_full(group, screen), ""])
 
 
 def as_json(diagnosis: Diagnosis, more: dict[str, Any] | None = None) -> Iterator[str]:

@@ -160,6 +160,15 @@ class Survey:
         return copy.deepcopy(self, self._tracker.prepare_copy()).finish()
 
     @property
+    def connections(self) -> int:
+        """Roughly how many connections it has met, which is what its memory grows with."""
+        return self._tracker.table.count // 2 + len(self._tracker.iwarp.sides)
+
+    def switch_drops(self) -> Iterator[Finding]:
+        """A finding for each port and reason that sFlow has reported so far."""
+        return self._wrappers.switch_drops()
+
+    @property
     def tallies(self) -> Tallies:
         return self._tallies
 

@@ -169,7 +169,7 @@ class Wrappers:
     def amend(self, found: list[Finding]) -> list[Finding]:
         """Returns the findings with ours, which replace those that could only guess at the same thing."""
         has_rdma = all(each.code != "capture-no-rdma" for each in found)
-        ours = [*self._wrapped(has_rdma), *self._sampled(), *self._switch_drops()]
+        ours = [*self._wrapped(has_rdma), *self._sampled(), *self.switch_drops()]
         replaced = {each.code for each in ours} | ({"capture-no-rdma"} if self._bare else set())
         if self.is_sampled:  # sFlow keeps only headers, whatever the snapshot, and may skip a direction
             replaced |= {"capture-truncated", "capture-one-way"}
@@ -218,7 +218,7 @@ class Wrappers:
         details = {"sampling_rates": sorted(self._rates - {0})}
         yield finding("capture-sampled", NOTE, None, self._samples, summary, advice, details=details)
 
-    def _switch_drops(self) -> Iterator[Finding]:
+    def switch_drops(self) -> Iterator[Finding]:
         for drop, tally in self._dropped.items():
             reason = sflow.DROP_REASONS.get(drop.reason, f"reason {drop.reason}")
             ports = [

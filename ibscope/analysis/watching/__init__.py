@@ -1,0 +1,1 @@
+"""Diagnoses a stream of packets that has no end."""
