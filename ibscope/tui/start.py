@@ -55,6 +55,7 @@ class StartView(View):
             "Capture on a port…": partial(self.shell.action_view, "ports"),
             "Generate traffic…": partial(self.shell.action_view, "generator"),
             "Test a device…": partial(self.shell.action_view, "test"),
+            "Measure traffic…": partial(self.shell.action_view, "measure"),
         }
         here = _captures_here()
         known = set(map(os.path.abspath, here))

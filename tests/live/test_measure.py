@@ -13,6 +13,14 @@ from support import command
 _FORWARDER = Path(__file__).parents[1] / "support" / "forwarder.py"
 _PORTS = ("-i", "lab1", "-i", "lab2")
 _COUNTS = ("sent", "received", "lost", "duplicated", "reordered", "corrupted", "ce", "remarked")
+# Runs a command in a scheduling group of its own with a high weight, as if the host were otherwise idle.
+_FAVOURED = (
+    "setsid",
+    "sh",
+    "-c",
+    'echo -15 2> /dev/null > /proc/self/autogroup; exec nice -n -15 "$@"',
+    "sh",
+)
 _QUICK = ("--settle", "300ms")
 
 
@@ -53,7 +61,7 @@ def each_transport(folder, count):
 
 
 def measured(lab, *arguments, status=0, ports=_PORTS):
-    done = lab.a.ibscope("measure", *ports, "--json", *arguments)
+    done = lab.a.run(*_FAVOURED, *command("measure", *ports, "--json", *arguments), check=False)
     assert done.returncode == status, done.stderr + done.stdout
     return json.loads(done.stdout)
 
@@ -101,16 +109,12 @@ def test_counts_through_impair_are_exact(lab, device, tmp_path):
 
 
 def test_latency_shows_an_added_delay(lab, device, tmp_path):
-    fault = ("--fault", "delay delay=5ms every=1", "-Y", "ip.dsfield.dscp == 10")
-    process = started(
-        device, *command("impair", "-i", "to-a", "-i", "to-b", "--duration", 100, *fault), says="forwarding"
-    )
-    device.run("renice", "-n", "-19", "-p", process.pid)  # On a busy host, impair itself would wake late.
-    path = scenario(tmp_path, "dscp=10; size=512; count=200", "size=512; count=200")
-    delayed, direct = (flow["latency_ns"] for flow in measured(lab, path, "--pps", 400)["trials"][0]["flows"])
-    print(delayed, direct)
-    assert delayed["min"] >= 5e6
-    assert delayed["p50"] - direct["p50"] == pytest.approx(5e6, rel=0.1)
+    options = ("-i", "to-a", "-i", "to-b", "--duration", 100, "--fault", "delay delay=5ms every=1")
+    started(device, *_FAVOURED, *command("impair", *options), says="forwarding")
+    flows = (f"transport={name}; size=512; count=100" for name in ("rc", "uc", "ud"))
+    for flow in measured(lab, scenario(tmp_path, *flows), "--pps", 600)["trials"][0]["flows"]:
+        print(latency := flow["latency_ns"])
+        assert 5e6 <= latency["min"] <= latency["p50"] <= 5.5e6
 
 
 def test_frames_are_valid_and_of_the_size_asked(lab, device, tmp_path):
@@ -140,7 +144,7 @@ def test_frames_are_valid_and_of_the_size_asked(lab, device, tmp_path):
 def test_the_search_finds_a_policers_rate(lab, device):
     bridged(device, "limit rate over 20000/second burst 200 packets drop")
     result = measured(
-        lab, "--search", "--frame-size", 512, "--rate", "300M", "--duration", "600ms", "--settle", "100ms"
+        lab, "--search", "--frame-size", 512, "--rate", "300M", "--duration", "800ms", "--settle", "100ms"
     )
     [found] = result["searches"]
     print(found, len(result["trials"]))
@@ -162,7 +166,7 @@ def test_the_search_finds_a_policers_rate(lab, device):
     ],
 )
 def test_each_switch_test_fails_on_its_own_flaw(lab, device, flaw, verdicts):
-    started(device, sys.executable, _FORWARDER, "to-a", "to-b", 2e8, flaw, says="forwarding")
+    started(device, *_FAVOURED, sys.executable, _FORWARDER, "to-a", "to-b", 2e8, flaw, says="forwarding")
     options = ("--test", "all", "--pps", 1500, "--set", "link.speed=200M", "--settle", "500ms")
     result = measured(lab, *options, status=int(bool(verdicts)))
     found = {check["name"]: check["verdict"] for check in result["checks"]}

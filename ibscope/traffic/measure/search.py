@@ -15,6 +15,7 @@ class Search:
 
     def __init__(self) -> None:
         self._low, self._high = 0.0, math.inf
+        self._least_lossy = math.inf  # the lowest rate that was sent in a trial with loss
         self._limited_by = "ceiling"
         self._best: tuple[int, Trial] | None = None
         self._frame_size = self._trials = 0
@@ -26,6 +27,7 @@ class Search:
         if is_harmed or trial.unaccounted:
             # A tester that is held up sends less on average, but at the full rate in between.
             self._high = min(trial.offered_bps, 2 * trial.sent_bps or math.inf)
+            self._least_lossy = min(self._least_lossy, trial.sent_bps)
             self._limited_by = "loss" if is_harmed else "tester"
         else:
             self._low = trial.offered_bps
@@ -50,7 +52,7 @@ class Search:
             return Throughput(self._frame_size, 0, 0, 0, self._limited_by, None)
         index, trial = self._best
         # Lossless trials that fell short leave the rates between theirs and the lossy ones untried.
-        is_loose = self._limited_by == "loss" and trial.sent_bps < _CLOSE * self._high
+        is_loose = self._limited_by == "loss" and trial.sent_bps < _CLOSE * self._least_lossy
         limited_by = "tester" if is_loose else self._limited_by
         pps = sum(flow.sent_pps for flow in trial.flows if not flow.is_pause)
         return Throughput(self._frame_size, trial.sent_bps, pps, trial.share_of_line, limited_by, index)
