@@ -57,7 +57,8 @@ class PauseClocks:
         holders = np.full(len(serials), -1)
         for index, (mac, priority) in sorted(enumerate(self._clocks), key=lambda each: each[1][0] in known):
             is_paused = (by_dscp == priority) | (by_pcp == priority) | (priority == ALL_PRIORITIES)
-            holders[is_paused & ((targets == mac) | (mac not in known))] = index
+            is_toward = np.where(targets, targets == mac, sources[serials] != mac)  # cooked: no destination
+            holders[is_paused & (is_toward | (mac not in known))] = index
         return holders
 
     def read(self, steps: Any, directions: Any, markings: Any, speed: int) -> Any:
