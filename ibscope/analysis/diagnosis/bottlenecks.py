@@ -7,7 +7,7 @@ from typing import Any
 
 from ibscope import limits
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
-from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, WARNING, Finding
+from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, WARNING, Finding, as_consequence
 from ibscope.analysis.performance.measurements import Incast
 from ibscope.units import duration, rate, several
 
@@ -45,6 +45,17 @@ def with_story(case: RuleContext, found: list[Finding]) -> list[Finding]:
             found = [replace(each, caused_by="incast") if id(each) in explained else each for each in found]
             found.append(replace(root, confidence=CERTAIN if has_signs else LIKELY))
     return found
+
+
+def behind_slow_links(found: list[Finding]) -> list[Finding]:
+    """A slow link builds a queue, so it explains the congestion of the connections that cross it."""
+    slow = {each.details["host"] for each in found if each.code == "slow-link"}
+    return [
+        as_consequence(each, "slow-link")
+        if each.code == "congestion" and not slow.isdisjoint((each.connection or "").split())
+        else each
+        for each in found
+    ]
 
 
 def _is_signalled(case: RuleContext, serial: int) -> bool:

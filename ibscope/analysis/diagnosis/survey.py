@@ -250,7 +250,7 @@ class Survey:
             for each, second in zip(found, seconds, strict=True)
         ]
         diagnosis = Diagnosis(
-            findings=sorted(stragglers.with_consequences(found), key=rank),
+            findings=sorted(bottlenecks.behind_slow_links(found), key=rank),
             packets=self._packets,
             rdma_packets=rdma_packets,
             ipoib_packets=self._ipoib,
