@@ -62,6 +62,10 @@ def test_the_published_simulators_rings(name, code):
     assert [host.address for host in fleet.steps.hosts] == truth["ring"]["order"]
     alone = [ibscope.open(path).diagnose() for path in sorted((RUNS / name).glob("*.xz"))]
     assert {each for diagnosis in alone for each in blamed(diagnosis)} == set(right)
+    joined = json.loads(run("diagnose", *sorted((RUNS / name).glob("*.xz")), "--json").stdout)["findings"]
+    assert [
+        (each["code"], each["details"].get("host")) for each in joined if each["severity"] != "note"
+    ] == right
     for steps in (fleet.steps, *(diagnosis.steps for diagnosis in alone)):
         assert steps.count == truth["ring"]["steps"]
         assert steps.duration_ns.p50 == pytest.approx(step_ns, rel=0.1)
