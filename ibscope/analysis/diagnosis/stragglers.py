@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ibscope.analysis.diagnosis.findings import LIKELY, POSSIBLE, WARNING, Finding, as_consequence
-from ibscope.analysis.host_rings import named
+from ibscope.analysis.diagnosis.findings import LIKELY, POSSIBLE, WARNING, Finding
 from ibscope.analysis.performance.collectives.results import SLOW_LINK, STRAGGLER, Steps
 from ibscope.analysis.performance.collectives.timing import Timings
 
@@ -36,18 +35,3 @@ def findings(collectives: Iterable[Steps], capture: Timings) -> Iterator[Finding
                 stalled_ns=culprit.cost_ns,
                 details={"host": culprit.address, "steps": steps.count, "step_ns": steps.duration_ns.p50},
             )
-
-
-def with_consequences(found: list[Finding]) -> list[Finding]:
-    """Data queues before a slow link, so congestion on that host's connections only follows from it."""
-    slow = [
-        f" {named(each.details['host'])} "
-        for each in found
-        if each.code == SLOW_LINK and each.confidence == LIKELY
-    ]
-    return [
-        as_consequence(each, SLOW_LINK)
-        if each.code == "congestion" and any(host in f" {each.connection}" for host in slow)
-        else each
-        for each in found
-    ]

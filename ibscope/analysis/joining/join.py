@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.arrays import Integers
-from ibscope.analysis.diagnosis import stragglers
+from ibscope.analysis.diagnosis import bottlenecks, stragglers
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Unjudged, rank
 from ibscope.analysis.diagnosis.logs import read_log
 from ibscope.analysis.diagnosis.verdict import is_blind, summed
@@ -163,7 +163,7 @@ class Join:
         found = Verdicts(self.captures, self.paths, self.routes, self.balance).findings()
         found = [*(each for each in found if each.code not in CODES), *self._stragglers(timed)]
         return totals | {
-            "findings": sorted(stragglers.with_consequences(found), key=rank),
+            "findings": sorted(bottlenecks.behind_slow_links(found), key=rank),
             "steps": timed[0] if timed else None,
             "other_steps": timed[1:],
             "flows": self.paths.flow_count,
