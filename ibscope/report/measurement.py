@@ -47,14 +47,11 @@ def flow_cells(flow: FlowResult) -> list[str]:
     if flow.is_pause:
         return [name, f"{flow.sent:,}", *[""] * (len(HEADINGS) - 2)]
     counts = flow.sent, flow.received, flow.lost, flow.duplicated, flow.reordered, flow.corrupted, flow.ce
+    cells = [f"{each:,}" for each in (*counts, flow.remarked)]
+    cells[2] += "+?" * bool(flow.unaccounted)
     took = flow.latency_ns
     times = map(units.duration, (took.p50, took.p99, took.max)) if took else "---"
-    return [
-        name,
-        *(f"{each:,}" for each in (*counts, flow.remarked)),
-        units.rate(flow.received_bps),
-        *times,
-    ]
+    return [name, *cells, units.rate(flow.received_bps), *times]
 
 
 def latencies(took: Percentiles) -> str:

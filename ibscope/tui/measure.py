@@ -68,7 +68,7 @@ def _oddities(flow: FlowResult) -> str:
 class _FlowTable(Table):
     def __init__(self, moved: Callable[[], None]) -> None:
         super().__init__(
-            [Column("#"), *(Column(report.HEADINGS[at]) for at in _SHOWN), Column("Also")], moved
+            [Column("Trial"), *(Column(report.HEADINGS[at]) for at in _SHOWN), Column("Also")], moved
         )
         self.flows: list[tuple[int, Trial, FlowResult]] = []
 

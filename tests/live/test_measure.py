@@ -228,3 +228,36 @@ def test_python_gives_a_typed_result(lab, device):
         "print(result.verdict, result.trials[0].frame_size, result.trials[0].flows[0].lost)"
     )
     assert lab.a.run(sys.executable, "-c", program).stdout == "fail 64 3\n"
+
+
+_UI_USER = """
+import asyncio, sys
+from support.piloting import browsing
+
+async def main():
+    async with browsing() as terminal:
+        await terminal.press("U", "r")
+        await terminal.enter("lab1")
+        await terminal.enter("lab2")
+        await terminal.press("s")
+        await terminal.enter(sys.argv[1])
+        await terminal.shows("Measure from lab1 to lab2?")
+        await terminal.press("y")
+        await terminal.shows("rc write, priority 3 50 47 3")
+        await terminal.press("s")
+        await terminal.enter(sys.argv[2])
+        await terminal.shows("Saved")
+
+asyncio.run(main())
+"""
+
+
+def test_the_ui_shows_each_flow_and_saves_the_results(lab, device, tmp_path, monkeypatch):
+    bridged(device, "numgen inc mod 50 < 3 drop")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    saved = tmp_path / "out.json"
+    done = lab.a.run(
+        sys.executable, "-c", _UI_USER, scenario(tmp_path, "size=64; count=50"), saved, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    assert counts(json.loads(saved.read_text())) == [{"sent": 50, "received": 47, "lost": 3}]

@@ -86,8 +86,8 @@ class Run:
         with Tester(order.ports, scenario, self._line_rate, order.settle_ns, self._notice) as tester:
             tester.stop, self.result = self.stop, Measurement(tester.line_rate)
             sizes: Sequence[int | None] = order.frame_sizes or [None]
-            for size in order.frame_sizes:
-                tester.prepare(scenario, size)  # A size that cannot be sent is refused before any is.
+            for each in order.frame_sizes:
+                tester.prepare(scenario, each)  # A size that cannot be sent is refused before any is.
             if scenario.faults or any(flow.cm for flow in scenario.flows):
                 self._notice("measure sends no faults and no CM; `ibscope impair` puts faults into the path")
             for size in sizes:
