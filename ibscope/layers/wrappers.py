@@ -38,7 +38,7 @@ _declare(
     "VNTAG",
     "VN-Tag",
     "vntag",
-    _at("dir", 0, 1, Spec("Direction", enum={0: "To the bridge", 1: "From the bridge"})),
+    _at("dir", 0, 1, Spec("From the bridge", type="bool")),
     _at("dst", 2, 14, Spec("Destination interface")),
     _at("src", 20, 12, Spec("Source interface")),
     _at("etype", 32, 16, _ethertype()),
