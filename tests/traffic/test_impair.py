@@ -15,6 +15,7 @@ from ibscope.traffic.impair import middlebox as box_module
 from ibscope.traffic.impair.faults import load_faults
 from ibscope.traffic.impair.middlebox import Middlebox
 from ibscope.traffic.scenario import library
+from ibscope.traffic.scenario.drafts import Draft
 from ibscope.wire.iwarp import REPLY_KEY, REQUEST_KEY
 from support.craft import opened, pcap, quick
 from support.generating import codes
@@ -313,3 +314,10 @@ def test_a_mistake_is_named(fault, words):
 def test_a_scenario_for_the_generator_serves():
     seed, faults = load_faults(library.built_in("random-loss"))
     assert 0 < 500 - len(through(Middlebox(faults, seed), *map(write, range(500)))[0]) < 30
+
+
+@pytest.mark.parametrize("quote", ["", '"', "'"])
+def test_a_filter_on_the_command_line_may_be_quoted(quote):
+    (draft := Draft()).add_fault(f"drop filter={quote}ip.src == 192.0.2.1{quote} every=2", "--fault")
+    [fault] = load_faults(draft)[1]
+    assert (fault.filter, fault.every) == ("ip.src == 192.0.2.1", 2)
