@@ -55,13 +55,13 @@ def _bind_carriers() -> None:
 
 def _match_answers() -> None:
     """RoCE v2 answers go to port 4791 too, where Scapy expects the request's source port."""
-    by_port = UDP.answers
+    by_port: Callable[[UDP, Packet], Any] = UDP.answers
 
     def answers(self: UDP, other: Packet) -> Any:
         is_roce = isinstance(other, UDP) and isinstance(self.payload, BTH)
         return self.payload.answers(other.payload) if is_roce else by_port(self, other)
 
-    UDP.answers = answers  # type: ignore[method-assign, assignment]
+    UDP.answers = answers  # type: ignore[method-assign]
 
 
 def _bind_mrc() -> None:
