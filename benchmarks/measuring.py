@@ -18,6 +18,7 @@ _WIRING = (
     "ip link set dev $port addrgenmode none; ip link set dev $port mtu 9000 up; done"
 )
 _RUNS = 3
+_LOOP = 500  # So few packets stay in memory, where replay is fastest.
 
 
 def _run(*words: object) -> tuple[dict, float]:
@@ -60,8 +61,8 @@ def main() -> None:
     for size, count in ((64, most), (1024, most // 2), (4096, most // 4)):
         with tempfile.TemporaryDirectory() as folder:
             path = os.path.join(folder, "writes.pcap")
-            _run("generate", "--size", size, "--mtu", 4096, "--count", 1000, "--side", "a", "-w", path)
-            replay = ("replay", path, "-i", "near", "--topspeed", "--loop", max(count // 1000, 1))
+            _run("generate", "--size", size, "--mtu", 4096, "--count", _LOOP, "--side", "a", "-w", path)
+            replay = ("replay", path, "-i", "near", "--topspeed", "--loop", max(count // _LOOP, 1))
             rounds = [(_run(*replay)[0]["pps"], *_measure(size, count)) for _ in range(_RUNS)]
         theirs, ours, few = map(statistics.median, zip(*rounds, strict=True))
         _, many = _measure(size, 4 * count)
