@@ -1,7 +1,9 @@
 """The host's ports as a table or as JSON."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from ibscope import units
 from ibscope.capture.port_hints import capture_method, netdev_hints, rdma_hints
@@ -9,6 +11,9 @@ from ibscope.ports.sysfs import Netdev, Ports, RdmaPort
 from ibscope.report.columns import aligned
 from ibscope.report.documents import document
 from ibscope.terminal import printable
+
+if TYPE_CHECKING:
+    from ibscope.analysis.evidence.counters.live import Activity
 
 HEADINGS = ("Port", "Link layer", "State", "Rate", "LID", "MTU", "Interface", "Capture")
 _LINK_LAYERS = {"ethernet": "Ethernet", "ipoib": "IPoIB", "loopback": "Loopback", "ip": "Raw IP"}
@@ -57,6 +62,20 @@ def as_table(ports: Ports) -> Iterator[str]:
     if hints:
         yield "\n"
         yield from (printable(hint) + "\n" for hint in hints)
+
+
+def activity_in_words(activity: "Activity") -> str:
+    rates = (("in", activity.received_bps), ("out", activity.sent_bps))
+    return "; ".join([*(f"{units.rate(bps)} {way}" for way, bps in rates if bps is not None), activity.words])
+
+
+def activity_lines(ports: Sequence["Activity"]) -> Iterator[str]:
+    now = time.strftime("%H:%M:%S")
+    return (printable(f"{now} {each.port}: {activity_in_words(each)}") + "\n" for each in ports)
+
+
+def activity_json(ports: Sequence["Activity"]) -> Iterator[str]:
+    yield document({"unix_time": round(time.time(), 3), "ports": list(map(asdict, ports))}) + "\n"
 
 
 def _table(cells: Sequence[Sequence[str]]) -> Iterator[str]:

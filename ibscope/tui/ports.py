@@ -1,10 +1,12 @@
 """The host's ports."""
 
+import asyncio
 from collections.abc import Sequence
 
 from textual.app import ComposeResult
 from textual.binding import Binding
 
+from ibscope.analysis.evidence.counters.live import Activity, Monitor
 from ibscope.capture.port_hints import netdev_hints, rdma_hints
 from ibscope.ports.sysfs import Ports, discover
 from ibscope.report import ports as report
@@ -46,6 +48,7 @@ class PortsView(View):
     def __init__(self) -> None:
         super().__init__()
         self._ports = Ports((), ())
+        self._activity: list[Activity] = []
         self._table = _PortTable([Column(title) for title in report.HEADINGS], self._explain)
         self._hints = Page("About this port", id="hints")
 
@@ -62,10 +65,29 @@ class PortsView(View):
         self._table.rows = report.rows(self._ports)
         self._table.set_count(len(self._table.rows))
         self._explain()
+        if self._ports.rdma:
+            self._follow_counters()
+
+    @task
+    async def _follow_counters(self) -> None:
+        """Read the counters each second while this view is shown. An adapter can be slow to answer."""
+        monitor = await asyncio.to_thread(Monitor)
+        while True:
+            await asyncio.sleep(1)
+            if not self.display:
+                return
+            self._activity = await asyncio.to_thread(monitor.sample)
+            self._explain()
 
     def _explain(self) -> None:
         ports, at = self._ports, self._table.cursor
         lines: list[Span] = []
+        chosen = ports.rdma[at].name if at < len(ports.rdma) else None
+        for each in self._activity:
+            if each.is_faulty or each.port == chosen:
+                lines.append(
+                    (f"{each.port}: {report.activity_in_words(each)}", "warning" if each.is_faulty else "")
+                )
         if at < len(ports.rdma):
             lines += [(hint, "warning") for hint in rdma_hints(ports.rdma[at])]
             for gid in ports.rdma[at].gids:

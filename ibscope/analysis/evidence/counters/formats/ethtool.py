@@ -1,0 +1,22 @@
+"""What `ethtool -S` prints. It does not name the interface, but a pasted command line does."""
+
+from collections.abc import Iterator, Sequence
+
+from ibscope.analysis.evidence.counters.readings import NUMBER, Reading, count, matching
+
+NAME = "ethtool -S"
+_LINE = (
+    r".{0,200}\bethtool\s+(?:-S|--statistics)\s+(?P<port>[\w.-]+).*|(?P<title>NIC statistics:)"
+    rf"|(?P<name>(?:\[\d+\]: )?[a-z][\w.-]*):\s+(?P<value>{NUMBER})"
+)
+
+
+def read(lines: Sequence[str]) -> Iterator[Reading]:
+    port, named, titles = "the interface", "", 0
+    for line, match in matching(_LINE, lines):
+        if match["port"]:
+            port = named = match["port"]
+        elif match["title"]:
+            titles += 1
+            port, named = named or ("the interface" if titles == 1 else f"interface {titles}"), ""
+        yield Reading(line, port, match["name"], count(match["value"])) if match["name"] else Reading(line)
