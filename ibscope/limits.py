@@ -49,6 +49,11 @@ WATCHED_CONNECTIONS = 1 << 13
 WATCHED_INCIDENTS = 1 << 16
 KEPT_AT_ONCE = 8
 
+LOG_LINE = 4096  # characters that are read of each line
+LOG_FAILURES = 20_000  # different ones that are told apart
+LOG_DUMP_LINES = 200  # within which the dump of a completion must end
+LOG_OR_DUMP_BYTES = 16 << 20  # A longer text can only be a log.
+
 FILTER_CHARACTERS = 1 << 18
 FILTER_DEPTH = 100
 

@@ -20,6 +20,7 @@ from ibscope.errors import CaptureError, DamagedCaptureError
 
 if TYPE_CHECKING:
     from ibscope.analysis.diagnosis.findings import Diagnosis
+    from ibscope.analysis.evidence.inputs import Evidence
     from ibscope.analysis.performance.summary import Performance
     from ibscope.analysis.tracking.flows import Flow, FlowTable
     from ibscope.decode.filters import Filter
@@ -150,16 +151,16 @@ class Passes:
     def diagnose(
         self,
         link_speed: int | None = None,
-        log: str | os.PathLike[str] | None = None,
+        log: "str | os.PathLike[str] | Evidence | None" = None,
         illustrate: "Callable[[Diagnosis, Iterator[Batch]], None] | None" = None,
         is_itemised: bool = False,
         cut: "Callable[[Diagnosis, Iterator[Batch], Reading], None] | None" = None,
     ) -> "Diagnosis":
         """Diagnose the capture. `illustrate` and `cut` each get a further pass, with the `flow` field."""
-        from ibscope.analysis.diagnosis.logs import read_log
+        from ibscope.analysis.evidence.inputs import mentions_in
         from ibscope.analysis.second_pass_fields import labelled_as_filed, surveyed
 
-        mentions = None if log is None else read_log(log)
+        mentions = mentions_in(log)
         with self._reading(bool(illustrate or cut)) as reading:
             survey = surveyed(reading, link_speed, is_itemised)
             damage = str(self.damage or "").removeprefix(f"{self.name}: ")

@@ -7,6 +7,7 @@ from ibscope.analysis.fleet.results import Fleet, Pair, Pattern, Ring
 from ibscope.analysis.host_rings import named, place
 from ibscope.analysis.performance.collectives import tables as steps_tables
 from ibscope.analysis.performance.collectives.results import Steps
+from ibscope.report import logs, verdict
 from ibscope.report.columns import aligned
 from ibscope.report.documents import as_object, long_document
 from ibscope.report.verdict import Screen
@@ -67,6 +68,13 @@ def headline(fleet: Fleet) -> str:
         return (
             f"The worst is from {named(worst.source)} to {named(worst.destination)}. No pattern beats chance."
         )
+    logged = fleet.evidence
+    if (
+        logged
+        and logged.evidence
+        and (logged.verdict == "faulty" or (logged.evidence.doubt and not fleet.findings))
+    ):
+        return printable(logged.headline)
     if fleet.verdict == "faulty":
         return "There are faults, but on no pair of hosts."
     if fleet.verdict == "healthy":
@@ -194,6 +202,16 @@ def _matrix(fleet: Fleet, everything: bool) -> Iterator[str]:
 
 
 def as_text(fleet: Fleet, screen: Screen, everything: bool) -> Iterator[str]:
+    if fleet.captures:
+        yield from _captures_text(fleet, screen, everything)
+    if (logged := fleet.evidence) and logged.evidence:
+        yield "\n" * bool(fleet.captures)
+        # Beside captures, the verdict is theirs too, and was printed above.
+        name = logs.title(logged.evidence.inputs)
+        yield from verdict.as_text(logged, name, screen, everything, has_headline=not fleet.captures)
+
+
+def _captures_text(fleet: Fleet, screen: Screen, everything: bool) -> Iterator[str]:
     lines = [screen.styled(headline(fleet), _BOLD), *screen.wrapped(overview(fleet), "")]
     for statement in statements(fleet, None if everything else _SHOWN_RINGS):
         lines += ["", *screen.wrapped(statement, "")]
@@ -211,5 +229,11 @@ def as_text(fleet: Fleet, screen: Screen, everything: bool) -> Iterator[str]:
 
 def as_json(fleet: Fleet) -> Iterator[str]:
     fields = {"headline": headline(fleet), **(as_object(fleet) or {})}
+    if logged := fleet.evidence:
+        fields["evidence"] = {
+            "headline": logged.headline,
+            **(as_object(logged.evidence) or {}),
+            "findings": logged.findings,
+        }
     lists = {name: value for name, value in fields.items() if isinstance(value, list)}
     return long_document({name: value for name, value in fields.items() if name not in lists}, **lists)

@@ -4,6 +4,7 @@ from ibscope.analysis.fleet.results import Fleet
 from ibscope.analysis.host_rings import place
 from ibscope.codes import TITLES
 from ibscope.report import fleet as words
+from ibscope.report import verdict
 from ibscope.report.heat_map import heat_map, hosts_per_cell
 from ibscope.report.templating import render
 
@@ -20,12 +21,13 @@ def page(fleet: Fleet, name: str) -> str:
     close = words.closest(fleet, faulty, _CLOSE_HOSTS) if faulty and hosts_per_cell(hosts) > 1 else []
     problems = [(each.capture, each.reason) for each in fleet.problems]
     problems += [("", lost) for lost in fleet.lost_workers]
+    logged = [text for text, _ in verdict.paragraphs(fleet.evidence) if text] if fleet.evidence else []
     return render(
         "fleet.html",
         name=name,
         headline=words.headline(fleet),
         overview=words.overview(fleet),
-        statements=words.statements(fleet, _MOST_RINGS),
+        statements=[*words.statements(fleet, _MOST_RINGS), *logged],
         hosts_per_cell=hosts_per_cell(hosts),
         whole_map=hosts and heat_map(hosts, fleet.pairs, accused),
         close_map=close and heat_map(close, fleet.pairs, accused),

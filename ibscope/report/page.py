@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ibscope import limits, units
 from ibscope.analysis.diagnosis.findings import NOTE, Diagnosis
 from ibscope.analysis.reports import Table
-from ibscope.report import svg, verdict
+from ibscope.report import logs, svg, verdict
 from ibscope.report.pictures import Pictures
 from ibscope.report.templating import render
 from ibscope.report.verdict import Group
@@ -64,6 +64,7 @@ def page(diagnosis: Diagnosis, path: str, pictures: Pictures, tables: Sequence[T
         overview=" ".join(verdict.overview(diagnosis)),
         sections=[_section(group, pictures) for group in groups],
         tables=tables,
+        next_capture=logs.next_capture(diagnosis.evidence),
         throughput=diagnosis.duration_ns and pictures.buckets.any() and svg.throughput(pictures),
         has_evidence=bool(pictures.evidence_times),
         pauses=pauses,

@@ -12,6 +12,7 @@ from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, NOTE, WARNING, D
 from ibscope.analysis.diagnosis.verdict import FAULTY, HEALTHY, INCONCLUSIVE, cost
 from ibscope.analysis.performance.collectives import tables as steps_tables
 from ibscope.codes import TITLES
+from ibscope.report import logs
 from ibscope.report.documents import as_object, long_document
 from ibscope.report.topics import table_lines
 from ibscope.terminal import printable
@@ -60,7 +61,11 @@ def grouped(findings: Iterable[Finding], by_flow: bool = False) -> list[Group]:
         if by_flow or not finding.caused_by or finding.severity != NOTE:
             key = finding.code, finding.severity, finding.named_in_log, by_flow and finding.flow
             where = finding.between or (finding.code.startswith("capture-") and finding.point)
-            groups.setdefault((key, where), Group([])).findings.append(finding)
+            # A finding from a log or from counters has no flow, and stands alone.
+            is_logged = "log" in finding.details or (finding.connection and not finding.flow)
+            groups.setdefault(
+                (key, where, (is_logged and finding.summary) or None), Group([])
+            ).findings.append(finding)
     return list(groups.values())
 
 
@@ -82,7 +87,15 @@ def unjudged(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def overview(diagnosis: Diagnosis) -> Iterator[str]:
-    """Yield sentences that say what the capture holds."""
+    """Yield sentences that say what the capture, the logs and the counters hold."""
+    evidence = diagnosis.evidence
+    if not evidence or diagnosis.packets:
+        yield from _capture_overview(diagnosis)
+    if evidence:
+        yield from logs.overview(evidence)
+
+
+def _capture_overview(diagnosis: Diagnosis) -> Iterator[str]:
     yield (
         several(diagnosis.packets, "packet")
         + f" in {units.duration(diagnosis.duration_ns)}" * bool(diagnosis.duration_ns)
@@ -154,11 +167,13 @@ def _steps_lines(diagnosis: Diagnosis, screen: Screen, everything: bool) -> list
     ]
 
 
-def as_text(diagnosis: Diagnosis, name: str, screen: Screen, everything: bool) -> Iterator[str]:
+def as_text(
+    diagnosis: Diagnosis, name: str, screen: Screen, everything: bool, has_headline: bool = True
+) -> Iterator[str]:
     """Yield a line for each kind of finding, and the worst in full as far as the screen has room."""
     groups = grouped(diagnosis.findings, by_flow=everything)
     tally = f" {counts(diagnosis)}." if diagnosis.verdict == FAULTY else ""
-    lines = [screen.styled(line, _BOLD) for line in screen.wrapped(diagnosis.headline, "")]
+    lines = [screen.styled(line, _BOLD) for line in screen.wrapped(diagnosis.headline * has_headline, "")]
     lines += screen.wrapped(f"{name}: {' '.join(overview(diagnosis))}{tally}", "")
     lines += [line for each in unjudged(diagnosis) for line in screen.wrapped(each, "")]
     lines.append("")
@@ -177,6 +192,9 @@ def as_text(diagnosis: Diagnosis, name: str, screen: Screen, everything: bool) -
         lines.append(screen.styled("--all prints every finding in full.", _DIM))
     if topics := [report.topic for report in diagnosis.reports]:
         lines.append(screen.styled(f"`ibscope report` has more on: {', '.join(topics)}.", _DIM))
+    if step := logs.next_capture(diagnosis.evidence):
+        # The command is not wrapped, so that it can be copied.
+        lines += [*[""] * bool(lines[-1]), *screen.wrapped(step[0], ""), f"  {printable(step[1])}"]
     yield "\n".join(lines).rstrip() + "\n"
 
 
@@ -193,13 +211,25 @@ def evidence(finding: Finding, most_frames: int) -> str:
     return " · ".join(part for part in parts if isinstance(part, str) and part)
 
 
+def paragraphs(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
+    """Yield a report of logs and counters as plain paragraphs, each with its emphasis."""
+    yield " ".join(overview(diagnosis)), ""
+    for group in grouped(diagnosis.findings):
+        worst = group.worst
+        yield from (("", ""), (f"{worst.severity.upper():7} {worst.code}: {group.title}", worst.severity))
+        yield worst.summary, ""
+        yield worst.advice if worst.severity == NOTE else f"Next: {worst.advice}", "accent"
+    if step := logs.next_capture(diagnosis.evidence):
+        yield from (("", ""), (step[0], ""), (step[1], "accent"))
+
+
 def _finding_object(finding: Finding) -> dict[str, Any]:
     found = as_object(finding) or {}
     return {key: value for key, value in found.items() if value or key not in ("point", "between")}
 
 
 def as_json_lines(findings: Iterable[Finding]) -> Iterator[str]:
-    return (json.dumps(_finding_object(finding)) + "\n" for finding in findings)
+    return (json.dumps(_finding_object(finding), default=str) + "\n" for finding in findings)
 
 
 def as_log(findings: Iterable[Finding], screen: Screen) -> Iterator[str]:
@@ -226,5 +256,6 @@ def as_json(diagnosis: Diagnosis, more: dict[str, Any] | None = None) -> Iterato
         "congestion": congestion,
         "log_flows": diagnosis.log_flows,
         "steps": diagnosis.steps,
+        "evidence": diagnosis.evidence,
     }
     return long_document(head | (more or {}), findings=map(_finding_object, diagnosis.findings))

@@ -30,6 +30,7 @@ from ibscope.tui.widgets.bar import Bar, Word
 from ibscope.tui.widgets.dialogs import Reading
 
 if TYPE_CHECKING:
+    from ibscope.analysis.evidence.inputs import Evidence
     from ibscope.analysis.joining.join import Join
     from ibscope.tui.generator.peering import Peering
     from ibscope.tui.generator.sending import Sending
@@ -48,6 +49,7 @@ _VIEWS = {
     "reports": "reports.ReportsView",
     "test": "conformance.ConformanceView",
     "measure": "measure.MeasureView",
+    "evidence": "evidence.EvidenceView",
     "path": "path.view.PathView",
 }
 _POLL_SECONDS, _WATCH_SECONDS = 0.1, 0.5
@@ -70,6 +72,7 @@ class Shell(App[None], inherit_bindings=False):
         ),
         Binding("D", "view('test')", "Test a device", show=False, id="view.test"),
         Binding("U", "view('measure')", "Measure traffic", show=False, id="view.measure"),
+        Binding("8", "logs", "Logs", show=False, id="view.evidence"),
         Binding("0", "path", "Path", show=False, id="view.path"),
         bind("x", "stop", "Stop", "stop", "Stop sending, or else stop capturing or reading"),
         Binding(
@@ -105,6 +108,7 @@ class Shell(App[None], inherit_bindings=False):
         self.keyboard = Keyboard(self, self._answer)
         self.join: Join | None = None  # Set when several files are open; `session` is then one of them.
         self.sending: Sending | Peering | None = None
+        self.evidence: Evidence | None = None  # Set when logs or counters are open.
         self.view_name = ""
         self.filter_text = filter_text
         self.frame: int | None = None  # The selected packet, which all views share.
@@ -134,7 +138,8 @@ class Shell(App[None], inherit_bindings=False):
         else:
             self.settings.complain(f"theme: choose from {', '.join(self.available_themes)}")
         self.watch(self, "theme", self._keep_theme, init=False)
-        await self.go("path" if self.join else "packets" if self.session else "start")
+        first = "path" if self.join else "packets" if self.session else "start"
+        await self.go("evidence" if self.evidence else first)
         self._note_file()
         if self.settings.problems:
             self.say(self.settings.problems[0], is_problem=True)
@@ -182,6 +187,18 @@ class Shell(App[None], inherit_bindings=False):
         self._note_file()
         if not anew:
             self.say("The file is growing, so it is followed; x stops that.")
+
+    @task
+    async def open_file(self, path: str) -> None:
+        """Open a capture, or add a log or a dump of counters to what is open."""
+        from ibscope.analysis.evidence.inputs import Evidence
+
+        evidence = self.evidence or Evidence()
+        if await self.jobs.call("opening", partial(evidence.take, path)):
+            self.evidence = evidence
+            await self.go("evidence")
+        else:
+            self.open(lambda: Store(path))
 
     async def _confirm_discard(self, then: str) -> None:
         """Ask before unsaved packets from a port or a pipe are lost. Raise Declined if they are to stay."""
@@ -301,6 +318,8 @@ class Shell(App[None], inherit_bindings=False):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "cancel":
             return bool(self.jobs.cancellable) and len(self.screen_stack) == 1
+        if action == "logs":
+            return bool(self.evidence)
         if action == "path":
             return bool(self.join)
         if action == "stop":
@@ -314,6 +333,9 @@ class Shell(App[None], inherit_bindings=False):
     @task
     async def action_view(self, name: str) -> None:
         await self.go(name)
+
+    def action_logs(self) -> None:
+        self.action_view("evidence")
 
     def action_path(self) -> None:
         self.action_view("path")

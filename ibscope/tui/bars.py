@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 TABS = {"overview": "Overview", "packets": "Packets", "flows": "Flows", "graphs": "Graphs"}
 TABS |= {"generator": "Generate", "ports": "Ports", "reports": "Reports"}
-_NEED_NO_CAPTURE = ("generator", "ports", "path")
+_NEED_NO_CAPTURE = ("generator", "ports", "path", "evidence")
 _ROOMY = 100  # from this width on, the capture's name is beside the tabs; below it, beside the status
 _ALWAYS = ("help", "quit")
 
@@ -42,6 +42,9 @@ def tabs(shell: "Shell") -> list[Word]:
     if shell.join:  # On a narrow screen, the point's name takes the place of the ports.
         numbered = [each for each in numbered if each[1][0] != "ports" or shell.size.width >= _ROOMY]
         numbered.insert(0, (0, ("path", "Path")))
+    if shell.evidence:  # On a narrow screen, the logs take the place of the generator.
+        numbered = [each for each in numbered if each[1][0] != "generator" or shell.size.width >= _ROOMY]
+        numbered.append((8, ("evidence", "Logs")))
     for number, (name, title) in numbered:
         ink = "cursor" if name == current else "" if shell.session or name in _NEED_NO_CAPTURE else "muted"
         key = keys.get(f"view.{name}") or shell.settings.keys.get(f"view.{name}", str(number)).split(",")[0]

@@ -9,7 +9,6 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 import ibscope
-from ibscope.capture.store import Store
 from ibscope.tui import sources
 from ibscope.tui.view import View, task
 from ibscope.tui.widgets.canvas import Page
@@ -71,7 +70,7 @@ class StartView(View):
         list(self._choices.values())[self._list.cursor]()
 
     def _open(self, path: str) -> None:
-        self.shell.open(lambda: Store(path))
+        self.shell.open_file(path)
 
     @task
     async def _open_named(self) -> None:

@@ -74,6 +74,32 @@ class Unjudged:
     may_hide_fault: bool = True  # a loss, a refusal or silence could not have been seen among them
 
 
+@dataclass(frozen=True, slots=True)
+class Consulted:
+    """A log or a dump of counters, and how many of its lines were understood."""
+
+    name: str
+    kind: str  # log or counters
+    formats: list[str]
+    understood: int
+    unread: int
+    alarming: int = 0  # of the unread lines, those that may tell of a failure of RDMA
+    first_alarming: int = 0  # a line number
+    damage: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EvidenceSummary:
+    """What logs and counters add to a diagnosis, besides their findings."""
+
+    inputs: list[Consulted]
+    has_capture: bool
+    doubt: str  # why the verdict cannot be healthy, if it cannot
+    remarks: list[str]  # such as which finding explains a logged status
+    capture_on: str | None
+    capture_command: str | None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Diagnosis:
     """`findings` are worst first. `ect`, `ce` and `cnps` count packets."""
@@ -96,6 +122,7 @@ class Diagnosis:
     performance: "Performance | None" = field(default=None, compare=False, repr=False)  # of the first capture
     steps: Steps | None = None  # of a collective with a culprit, or else of the largest
     other_steps: list[Steps] = field(default_factory=list)
+    evidence: EvidenceSummary | None = None
 
     @property
     def verdict(self) -> str:

@@ -1,7 +1,6 @@
-"""Finds the connections that a job's error lines name, as NCCL and UCX print them."""
+"""Finds the connections of a capture that a log's error lines name."""
 
 import ipaddress
-import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,19 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ibscope.analysis.tracking.flows import FlowTable, addresses
-from ibscope.errors import IbscopeError
 
-_LONGEST_LINE = 4096
-_IS_ERROR = re.compile(r"warn|error|fail|exceeded|completion|status[ =]|wqe\[", re.I)
 _QP = re.compile(
     r"\b(?:r?qpn?|qp_num|dest_qp_num|remote_?qpn?|local_?qpn?)[ =:#]+(0x[0-9a-f]{1,6}|\d{1,8})\b", re.I
 )
 _LID = re.compile(r"\b[rd]?lid[ =:]+(0x[0-9a-f]{1,4}|\d{1,5})\b", re.I)
 # NCCL prints no space after remoteGids.
 _GID = re.compile(r"gids?[ =:]??((?:[0-9a-f]{0,4}:){2,7}(?:[0-9.]{7,15}|[0-9a-f]{0,4}))", re.I)
-_IP = re.compile(
-    r"(?<![\w.:])(\d{1,3}(?:\.\d{1,3}){3}|[0-9a-f]{1,4}(?::[0-9a-f]{0,4}){2,7})(?![\w.]|:[:\da-f]{6})", re.I
-)
+# A bare address may be a launcher's prefix, so only one that is called a peer's counts.
+_PEER = re.compile(r"\b(?:peer|remote|from|to)[ =:]+(\d{1,3}(?:\.\d{1,3}){3}|[0-9a-f:]{3,39})(?![\w.])", re.I)
 
 
 class Mention(NamedTuple):
@@ -43,26 +38,14 @@ def _number(digits: str) -> int:
     return int(digits, 16 if digits.lower().startswith("0x") else 10)
 
 
-def read_log(path: str | os.PathLike[str]) -> set[Mention]:
-    mentions = set()
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            while line := file.readline(_LONGEST_LINE):
-                if _IS_ERROR.search(line):
-                    named = {
-                        *_normal(_GID.findall(line)),
-                        *(str(_number(lid)) for lid in _LID.findall(line) if _number(lid)),
-                    }
-                    mentions.add(
-                        Mention(
-                            frozenset(map(_number, _QP.findall(line))),
-                            frozenset(named),
-                            frozenset(_normal(_IP.findall(line))),
-                        )
-                    )
-    except OSError as error:
-        raise IbscopeError(f"{os.fspath(path)}: {error.strerror}") from None
-    return {mention for mention in mentions if any(mention)}
+def mention_in(line: str) -> Mention:
+    """Return what an error line names, for a program whose format is not known."""
+    lids = (str(lid) for lid in map(_number, _LID.findall(line)) if 0 < lid < 0xC000)
+    return Mention(
+        frozenset(map(_number, _QP.findall(line))),
+        frozenset({*_normal(_GID.findall(line)), *lids}),
+        frozenset(_normal(_PEER.findall(line))),
+    )
 
 
 def named_flows(flows: FlowTable, mentions: set[Mention]) -> set[int]:
@@ -91,6 +74,8 @@ def named_flows(flows: FlowTable, mentions: set[Mention]) -> set[int]:
         for key in mention.qps or wanted:
             for flow, qps, ends in by_key.get(key, ()):
                 has_qps = not mention.qps or mention.qps <= qps or qps <= mention.qps
-                if has_qps and (wanted <= ends or ends <= wanted) and (mention.qps or qps != {1}):
+                # A line may have both LIDs and GIDs, and a flow has one kind.
+                alike = {each for each in wanted if each.isdigit() == min(ends).isdigit()}
+                if has_qps and (alike <= ends or ends <= alike) and (mention.qps or qps != {1}):
                     found.add(flow)
     return found

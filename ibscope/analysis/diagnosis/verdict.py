@@ -19,6 +19,7 @@ _MATERIAL_SHARE = 0.1  # of the RDMA packets
 
 # Values of `details.cause` that say more than the title of their finding's code.
 _CAUSES = {
+    "not_logged": "The first error is not in the log, but work was flushed or abandoned",
     "initial_psn": "The ends disagree on the starting PSN",
     "path_mtu": "The ends disagree on the path MTU",
     "go_back_0": "Packets were lost, and the sender starts each message anew",
@@ -62,6 +63,8 @@ def is_blind(diagnosis: Diagnosis) -> bool:
 def verdict(diagnosis: Diagnosis) -> str:
     if _faults(diagnosis):
         return FAULTY
+    if (evidence := diagnosis.evidence) and (evidence.doubt or not evidence.has_capture):
+        return INCONCLUSIVE if evidence.doubt else HEALTHY
     return INCONCLUSIVE if _flaws(diagnosis) or is_blind(diagnosis) else HEALTHY
 
 
@@ -79,6 +82,8 @@ def _place(findings: Sequence[Finding]) -> str:
     worst = findings[0]
     others = f" and {units.several(len(findings) - 1, 'more flow')}" if findings[1:] else ""
     flows = f" on {worst.connection}{others}" if worst.connection else ""
+    if worst.details.get("peer_in_common"):
+        return f" toward {worst.connection}"
     if worst.between:
         return " between {} and {}".format(*worst.between) + "," * bool(flows) + flows
     if worst.code == "incast":
@@ -122,6 +127,8 @@ def headline(diagnosis: Diagnosis) -> str:
     """One sentence: the root cause, where and when it was, and what it cost; or why none can be named."""
     if faults := _faults(diagnosis):
         return _fault_headline(faults)
+    if (evidence := diagnosis.evidence) and (evidence.doubt or not evidence.has_capture):
+        return f"Inconclusive: {evidence.doubt}." if evidence.doubt else "No fault found."
     hiding, flaws = _hiding(diagnosis), _flaws(diagnosis)
     if hiding and is_blind(diagnosis) and not flaws:
         worst = max(hiding, key=lambda each: each.packets)

@@ -9,6 +9,7 @@ from ibscope.analysis.fleet import inputs, pool
 from ibscope.analysis.fleet.cache import Cache
 from ibscope.analysis.fleet.cluster import Cluster
 from ibscope.analysis.fleet.fabric import Fabric
+from ibscope.analysis.fleet.logs import with_logs, without_logs
 from ibscope.analysis.fleet.reduction import reduce
 from ibscope.analysis.fleet.results import Fleet, Problem
 from ibscope.analysis.fleet.summary import Summary, decoded
@@ -42,8 +43,9 @@ def survey_fleet(
         cluster = (
             None if scheduler is None else cleanup.enter_context(closing(Cluster(scheduler, lost.append)))
         )
-        captures = cluster.find(paths) if cluster and on_workers else inputs.find(paths)
+        captures = cluster.find(paths) if cluster and on_workers else inputs.find(paths, with_logs=True)
         on_inputs(captures)
+        captures, evidence = (captures, None) if on_workers else without_logs(captures, paths)
         failures = {each.name: each.failure for each in captures if each.failure}
         for capture in captures:
             if store and not capture.failure and (summary := store.get(capture)):
@@ -70,14 +72,15 @@ def survey_fleet(
             except CaptureError as error:
                 failures[capture.name] = str(error)
             on_progress((len(summaries) + len(failures), len(captures)))
-    if not summaries:
+    if not summaries and not evidence:
         name, reason = min(failures.items())
         others = f"; nor could {len(failures) - 1:,} more be read" if len(failures) > 1 else ""
         raise CaptureError(f"{name}: {reason}{others}")
     problems = [
         Problem(capture=name, kind="unread", reason=reason) for name, reason in sorted(failures.items())
     ]
-    return judge(Fabric(summaries), problems, cached, lost, rail_prefix, names)
+    fleet = judge(Fabric(summaries), problems, cached, lost, rail_prefix, names)
+    return with_logs(fleet, evidence) if evidence else fleet
 
 
 def _check(

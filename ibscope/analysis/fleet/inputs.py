@@ -39,11 +39,13 @@ def extra(module: str, purpose: str) -> Any:
         raise IbscopeError(f"{purpose} needs {module}: pip install {_REQUIREMENTS[module]}") from None
 
 
-def find(paths: Sequence[str]) -> list[Input]:
+def find(paths: Sequence[str], with_logs: bool = False) -> list[Input]:
     """Return each file that the paths name, once. A path that names none is returned as a failure."""
     found: dict[str, Input] = {}
     for path in paths:
-        inputs = list(_remote(path) if _URL.match(path) and not os.path.lexists(path) else _local(path))
+        inputs = list(
+            _remote(path) if _URL.match(path) and not os.path.lexists(path) else _local(path, with_logs)
+        )
         for each in inputs or [Input(without_password(path), path, failure="no capture file is there")]:
             found.setdefault(each.location, each)
     return list(found.values())
@@ -54,7 +56,7 @@ def _is_candidate(relative: str) -> bool:
     return not relative.lower().endswith(_NOT_CAPTURES) and "/." not in f"/{relative}"
 
 
-def _local(path: str) -> Iterator[Input]:
+def _local(path: str, with_logs: bool) -> Iterator[Input]:
     is_pattern = glob.has_magic(path) and not os.path.lexists(path)
     for match in sorted(glob.glob(path, recursive=True)) if is_pattern else [path]:
         if not os.path.isdir(match):
@@ -63,7 +65,9 @@ def _local(path: str) -> Iterator[Input]:
         unreadable: list[OSError] = []
         for folder, folders, names in os.walk(match, onerror=unreadable.append):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            yield from (_file(os.path.join(folder, name)) for name in sorted(names) if _is_candidate(name))
+            for name in sorted(names):
+                if _is_candidate(name.removesuffix(".log") if with_logs else name):
+                    yield _file(os.path.join(folder, name))
         yield from (Input(error.filename, error.filename, failure=error.strerror) for error in unreadable)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ibscope.analysis.diagnosis.findings import Diagnosis
 from ibscope.analysis.performance.collectives.results import Steps
 
 
@@ -99,3 +100,4 @@ class Fleet:
     findings: list[Occurrence]
     problems: list[Problem]
     lost_workers: list[str]
+    evidence: Diagnosis | None = None  # of the logs and counters among its files

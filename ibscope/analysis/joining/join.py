@@ -11,8 +11,8 @@ import numpy as np
 from ibscope.analysis.arrays import Integers
 from ibscope.analysis.diagnosis import bottlenecks, stragglers
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding, Unjudged, rank
-from ibscope.analysis.diagnosis.logs import read_log
 from ibscope.analysis.diagnosis.verdict import is_blind, summed
+from ibscope.analysis.evidence.inputs import Evidence, mentions_in
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining import rotations, taps
 from ibscope.analysis.joining.captures import Capture
@@ -62,9 +62,9 @@ class Join:
         return next((each.damage for each in self.captures if each.damage), None)
 
     def run(
-        self, link_speed: int | None = None, log: str | os.PathLike[str] | None = None
+        self, link_speed: int | None = None, log: str | os.PathLike[str] | Evidence | None = None
     ) -> Work[JoinedDiagnosis]:
-        mentions = None if log is None else read_log(log)
+        mentions = mentions_in(log)
         yield from _share(self._read(link_speed, mentions), 0, _READING_SHARE)
         yield from _share(self._merge_taps(link_speed, mentions), _READING_SHARE, 0)
         captures = self.captures

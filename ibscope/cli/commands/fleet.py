@@ -48,7 +48,7 @@ def _fails(found: "Fleet", fatal: set[str]) -> bool:
     )
 
 
-@click.command(epilog="PATH is a capture, a folder, a quoted glob, or an fsspec URL of any of them.")
+@click.command(epilog="PATH is a capture, a log, a folder, a quoted glob, or an fsspec URL of any of them.")
 @click.argument("paths", metavar="PATH...", nargs=-1)
 @common.as_json
 @click.option("--html", metavar="OUT", help="Also write a page with a heat map.")

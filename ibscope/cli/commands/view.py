@@ -32,10 +32,11 @@ def view(
 ) -> None:
     """Browse, diagnose and generate in the terminal. `ibscope FILE` and `ibscope -i PORT` do the same.
 
-    Several files are joined, as by `ibscope diagnose`.
+    Several files are joined, and logs are read, as by `ibscope diagnose`.
 
     Example: ibscope job.pcap -Y 'qp == 0x11'
     """
+    from ibscope.analysis.evidence.inputs import Evidence
     from ibscope.analysis.passes import compile_filter
     from ibscope.analysis.session.session import Session
     from ibscope.capture.store import Store
@@ -55,12 +56,16 @@ def view(
     compile_filter(display_filter)
     parse_rules(decode_as)
     settings, store, join, piped = Settings(), None, None, None
+    evidence = Evidence()
+    if names_file:
+        first = common.the_file(files[0] if files else None, read_file)
+        files = tuple(each for each in (first, *files[1:]) if not evidence.take(each))
     if files[1:]:
         from ibscope.analysis.joining.join import Join
 
-        join = Join([common.the_file(files[0], read_file), *files[1:]], decode_as)
-    elif names_file:
-        location = common.the_file(files[0] if files else None, read_file)
+        join = Join(files, decode_as)
+    elif files:
+        [location] = files
         # The capture keeps the pipe; the keyboard takes over standard input below.
         piped = os.fdopen(os.dup(0), "rb", buffering=0) if location == "-" and not os.isatty(0) else None
         store = Store(piped or location, name="standard input" * bool(piped))
@@ -78,7 +83,7 @@ def view(
     if session and piped:
         session.inputs.append(piped)
     shell = Shell(session, (display_filter or "").strip(), settings, speed)
-    shell.join = join
+    shell.join, shell.evidence = join, evidence if evidence.consulted else None
     try:
         shell.run()
     finally:
