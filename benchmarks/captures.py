@@ -49,9 +49,12 @@ def _sealed(record: bytearray, start: int, end: int) -> None:
 
 
 def _roce(
-    packets: int, snapshot: int | None, connections: int = CONNECTIONS, loss: float = 0
+    packets: int, snapshot: int | None, connections: int = CONNECTIONS, loss: float = 0, lifetime: int = 0
 ) -> Iterator[bytes]:
-    """Each round, every connection writes one message and has it acknowledged. There is no CM."""
+    """Each round, every connection writes one message and has it acknowledged. There is no CM.
+
+    With a `lifetime`, new connections replace them all after so many rounds.
+    """
     frames = {
         step: [_roce_frame(connection, step) for connection in range(CONNECTIONS)] for step in set(_MESSAGE)
     }
@@ -75,8 +78,13 @@ def _roce(
     patch(block, edges[:-1] + _RECORD + _TRANSPORT, 0xC000 + owners % 16381, ">u4", 2)
     psns = random.integers(1 << 24, size=connections)[owners] + np.minimum(steps, data_packets - 1)
     sealed = np.arange(0 if snapshot is None else data_packets * connections, len(records))
-    done = 0
+    done = rounds = 0
     while done < packets:
+        if lifetime and rounds % lifetime == 0:
+            qps = 0x100 + 2 * (owners + rounds // lifetime * connections) + (steps == data_packets)
+            patch(block, edges[:-1] + _RECORD + _QP, qps, ">u4", 3)
+            psns = psns + random.integers(1 << 24, size=connections)[owners]
+        rounds += 1
         patch(block, edges[:-1] + _RECORD + _PSN, psns, ">u4", 3)
         for start, end in zip(edges[sealed].tolist(), edges[sealed + 1].tolist(), strict=True):
             _sealed(block, start, end)
@@ -168,6 +176,7 @@ KINDS: dict[str, Callable[[int], Iterator[bytes]]] = {
     "snapped": lambda packets: _roce(packets, 128),
     "lossy": lambda packets: _roce(packets, 128, loss=0.001),
     "crowded": lambda packets: _roce(packets, 128, 100_000, 0.001),
+    "churning": lambda packets: _roce(packets, 128, loss=0.001, lifetime=8),
     "whole": lambda packets: _roce(packets, None),
     "iwarp": _iwarp,
     "nvme": _nvme,

@@ -20,7 +20,7 @@ from ibscope.analysis.second_pass_fields import labelled_as_filed, surveyed
 from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.watching.incidents import incident_of
 from ibscope.analysis.watching.ring import as_a_capture
-from ibscope.analysis.watching.watcher import Named
+from ibscope.analysis.watching.watcher import Named, by_switch_port
 from ibscope.capture.destination import Destination
 from ibscope.capture.output import open_output
 from ibscope.capture.reader import Records
@@ -28,11 +28,6 @@ from ibscope.decode.batch import Batch
 from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.decoder import Decoder
 from ibscope.errors import CaptureError, IbscopeError
-
-
-def _is_same(one: Finding, other: Finding) -> bool:
-    """A finding of no connection is merged with the others of its code, so its place may not show."""
-    return incident_of(one) == incident_of(other) if one.connection else one.code == other.code
 
 
 class Keeper:
@@ -78,7 +73,7 @@ class Keeper:
         diagnosed = None
         for fault in faults[: limits.KEPT_AT_ONCE]:
             try:
-                diagnosed = diagnosed or surveyed(reading, self._link_speed).finish()
+                diagnosed = diagnosed or self._diagnosed(reading)
                 self._say(f"{fault.code} is saved in {self._save(fault, reading, *diagnosed)}")
                 self.outcomes["saved"] += 1
             except (IbscopeError, OSError) as error:
@@ -88,17 +83,21 @@ class Keeper:
             self._say(f"{units.several(rest, 'more incident')} began at the same time; not saved")
             self.outcomes["failed"] += rest
 
+    def _diagnosed(self, reading: Reading) -> tuple[Diagnosis, FlowTable]:
+        survey = surveyed(reading, self._link_speed)
+        whole, flows = survey.finish()
+        return replace(whole, findings=by_switch_port(whole.findings, survey)), flows
+
     def _save(self, fault: Finding, reading: Reading, whole: Diagnosis, flows: FlowTable) -> Path:
-        own = [each for each in whole.findings if _is_same(fault, each)]
+        own = [each for each in whole.findings if incident_of(each) == incident_of(fault)]
         if not own:
             raise CaptureError("the packets in the ring do not show it; try a larger --ring")
-        others = [each for each in whole.findings if not _is_same(fault, each)]
-        ignored = {each.code for each in others} - {fault.code}
+        others = [each for each in whole.findings if each.code != fault.code]
+        ignored = {each.code for each in others}
         with tempfile.TemporaryDirectory(prefix="ibscope-") as scratch:
             draft = Destination(os.path.join(scratch, "incident.pcapng"), is_private=True)
             extractor = Extractor(draft, self._decode_as, self._link_speed, ignored)
-            findings = own + [each for each in others if each.code in ignored]
-            extractor.cut(replace(whole, findings=findings), labelled_as_filed(reading, flows), reading)
+            extractor.cut(replace(whole, findings=own + others), labelled_as_filed(reading, flows), reading)
             used = sum(each.stat().st_size for each in self._folder.glob("*.pcapng"))
             if used + os.path.getsize(draft.name) > self._most_bytes:
                 raise CaptureError(

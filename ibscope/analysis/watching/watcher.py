@@ -5,6 +5,7 @@ forgets no connection, so in time a new one takes over, and starts with the last
 """
 
 import contextlib
+import gc
 import queue
 import threading
 import time
@@ -75,9 +76,12 @@ class _Stretch:
 
     def findings(self) -> list[Finding]:
         self.survey.calibration = self._order.unrepaired()
-        found = self.survey.so_far()[0].findings
-        # A diagnosis merges the drops of all switches, but each port that drops is an incident.
-        return [*(each for each in found if each.code != "switch-drop"), *self.survey.switch_drops()]
+        return by_switch_port(self.survey.so_far()[0].findings, self.survey)
+
+
+def by_switch_port(found: Iterable[Finding], survey: Survey) -> list[Finding]:
+    """A diagnosis merges the drops of all switches. Part them again, since each port is an incident."""
+    return [*(each for each in found if each.code != "switch-drop"), *survey.switch_drops()]
 
 
 class Named:
@@ -154,6 +158,7 @@ class Watcher:
         news = self.incidents.update(passed, self._now_ns, is_final=True)
         self.incidents.close(now_ns - _QUIET_NS)
         self._stretch = _Stretch(self._rules, self._link_speed, (overlap or [following])[0])
+        gc.collect()
         for records in overlap:
             self._stretch.add(records, self._name)
         self._inherited, self._found = self._stretch.survey.connections, []
@@ -167,6 +172,7 @@ class Watcher:
             # A port may well be idle for a while, so the lack of RDMA is news only at the end.
             skipped = self._ignored | (set() if is_final and not self._has_rdma else {"capture-no-rdma"})
             self._found = [each for each in found if each.code not in skipped and not each.caused_by]
+            gc.collect()  # A survey refers to itself, and its large tables do not prompt a collection.
         self._unseen_bytes, ended = 0, time.monotonic()
         self._next_look = ended + max(_LOOK_SECONDS, _REST_PER_LOOK * (ended - began))
         return self.incidents.update(self._found, self._now_ns, is_final)

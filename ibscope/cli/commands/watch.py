@@ -1,5 +1,6 @@
 """ibscope watch"""
 
+import gc
 import ipaddress
 import os
 import signal
@@ -87,6 +88,7 @@ def watch(
         from ibscope.report.metrics import Metrics
 
         Metrics(watcher, keeper, live).serve(*served)
+    gc.freeze()  # so that the frequent collections pass over the imported modules
     ending = _Ending(live, duration)
     common.notice(f"watching {display_name(source)}{f' ({live.description})' if live else ''}; Ctrl-C stops")
     try:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ibscope.analysis.diagnosis.findings import Finding
@@ -39,19 +40,31 @@ class Dump:
 def read_dump(name: str, lines: list[str]) -> Dump | None:
     """Return the dump, unless most of the lines are something else."""
     lines = [line[:_LONGEST_LINE].strip() for line in lines]
-    dump = _read(name, lines, [""] * len(lines))
     prefixes = [_LAUNCHER.match(line) for line in lines]
-    if dump or not all(prefix or not line for prefix, line in zip(prefixes, lines, strict=True)):
+    is_prefixed = all(prefix or not line for prefix, line in zip(prefixes, lines, strict=True))
+    if (dump := _read(name, lines, range(1, len(lines) + 1))) or not is_prefixed:
         return dump
     # pdsh and its like put the host before each line, and mix the lines of their hosts.
-    split = [
-        (each[1], line[each.end() :].strip()) for each, line in zip(prefixes, lines, strict=True) if each
-    ]
-    split.sort(key=lambda each: each[0])
-    return _read(name, [line for _, line in split], [f"{host} " for host, _ in split])
+    hosts: dict[str, dict[int, str]] = defaultdict(dict)
+    for number, prefix in enumerate(prefixes, 1):
+        if prefix:
+            hosts[f"{prefix[1]} "][number] = prefix.string[prefix.end() :].strip()
+    parts = {host: _read(name, list(own.values()), list(own), host) for host, own in hosts.items()}
+    dumps = [each for each in parts.values() if each]
+    failed = [number for host, each in parts.items() if not each for number in hosts[host]]
+    if (understood := sum(each.understood for each in dumps)) <= len(failed):
+        return None
+    return Dump(
+        name,
+        dumps[0].format,
+        understood,
+        len(failed) + sum(each.unread for each in dumps),
+        sorted([*failed, *(number for each in dumps for number in each.doubtful)]),
+        {key: series for each in dumps for key, series in each.tables.items()},
+    )
 
 
-def _read(name: str, lines: list[str], hosts: list[str]) -> Dump | None:
+def _read(name: str, lines: list[str], numbers: Sequence[int], host: str = "") -> Dump | None:
     tables: dict[tuple[str, str], list[dict[str, int | str | None]]] = {}
     rest, formats, understood = list(lines), [], 0
     for format in _FORMATS:
@@ -63,12 +76,10 @@ def _read(name: str, lines: list[str], hosts: list[str]) -> Dump | None:
             understood += bool(rest[each.line])
             rest[each.line] = ""
             if each.name:
-                series = tables.setdefault(
-                    (hosts[each.line] + each.port, f"{format.NAME} {each.table}"), [{}]
-                )
+                series = tables.setdefault((host + each.port, f"{format.NAME} {each.table}"), [{}])
                 series += [{}] * (each.name in series[-1])
                 series[-1][each.name] = each.value
-    unread = {number: line for number, line in enumerate(rest, 1) if line}
+    unread = {number: line for number, line in zip(numbers, rest, strict=True) if line}
     # The complaints of infiniband-diags can outnumber its results.
     if not formats or understood < sum(not line.startswith("ibwarn: ") for line in unread.values()):
         return None

@@ -12,11 +12,11 @@ _LINE = (
 
 
 def read(lines: Sequence[str]) -> Iterator[Reading]:
-    port, named, titles = "the interface", "", 0
+    port, named, titles = "Ethernet port", "", 0
     for line, match in matching(_LINE, lines):
         if match["port"]:
             port = named = match["port"]
         elif match["title"]:
             titles += 1
-            port, named = named or ("the interface" if titles == 1 else f"interface {titles}"), ""
+            port, named = named or ("Ethernet port" if titles == 1 else f"Ethernet port #{titles}"), ""
         yield Reading(line, port, match["name"], count(match["value"])) if match["name"] else Reading(line)
