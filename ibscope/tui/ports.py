@@ -1,6 +1,7 @@
 """The host's ports."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 
 from textual.app import ComposeResult
@@ -49,6 +50,7 @@ class PortsView(View):
         super().__init__()
         self._ports = Ports((), ())
         self._activity: list[Activity] = []
+        self._faults: dict[str, str] = {}  # the last errors of each port, which stay in view
         self._table = _PortTable([Column(title) for title in report.HEADINGS], self._explain)
         self._hints = Page("About this port", id="hints")
 
@@ -77,17 +79,18 @@ class PortsView(View):
             if not self.display:
                 return
             self._activity = await asyncio.to_thread(monitor.sample)
+            now = time.strftime("%H:%M:%S")
+            self._faults |= {
+                each.port: f"at {now}, {each.words}" for each in self._activity if each.is_faulty
+            }
             self._explain()
 
     def _explain(self) -> None:
         ports, at = self._ports, self._table.cursor
         lines: list[Span] = []
         chosen = ports.rdma[at].name if at < len(ports.rdma) else None
-        for each in self._activity:
-            if each.is_faulty or each.port == chosen:
-                lines.append(
-                    (f"{each.port}: {report.activity_in_words(each)}", "warning" if each.is_faulty else "")
-                )
+        lines += [(report.activity_in_words(each), "") for each in self._activity if each.port == chosen]
+        lines += [(f"{port}: {words}", "warning") for port, words in self._faults.items()]
         if at < len(ports.rdma):
             lines += [(hint, "warning") for hint in rdma_hints(ports.rdma[at])]
             for gid in ports.rdma[at].gids:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.analysis.arrays import Integers
 from ibscope.analysis.calibration.reading import Reading
@@ -47,12 +48,10 @@ class Extractor:
 
     def cut(self, whole: Diagnosis, batches: Iterator[Batch], reading: Reading) -> None:
         """`batches` are the whole file's, with the `flow` field."""
-        flows, count = np.zeros(whole.packets, np.int32), 0
-        for batch in batches:
-            is_known = batch.numbers <= len(flows)  # A file that is still being written has grown since.
-            flows[batch.numbers[is_known] - 1] = batch.hindsight["flow"][is_known]
-            count = int(batch.numbers[is_known].max(initial=count))
-        selection = Selection(whole, flows[:count], self._ignored)
+        self.cut_by_flows(whole, flows_of(batches, whole.packets), reading)
+
+    def cut_by_flows(self, whole: Diagnosis, flows: NDArray[np.int32], reading: Reading) -> None:
+        selection = Selection(whole, flows, self._ignored)
         with tempfile.TemporaryDirectory(prefix="ibscope-") as folder:
             draft, drafted = Destination(os.path.join(folder, "extract"), is_private=True), None
             while True:
@@ -61,12 +60,22 @@ class Extractor:
                     _write(draft, reading, rows, whole, {})
                     found, drafted = Passes(draft.name, self._decode_as).diagnose(self._link_speed), rows
                 differs = selection.widen(found, rows)
-                if not differs or len(rows) == count:
+                if not differs or len(rows) == len(flows):
                     break
         options = [f"--decode-as {rule}" for rule in self._decode_as]
         options += [f"--link-speed {self._link_speed / 1e9:g}G"] if self._link_speed else []
         _write(self._output, reading, rows, whole, comments(whole, found, " ".join(options)))
         self.extract = Extract(len(rows), found, not differs)
+
+
+def flows_of(batches: Iterable[Batch], packets: int) -> NDArray[np.int32]:
+    """Return the flow of each of the file's first packets."""
+    flows, count = np.zeros(packets, np.int32), 0
+    for batch in batches:
+        is_known = batch.numbers <= len(flows)  # A file that is still being written has grown since.
+        flows[batch.numbers[is_known] - 1] = batch.hindsight["flow"][is_known]
+        count = int(batch.numbers[is_known].max(initial=count))
+    return flows[:count]
 
 
 def _write(

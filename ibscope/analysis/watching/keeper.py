@@ -12,12 +12,14 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ibscope import limits, units
 from ibscope.analysis.calibration.reading import Reading
 from ibscope.analysis.diagnosis.findings import NOTE, Diagnosis, Finding
-from ibscope.analysis.extract.extractor import Extractor
+from ibscope.analysis.extract.extractor import Extractor, flows_of
 from ibscope.analysis.second_pass_fields import labelled_as_filed, surveyed
-from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.watching.incidents import incident_of
 from ibscope.analysis.watching.ring import as_a_capture
 from ibscope.analysis.watching.watcher import Named, by_switch_port
@@ -83,12 +85,13 @@ class Keeper:
             self._say(f"{units.several(rest, 'more incident')} began at the same time; not saved")
             self.outcomes["failed"] += rest
 
-    def _diagnosed(self, reading: Reading) -> tuple[Diagnosis, FlowTable]:
+    def _diagnosed(self, reading: Reading) -> tuple[Diagnosis, NDArray[np.int32]]:
         survey = surveyed(reading, self._link_speed)
         whole, flows = survey.finish()
-        return replace(whole, findings=by_switch_port(whole.findings, survey)), flows
+        whole = replace(whole, findings=by_switch_port(whole.findings, survey))
+        return whole, flows_of(labelled_as_filed(reading, flows), whole.packets)
 
-    def _save(self, fault: Finding, reading: Reading, whole: Diagnosis, flows: FlowTable) -> Path:
+    def _save(self, fault: Finding, reading: Reading, whole: Diagnosis, flows: NDArray[np.int32]) -> Path:
         own = [each for each in whole.findings if incident_of(each) == incident_of(fault)]
         if not own:
             raise CaptureError("the packets in the ring do not show it; try a larger --ring")
@@ -97,7 +100,7 @@ class Keeper:
         with tempfile.TemporaryDirectory(prefix="ibscope-") as scratch:
             draft = Destination(os.path.join(scratch, "incident.pcapng"), is_private=True)
             extractor = Extractor(draft, self._decode_as, self._link_speed, ignored)
-            extractor.cut(replace(whole, findings=own + others), labelled_as_filed(reading, flows), reading)
+            extractor.cut_by_flows(replace(whole, findings=own + others), flows, reading)
             used = sum(each.stat().st_size for each in self._folder.glob("*.pcapng"))
             if used + os.path.getsize(draft.name) > self._most_bytes:
                 raise CaptureError(
