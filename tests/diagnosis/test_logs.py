@@ -218,6 +218,13 @@ def test_no_host_is_blamed_unless_it_stands_out(judged, pairs):
     assert judged("".join(nccl(*pair) for pair in pairs)).findings[0].details["suspect"] is None
 
 
+def test_one_host_under_two_names_is_no_pattern(judged):
+    repeated = "Last error:\nNET/IB : Got completion from peer 10.9.0.2<4000> with error 12, opcode 0\n"
+    other_adapter = nccl(1, 2).replace("192.0.2.", "192.0.3.")
+    for text in (nccl(1, 2) + repeated, nccl(1, 2) + nccl(2, 1) + other_adapter):
+        assert judged(text).findings[0].details["suspect"] is None
+
+
 def test_a_local_error_never_blames_the_peer(judged):
     assert judged(nccl(1, 3, 4, 81) + nccl(2, 3, 4, 81)).findings[0].details["suspect"] is None
     assert judged(nccl(1, 3, 4, 81)).findings[0].details["suspect"]["host"] == "n1"

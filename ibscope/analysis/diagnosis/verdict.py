@@ -118,7 +118,7 @@ def _fault_headline(faults: Sequence[Finding]) -> str:
         == (worst.code, worst.severity, worst.between, worst.named_in_log)
     ]
     doubt = "" if worst.confidence == "certain" else f" ({worst.confidence})"
-    status = worst.status and worst.severity == "error" and f"work fails with {worst.status}"
+    status = f"work fails with {worst.status}" if worst.status and worst.severity == "error" else ""
     costs = "; ".join(filter(None, [cost(alike), status]))
     return f"{title}{doubt}{_place(alike)}{_time_of_day(alike)}{': ' * bool(costs)}{costs}."
 

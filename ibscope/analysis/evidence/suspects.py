@@ -31,13 +31,17 @@ class Ends:
     """Names the two ends of each failure, so that one host has one name in all the logs."""
 
     def __init__(self, tally: Tally) -> None:
-        self._hosts = tally.hosts
+        self._hosts = dict(tally.hosts)
+        for _, each in tally.seen:  # A peer that is known by one of its adapters is the same on the others.
+            if each.peer and (host := tally.hosts.get(each.peer_address)):
+                self._hosts.setdefault(each.peer, host)
         self._has_several_files = len({file for file, _ in tally.seen}) > 1
 
     def near(self, seen: Seen) -> End:
         failure = seen.failure
+        host = failure.host or self._hosts.get(failure.address)
         unnamed = f"the host of {seen.file}" * self._has_several_files
-        return End(failure.host or failure.address or unnamed, failure.address, failure.device)
+        return End(host or failure.address or unnamed, failure.address, failure.device)
 
     def far(self, seen: Seen) -> End:
         failure = seen.failure
@@ -68,6 +72,9 @@ def _hub(pairs: Sequence[tuple[End, End]], key: Callable[[End], object]) -> tupl
 
 def in_common(failures: Sequence[Seen], ends: Ends, are_local: bool = False) -> tuple[End | None, str]:
     """Return the end to look at, if the failures single one out, and a sentence about it."""
+    # PyTorch repeats NCCL's last error without its host, which must not count as a further one.
+    named = {each.file for each in failures if each.failure.host}
+    failures = [each for each in failures if each.failure.host or each.file not in named]
     pairs = [(ends.near(each), far) for each in failures if (far := ends.far(each)).host]
     if are_local or not pairs:
         nears = list(dict.fromkeys(ends.near(each)._replace(address="") for each in failures))

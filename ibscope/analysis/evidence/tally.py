@@ -1,6 +1,7 @@
 """Reads logs line by line, and counts their failures in bounded memory."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from ibscope.discovery import offered
 
 _FORMATS: list[type[Format]] = offered("ibscope.analysis.evidence.logs", "FORMATS")
 # A line that no format understands may still tell of a failure, if it has one of each of these.
-_SUBJECTS = (
+_SUBJECTS = [
     "rdma",
     "mlx",
     "ibv_",
@@ -23,14 +24,28 @@ _SUBJECTS = (
     "cqe",
     "wqe",
     "gid",
-    "lid ",
     "lid=",
     "completion",
-)
-_SUBJECTS += ("nccl warn", "ucx", "libfabric", "nvme")
-_SUBJECT = re.compile("|".join(_SUBJECTS))
+    "nccl warn",
+    "ucx",
+    "libfabric",
+    "nvme",
+]
 _ALARM = re.compile(r"\bwarn|error|\berr\b|fail|exceeded|time[d ]*out|fatal|wqe\[")
 _BACKTRACE = re.compile(r"\.so[.\d]*\(")
+
+
+def _lines_with(block: str, cues: Iterable[str]) -> set[int]:
+    """Return the places of the lines that have any of the cues. That is much faster than trying each line."""
+    places = set()
+    for cue in cues:
+        place = start = 0
+        while (at := block.find(cue, start)) >= 0:
+            place += block.count("\n", start, at)
+            places.add(place)
+            if (start := block.find("\n", at)) < 0:
+                break
+    return places
 
 
 @dataclass(slots=True)
@@ -61,21 +76,23 @@ class Tally:
         programs: dict[str, None] = {}
         lines = understood = alarming = first_alarming = start = 0
         for block in blocks:
-            # Most blocks lack most cues, and searching a block is much faster than searching its lines.
-            cues = [(cue, each) for each in formats for cue in each.CUES if cue in block]
-            lowered = block.lower()
-            has_subject = any(each in lowered for each in _SUBJECTS)
+            readers: dict[int, list[Format]] = defaultdict(list)
+            for each in formats:
+                for place in _lines_with(block, each.CUES):
+                    readers[place].append(each)
+            about_rdma = _lines_with(block.lower(), _SUBJECTS)
             texts = block.split("\n")
-            lines += len(texts) - sum(not text or text.isspace() for text in texts)
-            for number, text in enumerate(texts if cues or has_subject else (), start + 1):
-                line, is_understood = Line(number, text[: limits.LOG_LINE]), False
-                for each in dict.fromkeys(each for cue, each in cues if cue in text):
+            lines += sum(map(bool, map(str.strip, texts)))
+            for place in sorted({*readers, *about_rdma}):
+                number = start + place + 1
+                line, is_understood = Line(number, texts[place][: limits.LOG_LINE]), False
+                for each in readers.get(place, ()):
                     if (records := each.read(line)) is not None:
                         is_understood, programs[each.NAME] = True, None
                         for record in records:
                             self._add(record, name, each.NAME, line)
                 understood += is_understood
-                if not is_understood and self._is_alarming(line.text):
+                if not is_understood and place in about_rdma and self._is_alarming(line.text):
                     alarming, first_alarming = alarming + 1, first_alarming or number
             start += len(texts)
         for each in formats:
@@ -87,7 +104,7 @@ class Tally:
 
     def _is_alarming(self, text: str) -> bool:
         lowered = text.lower()
-        if not (_SUBJECT.search(lowered) and _ALARM.search(lowered)) or _BACKTRACE.search(lowered):
+        if not _ALARM.search(lowered) or _BACKTRACE.search(lowered):
             return False
         if len(self.mentions) < limits.LOG_FAILURES and any(mention := mention_in(text)):
             self.mentions.add(mention)

@@ -16,8 +16,7 @@ class Spdk(Format):
     def read(self, line: Line) -> Sequence[Record] | None:
         text = line.text
         if name := found(r"but received RDMA_CM_EVENT_(\w+)", text):
-            status = found(r"status = (-?\d{1,5})", text)
-            failure = statuses.cm_event(name, int(status) if status else None)
+            failure = statuses.cm_event(name, int(found(r"status = (-?\d{1,5})", text) or 0))
             if not failure:
                 return None
             earlier, self._waiting = self._waiting, [failure._replace(origin=line)]
