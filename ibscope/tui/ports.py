@@ -49,6 +49,7 @@ class PortsView(View):
     def __init__(self) -> None:
         super().__init__()
         self._ports = Ports((), ())
+        self._monitor: Monitor | None = None
         self._activity: list[Activity] = []
         self._faults: dict[str, str] = {}  # the last errors of each port, which stay in view
         self._table = _PortTable([Column(title) for title in report.HEADINGS], self._explain)
@@ -67,18 +68,18 @@ class PortsView(View):
         self._table.rows = report.rows(self._ports)
         self._table.set_count(len(self._table.rows))
         self._explain()
-        if self._ports.rdma:
-            self._follow_counters()
 
-    @task
-    async def _follow_counters(self) -> None:
-        """Read the counters each second while this view is shown. An adapter can be slow to answer."""
-        monitor = await asyncio.to_thread(Monitor)
-        while True:
-            await asyncio.sleep(1)
-            if not self.display:
-                return
-            self._activity = await asyncio.to_thread(monitor.sample)
+    def on_mount(self) -> None:
+        self.set_interval(1, self._read_counters)
+
+    async def _read_counters(self) -> None:
+        """Read on a thread, since an adapter can be slow to answer."""
+        if not (self.display and self._ports.rdma):
+            self._monitor, self._activity = None, []
+        elif self._monitor is None:
+            self._monitor = await asyncio.to_thread(Monitor)
+        else:
+            self._activity = await asyncio.to_thread(self._monitor.sample)
             now = time.strftime("%H:%M:%S")
             self._faults |= {
                 each.port: f"at {now}, {each.words}" for each in self._activity if each.is_faulty
