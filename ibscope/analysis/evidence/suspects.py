@@ -23,7 +23,7 @@ class End(NamedTuple):
 
 _LEVELS: dict[str, Callable[[End], object]] = {
     "hosts": lambda end: end.host,
-    "adapters": lambda end: (end.host, end.device or end.address),
+    "adapters": lambda end: (end.host, end.address or end.device),
 }
 
 

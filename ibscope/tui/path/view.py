@@ -66,7 +66,7 @@ class PathView(View):
     def status(self) -> str:
         if not self._names:
             return ""
-        parts = [verdict.headline(verdict.grouped(self._join.diagnosis.findings)).rstrip(".")]
+        parts = [verdict.counts(self._join.diagnosis)]
         parts += [units.several(len(self._names), "point")]
         if self._ladder.ladder and self._ladder.ladder.is_cut:
             parts.append(f"the ladder has only {len(self._ladder.ladder):,} packets")
