@@ -116,9 +116,11 @@ def test_a_tag_an_fcs_or_a_cooked_header_changes_only_sizes(path):
     forms = [(ETHERNET, tagged), (ETHERNET, with_fcs), (FCS_ANNOUNCED | ETHERNET, mirrored_with_fcs)]
     if path.stem not in ("dcbx-mismatch", "pause-ignored"):  # these need the destination MAC
         forms += [(COOKED, cooked), (COOKED_2, cooked_2)]
-    expected = results(path, SIZES | WORDS)
+    # The time that congestion costs is measured against the time that the frames take on the wire.
+    ignored = SIZES | WORDS | ({"stalled_ns"} if path.stem == "congestion" else set())
+    expected = results(path, ignored)
     for link, change in forms:
-        assert results(reframed(path, link, change), SIZES | WORDS) == expected, change.__name__
+        assert results(reframed(path, link, change), ignored) == expected, change.__name__
 
 
 @pytest.mark.parametrize("path", REAL)

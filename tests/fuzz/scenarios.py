@@ -50,7 +50,7 @@ def run(data):
 
 @cache
 def seeds():
-    paths = sorted(Path(library.__file__).with_name("scenarios").glob("*.toml"))
+    paths = sorted((Path(library.__file__).parents[1] / "scenarios").glob("*.toml"))
     left_out = (b"#", b"title", b"version")
     return [
         b"\n".join(each for each in path.read_bytes().splitlines() if each and not each.startswith(left_out))

@@ -214,11 +214,11 @@ async def test_the_terminal_ui_lists_the_messages_of_other_fabrics(name, row):
         await terminal.shows(row)
 
 
-def test_it_is_copied_unchanged_and_never_rewritten(tmp_path):
+def test_it_is_copied_unchanged_and_never_edited(tmp_path):
     source = made("omni-path-16b")
     assert run("read", source, "-w", tmp_path / "copy.pcap").returncode == 0
     assert (tmp_path / "copy.pcap").read_bytes() == source.read_bytes()
-    for options in (["--anonymize"], ["--to", "rocev2"]):
+    for options in (["--anonymize", "--to", "ib"], ["--to", "rocev2"]):
         refused = run("rewrite", source, "-w", tmp_path / "out.pcap", *options)
         assert (refused.returncode, "Omni-Path" in refused.stderr) == (2, True)
         assert not (tmp_path / "out.pcap").exists()

@@ -105,7 +105,7 @@ class DuplicatedOnTheWay(Cause):
         return Fit() if retry.asks_for_response and is_alone and is_alike and is_quick else None
 
     def weight(self, group: Group, context: RuleContext) -> float:
-        return PROBABLE
+        return 0.9 * PLAUSIBLE  # an adapter with selective repeat asks for a lost response in the same way
 
     def state(self, verdict: Verdict, context: RuleContext) -> None:
         return None

@@ -213,6 +213,8 @@ class _Comparison:
             transfer_ns = min(hop.transfer_ns for hop in self._before[address] + self._after[address])
             usual = max(self._step_ns - transfer_ns, 0)
             excess = lower - usual - self._hosts[address].paused_ns
+            if lower > self._timed * self._step_ns:
+                continue  # it began after the steps were over, so it was late once and not in each
             # Chance can give a self-paced host a backlog, but not one of most of a step.
             if excess > (
                 0.75 * self._step_ns if is_self_paced else max(_LATE_SHARE * self._step_ns, upper - lower)

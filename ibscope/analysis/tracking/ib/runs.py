@@ -104,7 +104,7 @@ def _is_paused(c: Context, requester: i64, run: Run, step: Step) -> Flag:
     if step.time - run.last_time < state.SHORTEST_TIMER_NS:
         return False
     episode: Episode = episode_at(c.episodes, requester)
-    return episode.has_timer or episode.recovery_psn > track_at(c.tracks, requester).acked
+    return episode.has_timer != 0 or episode.recovery_psn > track_at(c.tracks, requester).acked
 
 
 @cython.cfunc
