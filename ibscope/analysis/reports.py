@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+MEASURED = ("time", "congestion", "bursts")
+TOPICS = ("steps", "hosts", *MEASURED, "storage", "subnet", "ipoib", "dcbx", "bootstrap", "uet")
+
 
 class Row(NamedTuple):
     cells: Sequence[str]

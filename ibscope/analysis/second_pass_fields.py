@@ -1,4 +1,4 @@
-"""The fields `flow` and `finding`, which a first pass works out for a second."""
+"""The fields such as `flow` and `finding`, which a first pass works out for a second."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -48,6 +48,29 @@ def first_pass(names: frozenset[str], reading: Reading) -> "tuple[FlowTable | No
         return reading.calibrated(tracked), None
     diagnosis, flows = surveyed(reading).finish()
     return flows if "flow" in names else None, diagnosis.findings
+
+
+def with_frame_values(
+    names: frozenset[str], reading: Reading, flows: FlowTable | None, is_as_sent: bool
+) -> Callable[[Batch], Batch]:
+    """Return what adds `repeat` and `message.latency` to a batch. Each that is named costs a pass."""
+    known, calibration = {}, reading.calibration
+    if names & {"repeat", "message.latency"}:
+        from ibscope.analysis import frame_values
+
+        if "repeat" in names:
+            known["repeat"] = frame_values.repeats(reading.as_sent(), calibration)
+        if "message.latency" in names:
+            known["message.latency"] = frame_values.latencies(labelled_as_sent(reading, flows), calibration)
+
+    def extended(batch: Batch) -> Batch:
+        if not known:
+            return batch
+        numbers = (calibration.renumbered(batch) if is_as_sent else batch).numbers
+        added = {name: values.at(numbers) for name, values in known.items()}
+        return replace(batch, hindsight={**batch.hindsight, **added}, _cache={})
+
+    return extended
 
 
 def labelled_as_sent(

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 from ibscope import limits, units
 from ibscope.analysis.diagnosis.findings import NOTE, Diagnosis
+from ibscope.analysis.performance import topics
+from ibscope.analysis.performance.collectives import tables as steps_tables
+from ibscope.analysis.performance.measurements import most_held_back
 from ibscope.analysis.reports import Table
 from ibscope.report import logs, svg, verdict
 from ibscope.report.pictures import Pictures
@@ -45,6 +48,18 @@ def _section(group: Group, pictures: Pictures) -> dict[str, object]:
     }
 
 
+def _performance(diagnosis: Diagnosis) -> list[Table]:
+    """Return the tables of the steps and of the senders' budgets."""
+    collectives = (diagnosis.steps, *diagnosis.other_steps)
+    tables = [steps_tables.table(each, _MOST_FLOWS) for each in collectives if each]
+    if performance := diagnosis.performance:
+        senders = most_held_back(performance.senders)
+        table = topics.senders_table(performance, senders[:_MOST_FLOWS])
+        some = f": the {_MOST_FLOWS} of {len(senders):,} most held back" * (len(senders) > _MOST_FLOWS)
+        tables.append(table._replace(title=table.title + some))
+    return tables
+
+
 def page(diagnosis: Diagnosis, path: str, pictures: Pictures, tables: Sequence[Table] = ()) -> str:
     groups = verdict.grouped(diagnosis.findings)
     pauses = [
@@ -63,7 +78,7 @@ def page(diagnosis: Diagnosis, path: str, pictures: Pictures, tables: Sequence[T
         unjudged=list(verdict.unjudged(diagnosis)),
         overview=" ".join(verdict.overview(diagnosis)),
         sections=[_section(group, pictures) for group in groups],
-        tables=tables,
+        tables=[*tables, *_performance(diagnosis)],
         next_capture=logs.next_capture(diagnosis.evidence),
         throughput=diagnosis.duration_ns and pictures.buckets.any() and svg.throughput(pictures),
         has_evidence=bool(pictures.evidence_times),

@@ -32,6 +32,7 @@ from ibscope.tui.widgets.dialogs import Reading
 if TYPE_CHECKING:
     from ibscope.analysis.evidence.inputs import Evidence
     from ibscope.analysis.joining.join import Join
+    from ibscope.analysis.session.scope import Scope
     from ibscope.tui.generator.peering import Peering
     from ibscope.tui.generator.sending import Sending
 
@@ -42,6 +43,7 @@ _VIEWS = {
     "packets": "packets.view.PacketsView",
     "flows": "flows.table.FlowsView",
     "flow": "flows.view.FlowView",
+    "hosts": "hosts.HostsView",
     "graphs": "graphs.view.GraphsView",
     "generator": "generator.view.GeneratorView",
     "editor": "generator.editor.EditorView",
@@ -72,7 +74,7 @@ class Shell(App[None], inherit_bindings=False):
         ),
         Binding("D", "view('test')", "Test a device", show=False, id="view.test"),
         Binding("U", "view('measure')", "Measure traffic", show=False, id="view.measure"),
-        Binding("8", "logs", "Logs", show=False, id="view.evidence"),
+        Binding("9", "logs", "Logs", show=False, id="view.evidence"),
         Binding("0", "path", "Path", show=False, id="view.path"),
         bind("x", "stop", "Stop", "stop", "Stop sending, or else stop capturing or reading"),
         Binding(
@@ -107,10 +109,12 @@ class Shell(App[None], inherit_bindings=False):
         self.ask, self.jobs = Questions(self), Jobs()
         self.keyboard = Keyboard(self, self._answer)
         self.join: Join | None = None  # Set when several files are open; `session` is then one of them.
+        self.is_joined = False  # Whether `join` has its diagnosis yet.
         self.sending: Sending | Peering | None = None
         self.evidence: Evidence | None = None  # Set when logs or counters are open.
         self.view_name = ""
         self.filter_text = filter_text
+        self.scope: Scope | None = None  # What the filter leaves, which several views share.
         self.frame: int | None = None  # The selected packet, which all views share.
         self.flow: int | None = None  # The flow last looked at, which all views share.
         self._views: dict[str, View] = {}
@@ -233,7 +237,7 @@ class Shell(App[None], inherit_bindings=False):
         await self._body.remove_children(stale)
         if self.join and not session.inputs and not session.store.live:
             session.inputs = [file.location for file in self.join.files if file.is_plain]
-        self.session, self.flow, self._said = session, None, set()
+        self.session, self.flow, self.scope, self._said = session, None, None, set()
         if anew:
             self.filter_text, self.frame = "", None
         await self.go(then or stays)

@@ -13,11 +13,12 @@ from ibscope.terminal import printable
 from ibscope.tui.widgets.bar import Word
 
 if TYPE_CHECKING:
+    from ibscope.analysis.joining.join import Join
     from ibscope.analysis.session.outcome import Outcome
     from ibscope.tui.app import Shell
 
 TABS = {"overview": "Overview", "packets": "Packets", "flows": "Flows", "graphs": "Graphs"}
-TABS |= {"generator": "Generate", "ports": "Ports", "reports": "Reports"}
+TABS |= {"generator": "Generate", "ports": "Ports", "reports": "Reports", "hosts": "Hosts"}
 _NEED_NO_CAPTURE = ("generator", "ports", "path", "evidence")
 _ROOMY = 100  # from this width on, the capture's name is beside the tabs; below it, beside the status
 _ALWAYS = ("help", "quit")
@@ -44,21 +45,22 @@ def tabs(shell: "Shell") -> list[Word]:
         numbered.insert(0, (0, ("path", "Path")))
     if shell.evidence:  # On a narrow screen, the logs take the place of the generator.
         numbered = [each for each in numbered if each[1][0] != "generator" or shell.size.width >= _ROOMY]
-        numbered.append((8, ("evidence", "Logs")))
+        numbered.append((9, ("evidence", "Logs")))
     for number, (name, title) in numbered:
         ink = "cursor" if name == current else "" if shell.session or name in _NEED_NO_CAPTURE else "muted"
         key = keys.get(f"view.{name}") or shell.settings.keys.get(f"view.{name}", str(number)).split(",")[0]
-        words.append(Word(f" {key} {title} ", ink, key))
+        gap = " " * (shell.size.width >= _ROOMY)
+        words.append(Word(f" {key} {title}{gap}", ink, key))
     return _with_name(shell, words) if shell.size.width >= _ROOMY else words
 
 
 @lru_cache(1)
-def verdict(outcome: "Outcome") -> Word:
+def verdict(outcome: "Outcome | Join") -> Word:
     from ibscope.report.verdict import counts, grouped
 
     groups = grouped(outcome.diagnosis.findings)
     worst = groups[0].worst if groups and groups[0].worst.severity != "note" else None
-    text = counts(outcome.diagnosis) + ("" if outcome.is_final else " so far")
+    text = counts(outcome.diagnosis) + " so far" * (not getattr(outcome, "is_final", True))
     if worst:
         return Word(f"{text}: {worst.code}", worst.severity, "1")
     return Word(text, "setup" if outcome.diagnosis.verdict == "healthy" else "warning", "1")
@@ -83,7 +85,11 @@ def status(shell: "Shell") -> list[Word]:
     if session and shell.view and shell.view.NEEDS_CAPTURE:
         parts += [] if parts[-1].text else [Word(units.several(session.count, "packet"))]
         parts += [Word(text, "accent") for text in _reading(session)]
-        parts += [verdict(session.outcome)] if session.outcome else []
+        if shell.join and shell.is_joined:  # One point alone can look healthy.
+            whole = verdict(shell.join)
+            parts += [Word(f"all points: {whole.text}", whole.ink, "0")]
+        elif session.outcome:
+            parts += [verdict(session.outcome)]
     words = [word for part in parts if part.text for word in (Word(" · ", "muted"), part)]
     words = [Word(" "), *words[1:]]
     return words if shell.size.width >= _ROOMY else _with_name(shell, words)

@@ -1,22 +1,28 @@
 """The verdict, the findings, and what the capture holds."""
 
+import os
 from collections.abc import Iterator
 
+import numpy as np
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container
 
+from ibscope.analysis.performance.collectives import tables as steps_tables
+from ibscope.analysis.performance.measurements import most_held_back
 from ibscope.analysis.session import series
 from ibscope.analysis.session.outcome import Outcome
 from ibscope.codes import TITLES
 from ibscope.errors import IbscopeError
-from ibscope.report import finding_help, verdict
+from ibscope.report import finding_help, joined, verdict
+from ibscope.tui import budgets
 from ibscope.tui.graphs.timelines import Throughput
 from ibscope.tui.view import View, task
 from ibscope.tui.widgets.canvas import Page, Span, wrapped
 from ibscope.tui.widgets.rows import Choices, Rows
 
 _EVIDENCE_SHOWN = 8
+_SENDERS_SHOWN = 32
 _IN_THE_MIX = ("mad", "ipoib")  # already, packet by packet
 
 
@@ -78,6 +84,36 @@ def _mix(outcome: Outcome, width: int) -> list[Span]:
     ]
 
 
+def _time(outcome: Outcome, width: int) -> Iterator[Span]:
+    """Yield the steps, and a bar for each of the senders that the network held back most."""
+    if steps := outcome.diagnosis.steps:
+        yield steps_tables.overview(steps) + ".", "strong"
+    performance = outcome.diagnosis.performance
+    if senders := most_held_back(performance.senders if performance else ())[:_SENDERS_SHOWN]:
+        longest = max(len(each.address) for each in senders)
+        for each in senders:
+            bar = budgets.bar(each, max(width - longest - 22, 6))
+            yield f"{each.address:{longest}} {bar} {budgets.largest(each)}", ""
+        yield budgets.LEGEND, "muted"
+
+
+def _marks(outcome: Outcome, groups: list[verdict.Group], bins: int) -> dict[int, Span]:
+    """Return a mark for each column with evidence. The first of these groups also gets its code written."""
+    marks: dict[int, Span] = {}
+    window = series.Window(*outcome.span)
+    for place, group in enumerate(groups):
+        frames = [frame for each in group.findings[:_EVIDENCE_SHOWN] for frame in each.frames]
+        times = np.array([time for frame in frames for time in outcome.entry(frame)["time"]], np.int64)
+        columns = window.bins(times[window.holds(times)], bins).tolist()
+        marks = dict.fromkeys(columns, ("▼", group.worst.severity)) | marks
+        if columns and not place:
+            label = f" {group.worst.code} "
+            after = max(columns) + 1
+            start = after if after + len(label) <= bins else min(columns) - len(label)
+            marks |= {start + at: (letter, "strong") for at, letter in enumerate(label) if start >= 0}
+    return marks
+
+
 class OverviewView(View):
     """What went wrong, worst first. A verdict that the capture cannot support is withheld."""
 
@@ -104,12 +140,14 @@ class OverviewView(View):
         self._verdict = Page("Analysing…", id="verdict")
         self._findings = _Findings("Findings", self._explain, id="findings")
         self._finding = Page("What it means", id="finding")
+        self._time = Page("Where each sender's time went", id="time")
         self._mix = Choices("Protocols", id="mix")
-        self._throughput = Throughput()
-        self._verdict.can_focus = self._throughput.can_focus = False
+        self._throughput = Throughput("█ goodput")
+        self._verdict.can_focus = self._time.can_focus = self._throughput.can_focus = False
 
     def compose(self) -> ComposeResult:
-        yield from (self._verdict, self._findings, self._finding)
+        yield from (self._verdict, self._findings)
+        yield Container(self._finding, self._time, id="meaning")
         yield Container(self._mix, self._throughput, id="traffic")
 
     def on_resize(self) -> None:
@@ -121,6 +159,7 @@ class OverviewView(View):
             self._show_verdict(outcome)
             self._verdict.refresh()
             self._mix.show(_mix(outcome, self._mix.width))
+            self._time.show(_time(outcome, self._time.width))
             self._list_findings(outcome)
             self._draw(outcome)
 
@@ -128,8 +167,13 @@ class OverviewView(View):
         """Begin with the headline. What does not fit the pane's heading goes on below it."""
         page = self._verdict
         headline = "So far: " * (not outcome.is_final) + outcome.diagnosis.headline
+        here: list[Span] = []
+        if self.shell.join and self.shell.is_joined:
+            whole = self.shell.join.diagnosis
+            here = [(f"Below is only {os.path.basename(self.session.name)}: {headline}", "accent")]
+            headline = f"All points (0 shows them): {joined.shortener(whole)(whole.headline)}"
         page.heading, *rest = wrapped(headline, page.width - 2)
-        paragraphs = [*((line, "strong") for line in rest), *_summary(outcome)]
+        paragraphs = [*((line, "strong") for line in rest), *here, *_summary(outcome)]
         lines = sum(len(wrapped(text, page.width)) for text, _ in paragraphs)
         page.styles.height = min(max(lines, 3), max(self.size.height // 3, 3)) + 1
         page.show(paragraphs)
@@ -150,8 +194,14 @@ class OverviewView(View):
             self._throughput.show(await self.shell.jobs.run("drawing", work), outcome.span[0])
 
     def _explain(self) -> None:
+        self._throughput.marks = {}
+        self._throughput.refresh()
         if self._findings.groups:
             group = self._selected()
+            if self._shown:
+                others = self._findings.groups[:_EVIDENCE_SHOWN]
+                groups = [group, *(each for each in others if each.worst.severity != "note")]
+                self._throughput.marks = _marks(self._shown, groups, self._throughput.bins)
             self._finding.show([*_details(group), *_documentation(group.worst.code)])
         else:
             self._finding.show(())

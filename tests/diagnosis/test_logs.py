@@ -374,5 +374,5 @@ async def test_the_ui_opens_a_log_beside_the_capture(tmp_path):
         await terminal.press("o", "enter")
         await terminal.enter(str(log))
         await terminal.shows("is explained by nak-remote-access", "#evidence")
-        await terminal.press("2", "8")
+        await terminal.press("2", "9")
         await terminal.shows("In 1 log (NCCL)", "#evidence")

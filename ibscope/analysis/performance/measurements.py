@@ -1,5 +1,6 @@
 """The results of `Performance`. Their fields are the keys of `ibscope report --json`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 PARTS = ("sending", "resending", "paused", "rate_limited", "waiting", "idle")
@@ -106,3 +107,8 @@ class Balance:
     address: str
     receiver: str
     ports: tuple[SourcePort, ...]
+
+
+def most_held_back(budgets: Sequence[Budget]) -> list[Budget]:
+    """Return the budgets in order of the time that the network cost them."""
+    return sorted(budgets, key=lambda each: each.sending_ns + each.idle_ns - each.span_ns)

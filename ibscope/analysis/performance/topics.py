@@ -41,14 +41,18 @@ def _speed(performance: Performance) -> str:
     return rate(performance.link_speed_bps) + " (assumed; set --link-speed)" * performance.link_speed_assumed
 
 
+def senders_table(performance: Performance, senders: Sequence[Budget]) -> Table:
+    rows = ((each.address, *_shares(each)) for each in senders)
+    return _table(f"Each sender's time, at {_speed(performance)}", ("Sender", *_PART_HEADINGS), 1, rows)
+
+
 def time(performance: Performance) -> Report:
-    senders = ((each.address, *_shares(each)) for each in performance.senders)
     flows = ((str(each.flow), each.address, each.receiver, *_shares(each)) for each in performance.flows)
     return Report(
         "time",
         _data(performance, senders=performance.senders, flows=performance.flows),
         [
-            _table(f"Each sender's time, at {_speed(performance)}", ("Sender", *_PART_HEADINGS), 1, senders),
+            senders_table(performance, performance.senders),
             _table("Each flow's time", ("Flow", "Sender", "Receiver", *_PART_HEADINGS), 3, flows),
         ],
     )

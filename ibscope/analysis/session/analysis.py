@@ -22,10 +22,10 @@ class Analysis:
 
     def so_far(self, calibration: Calibration) -> Outcome:
         self._survey.calibration = calibration
-        return Outcome(*self._survey.so_far(), self._ledger, self._mix.copy(), is_final=False)
+        return Outcome(*self._survey.so_far(), self._ledger, self._mix.copy(), calibration, is_final=False)
 
     def finish(self, calibration: Calibration, damage: str) -> Outcome:
         self._survey.calibration = calibration
         diagnosis, flows = self._survey.finish(damage)
         ledger = self._ledger if calibration.rows is None else self._ledger.in_file_order(calibration.rows)
-        return Outcome(diagnosis, flows, ledger, self._mix, is_final=True)
+        return Outcome(diagnosis, flows, ledger, self._mix, calibration, is_final=True)

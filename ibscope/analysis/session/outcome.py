@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.arrays import Integers, RecordTable
+from ibscope.analysis.calibration.repair import Calibration
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding
+from ibscope.analysis.frame_values import ABSENT, FrameValues
 from ibscope.analysis.session import signs as sign
 from ibscope.analysis.session.ledger import Ledger
 from ibscope.analysis.tracking.flows import Flow, FlowTable
@@ -26,6 +28,7 @@ class Outcome:
     table: FlowTable
     ledger: Ledger
     mix: Counter[str]  # packets by protocol
+    calibration: Calibration
     is_final: bool
 
     def __post_init__(self) -> None:
@@ -34,6 +37,7 @@ class Outcome:
         # An owner is an index into these: a TCP stream's counts back from the end.
         self._flows = np.concatenate([self.table.of_direction, self.table.of_stream[::-1]])
         self._from_b = np.concatenate([self.table.from_b(), np.zeros(len(self.table.of_stream) + 1, bool)])
+        self.latencies: FrameValues | None = None  # once a filter has asked for them
         self.evidence: dict[int, list[Finding]] = {}
         for finding in self.diagnosis.findings:
             for frame in finding.frames:
@@ -100,14 +104,19 @@ class Outcome:
         return (int(entry["psn"]) - int(tracker.table.sequences["lowest"][sequence])) % PSN_COUNT
 
     def labelled(self, batch: Batch) -> Batch:
-        """Return the batch with the fields `flow` and `finding`, as far as they are known."""
+        """Return the batch with the fields of a second pass, as far as they are known."""
         numbers = batch.numbers
         known = numbers[numbers <= self.count]
         flows, findings = np.zeros(len(batch), np.int64), np.zeros(len(batch), object)
+        repeats = np.full(len(batch), ABSENT)
+        latencies = self.latencies.at(numbers) if self.latencies else repeats.copy()
         if len(known):
             first, stop = int(known[0]), int(known[-1]) + 1
-            flows[: len(known)] = self.flows_of(self.ledger.read(first, stop))[known - first]
+            entries = self.ledger.read(first, stop)
+            flows[: len(known)] = self.flows_of(entries)[known - first]
+            repeats[np.flatnonzero(entries["signs"][known - first] & sign.REPEAT)] = 1
             near = self.evidence_frames[slice(*np.searchsorted(self.evidence_frames, (first, stop)))]
             for row in np.flatnonzero(np.isin(numbers, near)).tolist():
                 findings[row] = sum({1 << NUMBERS[each.code] for each in self.evidence[int(numbers[row])]})
-        return replace(batch, hindsight={"flow": flows, "finding": findings}, _cache={})
+        fields = {"flow": flows, "finding": findings, "repeat": repeats, "message.latency": latencies}
+        return replace(batch, hindsight=fields, _cache={})

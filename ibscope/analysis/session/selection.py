@@ -124,8 +124,17 @@ class Search(Selection):
                 elif not filter.hindsight:
                     self._add(filter.mask(batch))
                 elif outcome := (yield from self._hindsight(self._settled(int(batch.numbers[-1])))):
+                    if "message.latency" in filter.hindsight and not outcome.latencies:
+                        self._time_messages(outcome)
                     self._add(filter.mask(outcome.labelled(batch)))
                 yield None
+
+    def _time_messages(self, outcome: "Outcome") -> None:
+        from ibscope.analysis.frame_values import latencies
+        from ibscope.analysis.second_pass_fields import labelled
+
+        batches = (batch for batch in self.session.as_sent(outcome) if batch is not None)
+        outcome.latencies = latencies(labelled(batches, outcome.table.labeller()), outcome.calibration)
 
     def _settled(self, frame: int) -> int:
         """Return how far analysis must get before a frame's findings count: a file's end, if it has one."""

@@ -11,6 +11,7 @@ from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.ledger import taken
 from ibscope.analysis.session.outcome import Outcome
 from ibscope.analysis.session.trace import Trace
+from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.decode.batch import Mask
 from ibscope.wire import numbers as n
 
@@ -48,23 +49,27 @@ class Timeline:
 
 
 def _within(
-    outcome: Outcome, first: int, entries: RecordTable, window: Window, flow: int | None
+    outcome: Outcome, first: int, entries: RecordTable, window: Window, flow: int | None, only: Mask | None
 ) -> tuple[Integers, RecordTable]:
     """Return a window's frames and entries. Pauses are kept for any flow, since they hold up all."""
-    wanted = window.holds(entries["time"])
+    wanted = window.holds(entries["time"]) | (window.start < 0)
+    if only is not None:
+        wanted &= only[first : first + len(entries)]
     if flow:
         wanted &= (outcome.flows_of(entries) == flow) | (entries["signs"] & sign.PAUSE != 0)
     rows = np.flatnonzero(wanted)
     return first + rows, entries if len(rows) == len(entries) else taken(entries, rows)
 
 
-def timeline(outcome: Outcome, window: Window, count: int, flow: int | None = None) -> Work[Timeline]:
+def timeline(
+    outcome: Outcome, window: Window, count: int, flow: int | None = None, only: Mask | None = None
+) -> Work[Timeline]:
     """Sum traffic into `count` bins. Throughput counts flows' bytes, and goodput new payload only."""
     sizes = np.zeros((2, count))
     signals = {name: np.zeros(count, np.int64) for name in SIGNALS}
     firsts = {name: np.full(count, _NONE) for name in (*SIGNALS, "")}
     for first, block in outcome.ledger.blocks(outcome.count):
-        frames, entries = _within(outcome, first, block, window, flow)
+        frames, entries = _within(outcome, first, block, window, flow, only)
         bins, signs = window.bins(entries["time"], count), entries["signs"]
         in_flow = outcome.flows_of(entries) != 0
         is_new = (signs & (sign.REPEAT | sign.COPY) == 0) | (entries["owner"] < 0)
@@ -122,9 +127,9 @@ class Distribution(NamedTuple):
 
 
 def latencies(
-    outcome: Outcome, window: Window | None, count: int, flow: int | None = None
+    table: FlowTable, window: Window | None, count: int, flow: int | None = None
 ) -> Distribution | None:
-    table, parts = outcome.table, []
+    parts = []
     for source, flow_of in ((table.tracker, table.of_direction), (table.tracker.iwarp, table.of_stream)):
         owners, values, counts = source.latencies.samples()
         parts.append(np.stack([flow_of[owners], np.maximum(values, 1), counts]))
@@ -154,11 +159,13 @@ class Talk(NamedTuple):
     flows: list[int]
 
 
-def who_talks(outcome: Outcome, window: Window) -> Work[dict[tuple[str, str], Talk]]:
+def who_talks(
+    outcome: Outcome, window: Window, only: Mask | None = None
+) -> Work[dict[tuple[str, str], Talk]]:
     """Return the traffic in a window for each sender and receiver."""
     totals = np.zeros((3, 2 * outcome.table.count + 2), np.int64)
     for first, block in outcome.ledger.blocks(outcome.count):
-        entries = block if window.start < 0 else _within(outcome, first, block, window, None)[1]
+        entries = _within(outcome, first, block, window, None, only)[1]
         ends = 2 * outcome.flows_of(entries) + outcome.sides_of(entries)
         weights = None, entries["length"], entries["signs"] & (sign.FAULT | sign.REPEAT) != 0
         for total, weight in zip(totals, weights, strict=True):

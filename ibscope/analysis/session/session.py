@@ -8,6 +8,7 @@ from ibscope.analysis.session.jobs import WAIT_SECONDS, Job
 from ibscope.capture.live.growing import GrowingFile
 from ibscope.capture.source import Location
 from ibscope.capture.store import Store
+from ibscope.decode.batch import Batch
 from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.index import CaptureIndex
 from ibscope.errors import IbscopeError, PortError
@@ -103,6 +104,22 @@ class Session:
         if not self.outcome:
             raise self.error or IbscopeError("the session was closed")
         return self.outcome
+
+    def as_sent(self, outcome: "Outcome") -> Iterator[Batch | None]:
+        """Yield an outcome's packets again, as its analysis saw them. None is a moment to cancel at."""
+        from ibscope.analysis.calibration.replay import Replay
+        from ibscope.decode.switch_times import SwitchTimes
+
+        if outcome.calibration.rows is not None:
+            replay = Replay(parse_rules(self.decode_as))
+            yield from replay.take(map(self.store.read, range(self.index.chunk_count)))
+            yield from replay.batches()
+        elif outcome.count:
+            clocks = SwitchTimes()
+            for batch in self.index.sweep():
+                yield None if batch is None else clocks.apply(batch)
+                if batch is not None and batch.numbers[-1] >= outcome.count:
+                    return
 
     def _analyse(self) -> Iterator[None]:
         while not self.index.count and not self.index.is_complete:  # the first packets go before the imports

@@ -11,11 +11,13 @@ from textual.widgets import Input
 from ibscope import units
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.outcome import Outcome
+from ibscope.analysis.session.scope import Scope
 from ibscope.analysis.tracking.flows import Endpoint, Flow
 from ibscope.errors import IbscopeError
 from ibscope.report.flows import HEADINGS, as_row
 from ibscope.tui.flows.ends import end_within
-from ibscope.tui.view import View, bind, task
+from ibscope.tui.scoped import ScopedView
+from ibscope.tui.view import bind, task
 from ibscope.tui.widgets.canvas import Ink
 from ibscope.tui.widgets.rows import Column, Table
 
@@ -70,11 +72,10 @@ def _words(flow: Flow, trouble: _Trouble) -> str:
     ).lower()
 
 
-def _arranged(outcome: Outcome, sought: str, order: str, descends: bool) -> Work[tuple[list[Flow], _Trouble]]:
-    trouble = {
-        each.flow: (each.severity, each.code) for each in reversed(outcome.diagnosis.findings) if each.flow
-    }
-    words, flows, keys = sought.lower().split(), outcome.flows, {}
+def _arranged(scope: Scope, sought: str, order: str, descends: bool) -> Work[tuple[list[Flow], _Trouble]]:
+    findings = scope.outcome.diagnosis.findings
+    trouble = {each.flow: (each.severity, each.code) for each in reversed(findings) if each.flow}
+    words, flows, keys = sought.lower().split(), scope.flows, {}
     for count, flow in enumerate(flows):
         if not words or all(word in text for text in [_words(flow, trouble)] for word in words):
             severity, code = trouble.get(flow.id, ("", ""))
@@ -107,7 +108,7 @@ class _FlowTable(Table):
         self._sort_by(list(_COLUMNS)[self.column_at(x)])
 
 
-class FlowsView(View):
+class FlowsView(ScopedView):
     """Each connection with its two directions. A wider terminal shows more columns."""
 
     TITLE = "Flows"
@@ -123,7 +124,7 @@ class FlowsView(View):
         ),
         bind("s", "sort", "Sort", "flows.sort", "Sort by a column; again to reverse it"),
         bind("F", "packets", "Packets", "filter.flow", "List this flow's packets"),
-        bind("escape", "clear", "", "flows.clear", "Clear the search"),
+        bind("escape", "clear", "", "flows.clear", "Clear the search, or else the filter"),
     ]
 
     def __init__(self) -> None:
@@ -135,6 +136,7 @@ class FlowsView(View):
         self._table.empty = "Listing the flows…"
         self._order, self._descends = "Flow", False
         self._shown: Outcome | None = None
+        self._filter_text = ""
         self._is_arranging = False
 
     def compose(self) -> ComposeResult:
@@ -144,26 +146,31 @@ class FlowsView(View):
         self._table.focus()
 
     def poll(self) -> None:
-        if self.session.outcome is not self._shown and not self._is_arranging:
+        if self.session.outcome and self._filter_text != self.shell.filter_text:
+            self._filter_text = self.shell.filter_text
+            self._arrange()
+        elif self.session.outcome is not self._shown and not self._is_arranging:
             self._arrange(keeps_place=True)
 
     def status(self) -> str:
         total = units.several(self._shown.table.count if self._shown else 0, "flow")
-        return f"{self._table.count:,} of {total} match" if self._box.value else total
+        is_part = self._box.value or self._filter_text
+        return (f"{self._table.count:,} of {total} match" if is_part else total) + self.filter_words()
 
     @task
     async def _arrange(self, keeps_place: bool = False) -> None:
         is_refresh = keeps_place and self._shown is not None
         table, self._shown, self._is_arranging = self._table, self.outcome, True
         try:
-            work = _arranged(self._shown, self._box.value, self._order, self._descends)
+            scope = await self.scope(self._shown, is_quiet=is_refresh)
+            work = _arranged(scope, self._box.value, self._order, self._descends)
             flows, table.trouble = await self.shell.jobs.run("sorting", work, is_refresh)
         finally:
             self._is_arranging = False
         wanted = table.flows[table.cursor].id if keeps_place and table.flows else 0
         table.flows, table.empty = (
             flows,
-            "No flow matches." if self._box.value else "The capture has no RDMA flow.",
+            "No flow matches." if self._box.value or scope.filter_text else "The capture has no RDMA flow.",
         )
         arrow = "↓" if self._descends else "↑"
         widths = {title: needs for title, (_, needs) in _COLUMNS.items()}
@@ -202,6 +209,8 @@ class FlowsView(View):
         self._table.focus()
 
     def action_clear(self) -> None:
+        if not self._box.value and not self._box.has_focus:
+            self.shell.filter_text = ""
         self._box.value = ""
         self._table.focus()
 

@@ -20,18 +20,53 @@ class _OverTime(Plot):
         return instant(self.window.edge(column, self.drawn) - self.origin, end, max(step, 1))
 
 
-class Throughput(_OverTime):
-    def __init__(self) -> None:
-        super().__init__("█ goodput  ░ the rest of the throughput")
+class Binned(_OverTime):
+    """Traffic summed in bins. The cursor starts on the peak, and stays on a burst while zooming in."""
+
+    def __init__(self, legend: str) -> None:
+        super().__init__(legend)
+        self._legend = legend
+        self._sought: Window | None = None  # the times among which the cursor next goes to the peak
 
     def show(self, timeline: Timeline, origin: int) -> None:
-        self._data, self.window, self.origin = timeline, timeline.window, origin
+        is_first, rates, window = not self.drawn, timeline.throughput, timeline.window
+        self._data, self.window, self.origin = timeline, window, origin
+        if sought := window if is_first else self._sought:
+            first, last = window.bins(np.array(sought), len(rates)).clip(0).tolist()
+            self.cursor, self._sought = first + int(rates[first : last + 1].argmax()), None
+        width = units.duration((window.stop - window.start) / len(rates))
+        self.heading = f"Peak {units.rate(rates.max())} in bins of {width}  {self._legend}"
+        self.set_drawn(len(rates))
+
+    def aim(self, factor: float) -> None:
+        """Prepare to zoom in. If that would show no packet, the cursor goes to the nearest one first."""
+        if not self.drawn or not len(busy := np.flatnonzero(self._data.frames)):
+            return
+        nearest = int(busy[np.abs(busy - self.cursor).argmin()])
+        if abs(nearest - self.cursor) + 1 > self.drawn * factor / 2:
+            self.cursor = nearest
+        if self._data.throughput[self.cursor]:
+            self._sought = Window(*(self.window.edge(self.cursor + at, self.drawn) for at in (0, 1)))
+
+
+class Throughput(Binned):
+    def __init__(self, legend: str = "█ goodput  ░ the rest of the throughput") -> None:
+        super().__init__(legend)
+        self.marks: dict[int, Span] = {}  # by column, for a row above the bars
+
+    @property
+    def _height(self) -> int:
+        return max(self.rows - bool(self.marks), 1)
+
+    def show(self, timeline: Timeline, origin: int) -> None:
         self._top = float(timeline.throughput.max()) or 1
-        self.set_drawn(len(timeline.frames))
+        super().show(timeline, origin)
 
     def cell(self, column: int, row: int) -> Span:
+        if row == self._height:
+            return self.marks.get(column, (" ", ""))
         good, whole = (
-            block(each[column] / self._top, row, self.rows)
+            block(each[column] / self._top, row, self._height)
             for each in (self._data.goodput, self._data.throughput)
         )
         if good in " ▁▂▃▄" and whole in "▅▆▇█":
@@ -39,9 +74,11 @@ class Throughput(_OverTime):
         return (good, "setup") if good != " " else (whole, "warning") if row == 0 else (" ", "")
 
     def row_label(self, row: int) -> str:
+        if row == self._height:
+            return "Findings"
         if not self._data.throughput.any():
             return "" if row else units.rate(0)
-        return units.rate(self._top * (row + 1) / self.rows) if (self.rows - 1 - row) % 4 == 0 else ""
+        return units.rate(self._top * (row + 1) / self._height) if (self._height - 1 - row) % 4 == 0 else ""
 
     def readout(self) -> str:
         at, data = self.cursor, self._data
@@ -54,19 +91,18 @@ class Throughput(_OverTime):
         return int(self._data.frames[self.cursor])
 
 
-class Signals(_OverTime):
+class Signals(Binned):
     """A timeline with a lane for each kind of signal, each to its own scale."""
 
     _INKS = {"CE": "warning", "CNP": "accent", "Pause": "note", "NAK": "error", "Repeat": "repeat"}
 
     def __init__(self) -> None:
-        super().__init__("Packets of each kind, under the throughput")
+        super().__init__("Below it, the packets of each kind")
 
     def show(self, timeline: Timeline, origin: int) -> None:
-        self._data, self.window, self.origin = timeline, timeline.window, origin
         lanes = {"Throughput": timeline.throughput, **timeline.signals}
         self._lanes = [(name, values, float(values.max())) for name, values in reversed(lanes.items())]
-        self.set_drawn(len(timeline.frames))
+        super().show(timeline, origin)
 
     def _place(self, row: int) -> tuple[int, int, int]:
         """Return a row's lane, its row there, and the lane's height."""

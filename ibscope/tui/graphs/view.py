@@ -10,12 +10,14 @@ from ibscope.analysis.session import series
 from ibscope.analysis.session.outcome import Outcome
 from ibscope.analysis.session.series import Window
 from ibscope.analysis.session.trace import traced
+from ibscope.decode.batch import Mask
 from ibscope.errors import IbscopeError
 from ibscope.tui.graphs.latency import Latency
 from ibscope.tui.graphs.matrix import Matrix
 from ibscope.tui.graphs.plot import Plot
-from ibscope.tui.graphs.timelines import Sequence, Signals, Throughput
-from ibscope.tui.view import View, bind, task
+from ibscope.tui.graphs.timelines import Binned, Sequence, Signals, Throughput
+from ibscope.tui.scoped import ScopedView
+from ibscope.tui.view import bind, task
 from ibscope.tui.widgets.bar import Bar, Word
 
 _ZOOM = 4
@@ -30,7 +32,7 @@ def _scaled(window: Window, whole: Window, share: float, factor: float, least: i
     return Window(start, start + new) if new < whole.stop - whole.start else None
 
 
-class GraphsView(View):
+class GraphsView(ScopedView):
     """Zoom in on the cursor, and press Enter for the packets there."""
 
     TITLE = "Graphs"
@@ -99,12 +101,15 @@ class GraphsView(View):
             if isinstance(self.graph, Matrix)
             else self._flow
         )
-        return (f"Flow {flow}" if flow else "All flows") + (
-            f" · zoomed to {units.duration(times.stop - times.start)}" if times else ""
+        return (
+            (f"Flow {flow}" if flow else "All flows")
+            + (f" · zoomed to {units.duration(times.stop - times.start)}" if times else "")
+            + self.filter_words()
         )
 
     def poll(self) -> None:
-        wanted = self._at, self._times, self._latencies, self._flow, self._of_b, self.graph.size
+        chosen = self._at, self._times, self._latencies, self._flow, self._of_b
+        wanted = *chosen, self.graph.size, self.shell.filter_text
         outcome = self.session.outcome
         is_newer = self._drawn[:1] != (outcome,) and not self._is_drawing
         if outcome and self.graph.size and (self._drawn[1:] != wanted or is_newer):
@@ -116,29 +121,37 @@ class GraphsView(View):
         graph, jobs, self._is_drawing = self.graph, self.shell.jobs, True
         window = self._shown_times = self._times or Window(*outcome.span)
         try:
+            scope = await self.scope(outcome, has_totals=isinstance(graph, Latency))
+            only = scope.matches
             if isinstance(graph, Matrix):
-                graph.show(await jobs.run("drawing", series.who_talks(outcome, window)))
+                graph.show(await jobs.run("drawing", series.who_talks(outcome, window, only)))
             elif isinstance(graph, Latency):
                 graph.show(
                     await jobs.call(
-                        "drawing", lambda: series.latencies(outcome, self._latencies, graph.bins, self._flow)
+                        "drawing",
+                        lambda: series.latencies(scope.table, self._latencies, graph.bins, self._flow),
                     )
                 )
             elif window.start < 0:
                 graph.set_drawn(0, "The capture has no packet with a time.")
             elif isinstance(graph, Sequence):
-                await self._draw_sequence(graph, outcome)
+                await self._draw_sequence(graph, outcome, only)
             elif isinstance(graph, Throughput | Signals):
                 graph.show(
-                    await jobs.run("drawing", series.timeline(outcome, window, graph.bins, self._flow)),
+                    await jobs.run("drawing", series.timeline(outcome, window, graph.bins, self._flow, only)),
                     outcome.span[0],
                 )
         finally:
             self._is_drawing = False
 
-    async def _draw_sequence(self, graph: Sequence, outcome: Outcome) -> None:
+    async def _draw_sequence(self, graph: Sequence, outcome: Outcome, only: Mask | None) -> None:
         jobs = self.shell.jobs
-        if not (flow := self._flow or self.shell.flow or outcome.most_telling_flow()):
+        flow = self._flow or self.shell.flow or outcome.most_telling_flow()
+        if only is not None and not self._flow:
+            talks = await jobs.run("drawing", series.who_talks(outcome, Window(*outcome.span), only))
+            matching = [each for talk in talks.values() for each in talk.flows]
+            flow = flow if flow in matching else min(matching, default=flow)
+        if not flow:
             return graph.set_drawn(0, "The capture has no flow.")
         around = (
             (await jobs.run("drawing", series.timeline(outcome, self._times, 1))).frames[0]
@@ -148,6 +161,8 @@ class GraphsView(View):
         trace = await jobs.run("tracing", traced(outcome, flow, int(around)))
         of_b = trace.busier_end() if self._of_b is None else self._of_b
         points = await jobs.call("drawing", lambda: series.psn_points(trace, of_b))
+        if only is not None:
+            points = series.Points(*(column[only[points.frames]] for column in points))
         times = points.times if len(points.times) else trace.entries["time"]
         self._shown_times, self._sequence_of = (
             self._times or Window(int(times.min()), int(times.max()) + 1),
@@ -174,6 +189,8 @@ class GraphsView(View):
         graph, outcome = self.graph, self.session.outcome
         if not outcome:
             return
+        if isinstance(graph, Binned) and factor < 1:
+            graph.aim(factor)
         if share is None:
             share = (graph.cursor + 0.5) / graph.drawn if isinstance(graph, Plot) and graph.drawn else 0.5
         if isinstance(graph, Latency) and graph.data:

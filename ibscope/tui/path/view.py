@@ -8,6 +8,7 @@ from ibscope import units
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.joining.join import Join
 from ibscope.analysis.joining.ladder import trace
+from ibscope.analysis.performance.collectives.results import CODES
 from ibscope.analysis.session.session import Session
 from ibscope.capture.rotation import Rotation
 from ibscope.capture.store import SMALL_CHUNK_BYTES, Store
@@ -16,7 +17,7 @@ from ibscope.report import joined, verdict
 from ibscope.tui.path.ladder import PointsLadder
 from ibscope.tui.path.segments import fitted
 from ibscope.tui.view import View, bind, task
-from ibscope.tui.widgets.canvas import Span
+from ibscope.tui.widgets.canvas import Page, Span, wrapped
 from ibscope.tui.widgets.dialogs import Reading
 from ibscope.tui.widgets.rows import Choices
 
@@ -30,7 +31,7 @@ class PathView(View):
     TITLE = "Path"
     NEEDS_CAPTURE = False
     BINDINGS = [
-        bind("enter", "choose", "Ladder or packet", "path.choose", "A line's ladder; a packet"),
+        bind("enter", "choose", "Show", "path.choose", "A line's ladder or hosts; a packet"),
         bind("n", "missing(1)", "Next loss", "path.next", "The next packet that went missing"),
         bind("N", "missing(-1)", "", "path.previous", "The previous one"),
         bind("r", "report", "Report", "path.report", "Every finding in full, and the clocks"),
@@ -39,6 +40,8 @@ class PathView(View):
 
     def __init__(self) -> None:
         super().__init__()
+        self._headline = Page("Verdict", id="headline")
+        self._headline.can_focus = self._headline.display = False
         self._segments = Choices("Segments", id="segments")
         self._entries = Choices("Findings and flows", id="entries")
         self._ladder = PointsLadder()
@@ -53,7 +56,7 @@ class PathView(View):
         return self.shell.join
 
     def compose(self) -> ComposeResult:
-        yield from (self._segments, self._entries, self._ladder)
+        yield from (self._headline, self._segments, self._entries, self._ladder)
 
     def enter(self) -> None:
         (self._ladder if self._ladder.cursor else self._entries).focus()
@@ -82,6 +85,7 @@ class PathView(View):
             self.shell.say(f"{joined.title(diagnosis)}.")
             return
         self._names = [joined.shortener(diagnosis)(each.name) for each in diagnosis.points]
+        self.shell.is_joined = True
         self._fill()
         await self._open(0, then="path")
         if self._join.damage:
@@ -122,6 +126,10 @@ class PathView(View):
     def on_resize(self) -> None:
         if self._names:
             self._fill_segments()
+            headline = joined.shortener(self._join.diagnosis)(self._join.diagnosis.headline)
+            self._headline.heading, *rest = wrapped(headline, self.app.size.width - _MARGINS)
+            self._headline.show((line, "strong") for line in rest)
+            self._headline.styles.height, self._headline.display = len(rest) + 1, True
         for pane in (self._segments, self._entries):
             pane.styles.height = min(max(pane.count, 1), max(self.size.height // 5, 3)) + 1
 
@@ -157,6 +165,15 @@ class PathView(View):
         ladder = self._ladder.ladder
         if self._segments.has_focus or not self._targets:
             self._entries.focus()
+        elif (
+            self._entries.has_focus
+            and (finding := self._targets[self._entries.cursor][1])
+            and (finding.code in CODES or not finding.flow)
+        ):
+            if finding.code in CODES:
+                await self.shell.go("hosts")
+            else:
+                self.action_report()
         elif not self._ladder.has_focus or not ladder:
             await self._trace()
             self._ladder.focus()
