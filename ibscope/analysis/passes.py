@@ -12,6 +12,7 @@ from ibscope.analysis.threads import ahead
 from ibscope.capture.reader import CHUNK_BYTES, Reader
 from ibscope.capture.source import Location, can_reopen, display_name, pinned
 from ibscope.capture.spool import spooled
+from ibscope.decode import running
 from ibscope.decode.batch import Batch, Mask
 from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.decoder import Chunks, Decoder
@@ -97,31 +98,40 @@ class Passes:
             return reading.calibrated(consume), reading.calibration
 
     def unfiltered(self, hindsight: frozenset[str], count: int | None = None) -> Iterator[Batch]:
-        """Yield the first `count` frames or all, after a first pass if `hindsight` names any field."""
-        with self._reading(bool(hindsight), bool(hindsight)) as reading:
-            if hindsight:
-                from ibscope.analysis.second_pass_fields import first_pass, labelled_as_filed
+        """Yield the first `count` frames or all, after a first pass if a field in `hindsight` needs one."""
+        twice = bool(hindsight - running.NAMES)
+        with self._reading(twice, twice) as reading:
+            if twice:
+                from ibscope.analysis.second_pass_fields import (
+                    first_pass,
+                    labelled_as_filed,
+                    with_frame_values,
+                )
 
-                yield from labelled_as_filed(reading, *first_pass(hindsight, reading), count)
+                flows, findings = first_pass(hindsight, reading)
+                extended = with_frame_values(hindsight, reading, flows, is_as_sent=False)
+                batches: Iterator[Batch] = map(extended, labelled_as_filed(reading, flows, findings, count))
             else:
-                yield from reading.as_filed(count)
+                batches = reading.as_filed(count)
+            yield from running.followed(batches, hindsight)
 
     def as_sent(self, hindsight: frozenset[str]) -> Iterator[Batch]:
         """Yield the packets in the wire's order, with these fields. `calibration` is set before the first."""
-        from ibscope.analysis.second_pass_fields import first_pass, labelled_as_sent
+        from ibscope.analysis.second_pass_fields import first_pass, labelled_as_sent, with_frame_values
 
         with self._reading(True) as reading:
-            known = first_pass(hindsight, reading)
+            flows, findings = first_pass(hindsight, reading)
+            extended = with_frame_values(hindsight, reading, flows, is_as_sent=True)
             self.calibration = reading.calibration
-            yield from labelled_as_sent(reading, *known)
+            yield from running.followed(map(extended, labelled_as_sent(reading, flows, findings)), hindsight)
 
     def batches(
         self, filter: "Filter | None" = None, fields: Sequence[Field] = (), count: int | None = None
     ) -> Iterator[Batch]:
         """Yield the matching frames among the first `count`, ready to give `fields`. Batches may be empty."""
         hindsight = frozenset().union(*(each.hindsight for each in (*fields, filter) if each))
-        for batch in self.unfiltered(hindsight, count):
-            yield filter.apply(batch) if filter else batch
+        batches = self.unfiltered(hindsight, count)
+        yield from running.displayed(map(filter.apply, batches)) if filter else batches
 
     def flows(self, filter: "Filter | None" = None) -> "list[Flow]":
         """Return the flows, paired and numbered from every packet but counting only those that match."""

@@ -11,11 +11,12 @@ import numpy as np
 from ibscope.capture import constants as record
 from ibscope.capture.reader import Records
 from ibscope.decode import constants as slot
-from ibscope.decode import gather, kinds
-from ibscope.decode.batch import Batch
+from ibscope.decode import gather, kinds, ultra_ethernet
+from ibscope.decode.batch import Batch, Table
 from ibscope.decode.decode_as import PortRules
 from ibscope.decode.fragments import Defragmenter
 from ibscope.decode.long_lids import with_long_lids
+from ibscope.decode.nvme_data import NvmeData
 from ibscope.decode.samples import with_every_sample
 from ibscope.decode.scanner import Scanner
 from ibscope.decode.tcp import Reassembler
@@ -31,6 +32,15 @@ def _stage(rules: PortRules, keeps_journal: bool, journal: bytes | None) -> "Sta
     from ibscope.decode.dispatch.stage import Stage  # it imports every protocol
 
     return Stage(rules, keeps_journal, journal)
+
+
+def _with(spans: Table, found: frozenset[int], more: Table) -> tuple[Table, frozenset[int]]:
+    """Returns the spans and their kinds, with `more` added."""
+    if not len(more):
+        return spans, found
+    return np.concatenate([spans, more]), found.union(
+        np.flatnonzero(np.bincount(more[:, slot.KIND])).tolist()
+    )
 
 
 class Chunks(Protocol):
@@ -53,11 +63,12 @@ class Decoder:
         upper_layers: bool = True,
     ) -> None:
         self.journal = b""
-        of_tcp, of_upper, of_fragments = pickle.loads(journal) if journal else (journal,) * 3
+        of_tcp, of_upper, of_fragments, of_nvme = pickle.loads(journal) if journal else (journal,) * 4
         self._keeps_journal = keeps_journal
         self._defragmenter = Defragmenter(rules.udp, of_fragments)
         self._new_stage = partial(_stage, rules, keeps_journal, of_upper) if upper_layers else None
         self._stage: Stage | None = None
+        self._nvme_data = NvmeData(of_nvme)
         self._scanner = Scanner(rules.udp)
         self._reassembler = Reassembler(rules.tcp, keeps_journal)
         if of_tcp:
@@ -95,12 +106,16 @@ class Decoder:
             stage = self._stage = self._stage or self._new_stage()
             upper, arena = stage.process(records.data, spans, facts, kinds.TCP not in found)
             of_upper, problems = stage.memory.take_journal(), problems | stage.problems
-            if len(upper):
-                spans = np.concatenate([spans, upper])
-                found |= frozenset(np.flatnonzero(np.bincount(upper[:, slot.KIND])).tolist())
+            spans, found = _with(spans, found, upper)
             if arena:
                 records = replace(records, data=records.data + arena)
-        journals = of_tcp, of_upper, of_fragments
+        if self._new_stage and kinds.UET in found:
+            spans, found = _with(spans, found, ultra_ethernet.headers(records.data, spans))
+        of_nvme = self._nvme_data.snapshot() if self._keeps_journal else b""
+        if self._nvme_data.wants(found):
+            so_far = Batch(records, spans, facts, numbers, previous, found, problems)
+            spans, found = _with(spans, found, self._nvme_data.headers(so_far))
+        journals = of_tcp, of_upper, of_fragments, of_nvme
         self.journal = pickle.dumps(journals) if any(journals) else b""
         return Batch(records, spans, facts, numbers, previous, found, problems)
 

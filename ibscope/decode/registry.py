@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ibscope.decode import header_fields
+from ibscope.decode import header_fields, ultra_ethernet, wireshark_fields
 from ibscope.decode.batch import Batch, Column
 from ibscope.decode.computed import FRAME_FIELDS, PROTOCOL_FIELDS
 from ibscope.decode.field import Field, objects
@@ -28,7 +28,14 @@ def _summary_field(part: str) -> Field:
     return Field(f"summary.{part}", label, "text", compute=partial(_summary_column, part))
 
 
-_COMPUTED = [*FRAME_FIELDS.values(), *map(_summary_field, _SUMMARY_PARTS), *PROTOCOL_FIELDS.values()]
+_COMPUTED = [
+    *FRAME_FIELDS.values(),
+    *map(_summary_field, _SUMMARY_PARTS),
+    *PROTOCOL_FIELDS.values(),
+    ultra_ethernet.TRIMMED,
+    ultra_ethernet.CRC_STATUS,
+    *wireshark_fields.FIELDS,
+]
 _WIRESHARK_NAMES = {"malformed": "_ws.malformed"} | {
     f"summary.{part}": f"_ws.col.{part.title()}" for part in _SUMMARY_PARTS
 }
@@ -56,6 +63,8 @@ def find(name: str) -> Field | None:
 
 def unknown(name: str) -> str:
     """Returns the error message for a name that `find` does not know, with a suggestion."""
+    if advice := wireshark_fields.instead(name):
+        return f"there is no field named {name[:80]!r}; {advice}"
     lower = name.lower()[:80]
     by_ending = [known for known in names() if known.endswith(f".{lower}")]
     close = difflib.get_close_matches(lower, names(), 1, 0.75) or sorted(by_ending, key=len)[:1]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
-from ibscope.decode import gather, header_fields, kinds, other_traffic, phrases, text
+from ibscope.decode import gather, header_fields, kinds, other_traffic, phrases, text, ultra_ethernet
 from ibscope.decode.batch import Batch, Indexes, Mask
 from ibscope.decode.computed import FRAME_FIELDS, PROBLEMS, PROTOCOL_FIELDS
 from ibscope.decode.decoder import link_name
@@ -149,6 +149,9 @@ def _describe(batch: Batch) -> tuple[NDArray[np.object_], list[str]]:
         _describe_tcp(batch, protocol, info)
     if (top == kinds.UDP).any():
         _describe_udp(batch, protocol, info)
+    if kinds.UET in batch.kinds:
+        for rows, words in ultra_ethernet.phrases(batch):
+            _append(info, rows, words)
     if not all(info):
         _describe_the_rest(batch, info)
     return protocol, info

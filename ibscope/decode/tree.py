@@ -33,6 +33,7 @@ _FRAME_FIELDS = (
 _COMPUTED_UNDER = {
     **dict.fromkeys(range(kinds.BTH, kinds.MRC_BTH + 1), ("payload.len", "icrc.status")),
     kinds.OPA_16B: ("opa.16b.slid", "opa.16b.dlid"),
+    kinds.UET: ("uet.trimmed", "uet.crc.status"),
     kinds.TCP: ("tcp.stream", "tcp.seq", "tcp.ack", "tcp.len"),
 }
 _STATUS_OF = {kinds.ICRC: "icrc.status", kinds.VCRC: "vcrc.status"}

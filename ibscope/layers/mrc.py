@@ -193,7 +193,7 @@ DECLARATIONS.append(
     Declaration("MRC_TRIMMED", "Trimmed by a switch", "mrc.trimmed", protocols=["mrc.trimmed"])
 )
 for _kind, _title in (
-    ("UET", "Ultra Ethernet Transport (not decoded)"),
+    ("UET", "Ultra Ethernet Transport"),
     ("PSP", "PSP (encrypted)"),
     ("FALCON", "Falcon (not decoded)"),
 ):

@@ -129,6 +129,80 @@ class NVMeConnectData(Header):
     ]
 
 
+def _gap(name: str, size: int) -> Octets:
+    return Octets(name, size, "Not decoded", wireshark=None)
+
+
+@declare("NVME_CONTROLLER", "nvme.controller", "nvme.cmd.identify.ctrl", ["nvme"])
+class NVMeIdentifyController(Header):
+    name = "NVMe Identify Controller Data"
+    fields_desc = [
+        little("vid", 16, "PCI vendor", hex=4),
+        little("ssvid", 16, "PCI subsystem vendor", hex=4),
+        Text("sn", 20, "Serial number"),
+        Text("mn", 40, "Model number"),
+        Octets("fr", 8, "Firmware revision"),
+        Uint("rab", 8, "Arbitration burst, as a power of 2"),
+        little("ieee", 24, "IEEE OUI", hex=8),
+        Uint("cmic", 8, "Multipath capabilities", hex=2),
+        Uint("mdts", 8, "Largest transfer in pages, as a power of 2"),
+        little("cntlid", 16, "Controller", hex=4),
+        little("ver", 32, "Version", hex=8),
+        _gap("other1", 236),
+        little("kas", 16, "Keep-alive granularity, in 100 ms"),
+        _gap("other2", 192),
+        little("maxcmd", 16, "Most outstanding commands"),
+        little("nn", 32, "Namespaces"),
+        little("oncs", 16, "Optional commands", hex=4),
+        _gap("other3", 14),
+        little("sgls", 32, "SGL support", hex=8),
+        _gap("other4", 228),
+        Text("subnqn", 256, "Subsystem NQN"),
+    ]
+
+
+@declare("NVME_NAMESPACE", "nvme.namespace", "nvme.cmd.identify.ns", ["nvme"])
+class NVMeIdentifyNamespace(Header):
+    name = "NVMe Identify Namespace Data"
+    fields_desc = [
+        little("nsze", 64, "Size in blocks"),
+        little("ncap", 64, "Capacity in blocks", hex=16),
+        little("nuse", 64, "Blocks in use", hex=16),
+    ]
+
+
+@declare("NVME_DISCOVERY", "nvme.discovery", "nvme.cmd.get_logpage.identify", ["nvme"])
+class NVMeDiscoveryLog(Header):
+    name = "NVMe Discovery Log"
+    fields_desc = [
+        little("genctr", 64, "Generation"),
+        little("numrec", 64, "Entries"),
+        little("recfmt", 16, "Record format"),
+    ]
+
+
+@declare("NVME_DISCOVERY_ENTRY", "nvme.discovery", "nvme.cmd.get_logpage.identify.rcrd", ["nvme"])
+class NVMeDiscoveryEntry(Header):
+    name = "NVMe Discovery Log Entry"
+    fields_desc = [
+        Uint("trtype", 8, "Transport", 1, hex=2, enum={1: "RDMA", 2: "Fibre Channel", 3: "TCP", 254: "Loop"}),
+        Uint("adrfam", 8, "Address family", 1, hex=2, enum={1: "IPv4", 2: "IPv6", 3: "InfiniBand"}),
+        Uint("subtype", 8, "Subsystem type", 2, hex=2, enum={1: "Referral", 2: "NVM", 3: "Discovery"}),
+        Uint("treq", 8, "Transport requirements", hex=2),
+        little("portid", 16, "Port", hex=4),
+        little("cntlid", 16, "Controller", 0xFFFF, hex=4),
+        little("asqsz", 16, "Largest admin queue"),
+        Octets("reserved", 22, "Reserved", wireshark=None),
+        Text("trsvcid", 32, "Service"),
+        Octets("reserved2", 192, "Reserved", wireshark=None),
+        Text("subnqn", 256, "Subsystem NQN"),
+        Text("traddr", 256, "Address"),
+        Uint("qptype", 8, "RDMA QP type", hex=2, wireshark=".tsas.rdma_qptype"),
+        Uint("prtype", 8, "RDMA provider", hex=2, wireshark=".tsas.rdma_prtype"),
+        Uint("cms", 8, "RDMA connection manager", hex=2, wireshark=".tsas.rdma_cms"),
+    ]
+
+
 @declare(
     "NVME_COMPLETION",
     "nvme.cqe",

@@ -138,7 +138,7 @@ def _mutated(data, random):
 
 def _use_everything(path):
     passes, frames = Passes(path), 0
-    for batch in passes.batches(fields=[registry.field("flow"), registry.field("finding")]):
+    for batch in passes.batches(fields=list(map(registry.field, registry.names()))):
         for name in registry.names():
             rows = registry.field(name).column(batch).rows
             assert not len(rows) or 0 <= rows.min() <= rows.max() < len(batch)

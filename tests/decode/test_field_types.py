@@ -14,7 +14,7 @@ from support.craft import opened, pcap, route, saved, transport
 
 _WIRESHARK_TYPES = {
     "uint": r"FT_U?INT\d+|FT_FRAMENUM",
-    "bool": r"FT_BOOLEAN|FT_UINT\d+",
+    "bool": r"FT_BOOLEAN|FT_UINT\d+|FT_NONE",
     "ipv4": "FT_IPv4",
     "ipv6": "FT_IPv6",
     "mac": "FT_ETHER",
@@ -63,6 +63,7 @@ def test_no_text_field_holds_only_numbers_or_addresses():
     suspect = {name for name, seen in values.items() if seen and all(map(_is_number_or_address, seen))}
     # The packet list's columns mix LIDs and addresses, and are text in Wireshark too.
     # The next test covers ipoib.group.
+    suspect = {name for name in suspect if not name.endswith("host")}  # Wireshark's may hold names.
     assert suspect <= {"summary.source", "summary.destination", "ipoib.group"}
 
 
@@ -181,7 +182,7 @@ def test_a_data_frame_has_the_values_of_every_field(filter):
     capture = ibscope.open(sample("rocev2"))
     table, packets = (
         capture.dataframe(names, filter),
-        list(capture.packets(filter, fields=["flow", "finding"])),
+        list(capture.packets(filter, fields=names)),
     )
     for name in names:
         values = [None if value is pandas.NA else value for value in table[name].tolist()]

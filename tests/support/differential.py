@@ -37,6 +37,8 @@ def shared_names(*prefixes):
     """Those that start so; without a prefix, those of the headers up to the transport."""
     theirs = tshark_names()
     names = [name for name in registry.names() if theirs.get(name, "FT_PROTOCOL") != "FT_PROTOCOL"]
+    # test_filters_against_tshark.py compares these.
+    names = [name for name in names if not name.startswith(("_ws.expert", "frame.protocols", "tcp.analysis"))]
     if prefixes:
         return [name for name in names if name.startswith(prefixes)]
     names = [name for name in names if not name.startswith("opa.")]  # test_omni_path.py compares those
@@ -48,7 +50,7 @@ def compare(path, *arguments, prefixes=()):
     names = shared_names(*prefixes)
     fields = [registry.field(name) for name in names]
     ours = (
-        b"".join(field_lines(batch, fields, Style()) for batch in Passes(path).batches())
+        b"".join(field_lines(batch, fields, Style()) for batch in Passes(path).batches(None, fields))
         .decode()
         .splitlines()
     )

@@ -274,10 +274,10 @@ def no_rdma(packets: int, others: Counter[str]) -> Finding:
             WARNING,
             None,
             at_frames(),
-            f"None of the {several(packets, 'packet')} is RDMA that ibscope decodes. The capture holds"
+            f"None of the {several(packets, 'packet')} is RDMA that ibscope judges. The capture holds"
             f" {held}.",
             "Such packets are named in the packet list (-Y 'uet or falcon or psp'), and nothing is judged"
-            " about them. Use a tool made for that transport.",
+            " about them. `ibscope report -t uet` counts Ultra Ethernet's NACKs and retransmissions.",
         )
     return finding(
         "capture-no-rdma",

@@ -82,16 +82,14 @@ class Listing:
 
     def _decoded(self, batch: Batch) -> list[Line]:
         batch = self._outcome.labelled(batch) if self._outcome and self._needs_hindsight else batch
-        is_known = bool(batch.hindsight)
+        known = batch.hindsight.keys()
         values: list[list[list[str]]] = [[[] for _ in self._fields] for _ in range(len(batch))]
         for column, field in enumerate(self._fields):
-            if is_known or not field.hindsight:
+            if field.hindsight <= known:
                 rows, raw = field.column(batch)
                 for row, words in zip(rows.tolist(), text.texts(field, raw), strict=True):
                     values[row][column].append(words)
-        masks = {
-            at: rule.mask(batch) for at, rule in enumerate(self._rules) if is_known or not rule.hindsight
-        }
+        masks = {at: rule.mask(batch) for at, rule in enumerate(self._rules) if rule.hindsight <= known}
         is_analysed = self._outcome and batch.numbers[-1] <= self._outcome.count
         signs = [0] * len(batch) if is_analysed else signs_of(batch, bad_crcs(batch)).tolist()
         table, summaries = batch.records.table, summarise(batch)

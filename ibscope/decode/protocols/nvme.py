@@ -75,6 +75,13 @@ class Nvme(Storage):
         _FABRICS: ("fctype cid dword10 dword11", _fabrics_words),
         _COMPLETION: ("cid code", _completion_words),
         KINDS["NVME_CONNECT_DATA"]: ("subnqn", str),
+        KINDS["NVME_CONTROLLER"]: ("cntlid", "Identify data Controller={}".format),
+        KINDS["NVME_NAMESPACE"]: ("nsze", "Identify data Blocks={}".format),
+        KINDS["NVME_DISCOVERY"]: ("numrec", "Discovery log Entries={}".format),
+        KINDS["NVME_DISCOVERY_ENTRY"]: (
+            "subnqn traddr trsvcid",
+            lambda *parts: " ".join(map(str.strip, parts)),
+        ),
         KINDS["NVME_REQUEST"]: ("qid", "NVMe queue {}".format),
         KINDS["NVME_REJECTION"]: ("status", lambda status: f"(NVMe: {nvme.REJECTIONS.get(status, status)})"),
     }

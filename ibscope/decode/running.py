@@ -1,0 +1,88 @@
+"""What some fields need to know of all earlier frames. It is worked out only when they are asked for."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ibscope.capture import constants as record
+from ibscope.decode import constants as slot
+from ibscope.decode import gather, kinds
+from ibscope.decode.batch import Batch
+from ibscope.decode.tcp_analysis import TcpAnalysis
+from ibscope.errors import FilterError
+
+UDP_STREAM, TCP_ANALYSIS, DISPLAYED = "udp.stream", "tcp.analysis.flags", "frame.time_delta_displayed"
+_ADDRESSES = {kinds.IPV4: (12, 4), kinds.IPV6: (8, 16)}  # the source's offset, and an address's size
+
+
+class _UdpStreams:
+    """Gives each frame a row with the stream of each of its UDP headers, plus 1, and then zeros."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[bytes, int] = {}
+
+    def _number(self, key: bytes) -> int:
+        size = len(key) // 2 - 2
+        ends = key[:size] + key[-4:-2], key[size:-4] + key[-2:]
+        return self._numbers.setdefault(min(ends) + max(ends), len(self._numbers) + 1)
+
+    def __call__(self, batch: Batch) -> NDArray[np.int64]:
+        udp = gather.find(batch.spans, kinds.UDP, 8)
+        is_ip = np.isin(batch.spans[:, slot.KIND], list(_ADDRESSES))
+        ip = np.maximum.accumulate(np.where(is_ip, np.arange(len(is_ip)), 0))[udp]
+        data, numbers = bytes(batch.data), []
+        for kind, start, ports in zip(
+            *batch.spans[ip][:, [slot.KIND, slot.START]].T.tolist(),
+            batch.spans[udp, slot.START].tolist(),
+            strict=True,
+        ):
+            offset, size = _ADDRESSES[kind]
+            numbers.append(
+                self._number(data[start + offset : start + offset + 2 * size] + data[ports : ports + 4])
+            )
+        rows = batch.spans[udp, slot.ROW]
+        depths = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        streams = np.zeros((len(batch), depths.max(initial=0) + 1), np.int64)
+        streams[rows, depths] = numbers
+        return streams
+
+
+_FOLLOWERS: dict[str, Callable[[], Callable[[Batch], NDArray[np.int64]]]] = {
+    UDP_STREAM: _UdpStreams,
+    TCP_ANALYSIS: TcpAnalysis,
+    DISPLAYED: lambda: lambda batch: batch.previous_times,  # until `displayed` has seen what a filter left
+}
+NAMES = frozenset(_FOLLOWERS)
+
+
+def followed(batches: Iterable[Batch], names: frozenset[str]) -> Iterator[Batch]:
+    """Yields a capture's batches with those of `names` that are in NAMES added to their `hindsight`."""
+    followers = {name: _FOLLOWERS[name]() for name in names & NAMES}
+    for batch in batches:
+        added = {name: follow(batch) for name, follow in followers.items()}
+        yield replace(batch, hindsight={**batch.hindsight, **added}) if added else batch
+
+
+def displayed(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Yields filtered batches in which `frame.time_delta_displayed` skips the frames that were left out."""
+    last = record.NO_TIME
+    for batch in batches:
+        if DISPLAYED not in batch.hindsight:
+            yield batch
+            continue
+        times = np.append(last, batch.times)
+        last = int(times[-1])
+        yield replace(batch, hindsight={**batch.hindsight, DISPLAYED: times[:-1]}, _cache={})
+
+
+def refusal(name: str) -> str:
+    subject = "`tcp.analysis` and `_ws.expert` need" if name == TCP_ANALYSIS else f"`{name}` needs"
+    return f"{subject} every earlier frame; use `ibscope read`, with -w to keep the packets"
+
+
+def known(batch: Batch, name: str) -> NDArray[np.int64]:
+    if name not in batch.hindsight:
+        raise FilterError(refusal(name))
+    return batch.hindsight[name]

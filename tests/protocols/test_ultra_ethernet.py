@@ -1,0 +1,115 @@
+"""Ultra Ethernet, on XDP2's crafted captures and on packets from our layers."""
+
+import pytest
+from scapy.layers.inet import IP, UDP
+from scapy.layers.inet6 import IPv6
+from scapy.layers.l2 import Ether
+
+import ibscope
+from ibscope.layers import uet
+from ibscope.wire.uet import crc
+from support import PUBLIC, run
+from support.craft import ether, pcap, saved
+
+
+def _crafted(name):
+    path = PUBLIC.parents[1] / f"cases/field/uet-xdp2-crafted-{name}.pcap"
+    if not path.exists():
+        pytest.skip("XDP2's captures are absent")
+    return list(ibscope.open(path))
+
+
+def _sent(packet, ip=None):
+    return uet.with_crc(ether() / (ip or IP(src="192.0.2.1", dst="192.0.2.2")) / UDP() / packet)
+
+
+def test_the_pds_formats_of_another_implementation():
+    packets = _crafted("pds")
+    assert [each["uet.pds.type"] for each in packets] == [
+        2,
+        2,
+        13,
+        13,
+        3,
+        3,
+        14,
+        14,
+        7,
+        8,
+        8,
+        9,
+        10,
+        12,
+        11,
+        11,
+        6,
+        4,
+        5,
+    ]
+    assert {each["uet.pds.psn"] for each in packets[:8]} == {0x98765432}
+    assert [each.get("uet.pds.dpdcid") for each in packets[:2]] == [0x9ABC, None]
+    assert packets[1]["uet.pds.psn_offset"] == 0x876
+    assert packets[9]["uet.pds.ack.sack_bitmap"] == 0x123456789ABCDEF0
+    assert (packets[12]["uet.pds.nack.code"], packets[12]["uet.pds.nack.psn"]) == (0x16, 0x99887766)
+    # The last field of the SES header is right only if every header before it has the right size.
+    assert {packets[at]["uet.ses.std.request_length"] for at in (*range(8), 16, 17)} == {0x99887766}
+    assert {packets[at]["uet.ses.rsp.mod_length"] for at in (8, 9, 10, 12, 18)} == {0x09ABCDEF}
+
+
+def test_the_ses_formats_of_another_implementation():
+    packets = _crafted("ses")
+    assert [each["uet.ses.job_id"] for each in packets[:14]] == [0xABCDEF] * 12 + [0x654321] * 2
+    assert (packets[1]["uet.ses.std.payload_length"], packets[1]["uet.ses.std.message_offset"]) == (
+        0x345,
+        0x77665544,
+    )
+    operations = [each.get("uet.ses.atomic_op_ext_hdr.atomic_opcode") for each in packets[3:12]]
+    assert operations == [None, 10, 17, None, 10, 17, None, 8, 17]
+    assert packets[13]["uet.ses.rsp.message_offset"] == 0x09ABCDEF
+    assert (
+        packets[0].summary
+        == "RUD_REQ PDC=13398 PSN=2557891634 [retransmitted] READ Job=11259375 Length=2575857510"
+    )
+
+
+def test_scapy_dissects_and_rebuilds_them():
+    for packet in [*_crafted("pds"), *_crafted("ses")]:
+        dissected = Ether(packet.data)
+        assert dissected.haslayer(uet.SESRequest) == (packet.get("uet.ses.std.request_length") is not None)
+        assert dissected.haslayer(uet.SESAtomic) == (
+            packet.get("uet.ses.atomic_op_ext_hdr.sem_ctl") is not None
+        )
+        dissected.clear_cache()
+        assert bytes(dissected) == packet.data
+
+
+def test_the_crc_has_the_byte_order_of_the_reference_providers_check_value():
+    assert crc(b"123456789").hex() == "e3069283"
+
+
+@pytest.mark.parametrize("ip", [None, IPv6(src="2001:db8::1", dst="2001:db8::2")])
+def test_crcs_and_packets_cut_anywhere(tmp_path, ip):
+    whole = bytes(_sent(uet.PDSRequest(psn=7) / uet.SESRequest(opcode="ATOMIC") / uet.SESAtomic(), ip))
+    frames = [whole, whole[:-5] + b"\1" + whole[-4:], *(whole[:-cut] for cut in range(1, 63))]
+    packets = list(ibscope.open(saved(tmp_path, pcap(frames))))
+    assert [each["uet.crc.status"] for each in packets] == ["good", "bad", *["unchecked"] * 62]
+    assert not any(each.get("uet.trimmed") for each in packets)
+    assert all(each.summary for each in packets)
+
+
+def test_the_report_counts_a_trimmed_packet_its_nack_and_its_retransmission(tmp_path):
+    def request(**flags):
+        return _sent(uet.PDSRequest(psn=7, spdcid=3, **flags) / uet.SESRequest() / bytes(500))
+
+    trimmed, back = bytearray(bytes(request())[:70]), IP(src="192.0.2.2", dst="192.0.2.1")
+    trimmed[16:18] = (70 - 14).to_bytes(2)
+    answers = _sent(uet.PDSNack(spdcid=4, nack_psn=7), back), _sent(uet.PDSAck(spdcid=4, retx=1), back)
+    path = saved(tmp_path, pcap([bytes(trimmed), answers[0], request(retx=1), answers[1]]))
+    [report] = ibscope.open(path).diagnose().reports
+    names = "pdc", "packets", "trimmed", "retransmissions", "nacks", "acks", "crc_mismatches"
+    assert [[flow[name] for name in names] for flow in report.data["flows"]] == [
+        [3, 2, 1, 1, 0, 0, 0],
+        [4, 2, 0, 0, 1, 1, 0],
+    ]
+    assert report.data["nack_codes"] == {"TRIMMED": 1}
+    assert "TRIMMED" in run("report", path, "-t", "uet").stdout
