@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ibscope.analysis.joining.results import JoinedDiagnosis
     from ibscope.analysis.reports import Report
     from ibscope.analysis.tracking.flows import Endpoint, Flow, Latency, Marking, Messages
-    from ibscope.api import Capture, Packet, fleet, generate, join, open, write
+    from ibscope.api import Capture, Message, Packet, fleet, generate, join, open, write
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "JoinedDiagnosis",
     "Latency",
     "Marking",
+    "Message",
     "Messages",
     "Packet",
     "Paused",

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -49,6 +49,7 @@ __all__ = [
     "JoinedDiagnosis",
     "Latency",
     "Marking",
+    "Message",
     "Messages",
     "Packet",
     "Paused",
@@ -97,7 +98,7 @@ class Packet:
     def values(self, name: str) -> list[Any]:
         """Return every value that the field has in this frame. Tunnels and iWARP can give several."""
         field = registry.field(name)
-        if field.hindsight and name not in self._batch.hindsight:
+        if not field.hindsight <= self._batch.hindsight.keys():
             raise IbscopeError(f"{name} takes a second pass; ask for it with packets(fields=[{name!r}])")
         return list(text.values_by_frame(field, self._batch)[self._row])
 
@@ -123,6 +124,24 @@ class Packet:
 
     def __repr__(self) -> str:
         return f"<Packet {self.number}: {self.summary}>"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Message:
+    """One SEND, WRITE, READ or atomic, as a row of `ibscope export --table messages`."""
+
+    frame: int
+    time_ns: int | None
+    flow: int
+    source: str
+    destination: str
+    operation: str
+    bytes: int
+    sequence: int | None
+    whole: bool
+    answer_frame: int | None
+    latency_ns: int | None
+    refusal: str | None
 
 
 class Capture:
@@ -202,6 +221,38 @@ class Capture:
         flows = self._passes.flows(compile_filter(filter))
         self._check()
         return flows
+
+    def messages(self, filter: str | None = None) -> Iterator[Message]:
+        """Yield each message once it is answered. With a filter, only those that matching frames carry."""
+        from ibscope.report.export import messages
+
+        table = messages(self._passes, compile_filter(filter))
+
+        def checked() -> Iterator[Message]:
+            for chunk in table.chunks:
+                for row in zip(*chunk, strict=True):
+                    values = dict(zip(table.columns, row, strict=True))
+                    del values["time"]
+                    yield Message(**values)
+            self._check()
+
+        return checked()
+
+    def report(
+        self,
+        topic: str,
+        filter: str | None = None,
+        *,
+        link_speed: int | str | None = None,
+        hosts: str | os.PathLike[str] | None = None,
+    ) -> Report | None:
+        """Return a topic of `ibscope report`, or None if the capture has nothing on it."""
+        from ibscope.analysis.topics import reports_on
+
+        speed = None if link_speed is None else parse_rate(str(link_speed))
+        found = reports_on(self._passes, [topic], compile_filter(filter), speed, hosts)
+        self._check()
+        return next(iter(found), None)
 
     def diagnose(
         self, *, link_speed: int | str | None = None, log: str | os.PathLike[str] | None = None

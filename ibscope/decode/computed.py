@@ -203,6 +203,16 @@ def _flow(batch: Batch) -> NDArray[np.int64]:
     return batch.hindsight["flow"]
 
 
+def _known(name: str) -> _Compute:
+    """Makes the column of a field that an earlier pass gave, where it is not negative."""
+
+    def compute(batch: Batch) -> Column:
+        rows = np.flatnonzero(batch.hindsight[name] >= 0)
+        return Column(rows, batch.hindsight[name][rows])
+
+    return compute
+
+
 def _findings(batch: Batch) -> Column:
     rows = np.flatnonzero(batch.hindsight["finding"])
     bits = np.arange(len(NUMBERS) + 1, dtype=object)  # Python's integers hold any number of codes.
@@ -259,6 +269,11 @@ def _rdma_fields() -> Iterator[Field]:
     codes = {number: code for code, number in NUMBERS.items()}
     label = "The code of a finding that has this frame as evidence"
     yield Field("finding", label, "status", enum=codes, compute=_findings, hindsight=frozenset(["finding"]))
+    label, needs = "Present if the packet was sent before", frozenset(["repeat"])
+    yield Field("repeat", label, bits=1, compute=_known("repeat"), hindsight=needs)
+    label = "Seconds until the answer to the message that begins here"
+    needs = frozenset(["flow", "message.latency"])
+    yield Field("message.latency", label, "time", compute=_known("message.latency"), hindsight=needs)
     yield Field("payload.len", "RDMA payload on the wire, without the pad", bits=32, compute=_payload_lengths)
     icrc = _where(_fact(slot.BTH), lambda batch: gather.icrc_statuses(batch.data, batch.facts))
     yield Field("icrc.status", "Invariant CRC status", "status", enum=STATUSES, compute=icrc)

@@ -15,7 +15,7 @@ from ibscope.analysis.session.outcome import Outcome
 from ibscope.analysis.session.scope import Scope
 from ibscope.errors import IbscopeError
 from ibscope.tui import budgets
-from ibscope.tui.scoped import ScopedView
+from ibscope.tui.scoped import FILTER_KEY, ScopedView
 from ibscope.tui.view import bind, task
 from ibscope.tui.widgets.canvas import Ink, Page, Span
 from ibscope.tui.widgets.rows import Column, Table
@@ -131,6 +131,7 @@ class HostsView(ScopedView):
     BINDINGS = [
         bind("enter", "packets", "Packets", "hosts.packets", "List the packets of this host's flows"),
         bind("F", "flows", "Flows", "hosts.flows", "List this host's flows"),
+        FILTER_KEY,
     ]
 
     def __init__(self) -> None:

@@ -5,12 +5,11 @@ from ibscope.analysis.session.outcome import Outcome
 from ibscope.analysis.session.scope import Scope
 from ibscope.tui.view import View, bind, task
 
+FILTER_KEY = bind("f", "filter", "Filter", "filter.change", "Change the display filter, or remove it")
 _SHOWN_FILTER = 28
 
 
 class ScopedView(View):
-    BINDINGS = [bind("f", "filter", "Filter", "filter.edit", "Change the display filter, or remove it")]
-
     async def scope(self, outcome: Outcome, has_totals: bool = True, is_quiet: bool = False) -> Scope:
         """Return what the filter leaves of the outcome. The views share it, so it is worked out once."""
         shell, scope = self.shell, self.shell.scope

@@ -16,7 +16,7 @@ from ibscope.analysis.tracking.flows import Endpoint, Flow
 from ibscope.errors import IbscopeError
 from ibscope.report.flows import HEADINGS, as_row
 from ibscope.tui.flows.ends import end_within
-from ibscope.tui.scoped import ScopedView
+from ibscope.tui.scoped import FILTER_KEY, ScopedView
 from ibscope.tui.view import bind, task
 from ibscope.tui.widgets.canvas import Ink
 from ibscope.tui.widgets.rows import Column, Table
@@ -125,6 +125,7 @@ class FlowsView(ScopedView):
         bind("s", "sort", "Sort", "flows.sort", "Sort by a column; again to reverse it"),
         bind("F", "packets", "Packets", "filter.flow", "List this flow's packets"),
         bind("escape", "clear", "", "flows.clear", "Clear the search, or else the filter"),
+        FILTER_KEY,
     ]
 
     def __init__(self) -> None:

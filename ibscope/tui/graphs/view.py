@@ -16,7 +16,7 @@ from ibscope.tui.graphs.latency import Latency
 from ibscope.tui.graphs.matrix import Matrix
 from ibscope.tui.graphs.plot import Plot
 from ibscope.tui.graphs.timelines import Binned, Sequence, Signals, Throughput
-from ibscope.tui.scoped import ScopedView
+from ibscope.tui.scoped import FILTER_KEY, ScopedView
 from ibscope.tui.view import bind, task
 from ibscope.tui.widgets.bar import Bar, Word
 
@@ -58,6 +58,7 @@ class GraphsView(ScopedView):
             )
             for at, (key, title) in enumerate(_KEYS.items())
         ),
+        FILTER_KEY,
     ]
 
     def __init__(self) -> None:
