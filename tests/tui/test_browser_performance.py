@@ -10,7 +10,7 @@ from ibscope.analysis.session.jobs import finished
 from ibscope.analysis.session.selection import Search, complete
 from ibscope.analysis.session.session import Session
 from ibscope.capture.store import Store
-from support import made
+from support import made, run
 from support.piloting import browsing, synchronous
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -104,3 +104,12 @@ def test_the_api_gives_the_reports():
     assert capture.report("storage") is None
     with pytest.raises(ibscope.IbscopeError, match="no topic"):
         capture.report("speed")
+
+
+def test_the_page_has_the_steps_and_every_budget(tmp_path):
+    run("diagnose", made("slow-link"), "--html", tmp_path / "job.html")
+    page, diagnosis = (tmp_path / "job.html").read_text("utf-8"), ibscope.open(made("slow-link")).diagnose()
+    assert f"{diagnosis.steps.count} steps of" in page
+    budgets = page.partition("Rate-limited")[2].partition("</table>")[0]
+    assert re.findall(r"<tr><td>([\d.]+)<", budgets)[0] in {each.address for each in diagnosis.steps.hosts}
+    assert budgets.count("<tr>") == len(diagnosis.performance.senders) == 4

@@ -11,6 +11,7 @@ SCREENS = {
     "overview": ("packet-loss", "1"),
     "packets": ("packet-loss", "e"),
     "flows": ("incast", "3"),
+    "hosts": ("slow-link", "8"),
     "ladder": ("random-loss", "L"),
     "commands": ("storage-slow", "1 L"),
     "reports": ("storage-slow", "7 ] enter"),
