@@ -26,7 +26,13 @@ _CRAFTED = {
     "ethernet": corpus.ethernet_extras,
     "flow-control": corpus.flow_control,
 }
-_BY_POSITION = ("frame.number", "frame.time_delta", "frame.time_relative", "frame.interface_name")
+_BY_POSITION = (
+    "frame.number",
+    "frame.time_delta",
+    "frame.time_delta_displayed",
+    "frame.time_relative",
+    "frame.interface_name",
+)
 
 
 @cache

@@ -4,7 +4,10 @@ import pytest
 
 import ibscope
 from ibscope.analysis.passes import Passes
+from ibscope.capture.reader import Reader
 from ibscope.decode import registry
+from ibscope.decode.decode_as import PortRules
+from ibscope.decode.decoder import Decoder
 from support import PUBLIC, run
 from support.differential import compare
 
@@ -47,3 +50,17 @@ def test_anonymizing_leaves_no_nqn_host_identifier_or_address(tmp_path):
     assert run("rewrite", _DISCOVERY, "--anonymize", "-w", tmp_path / "out.pcap").returncode == 0
     hidden = (tmp_path / "out.pcap").read_bytes()
     assert [each for each in (*secrets, b"nqn.") if each in hidden] == []
+
+
+def test_a_chunk_is_decoded_again_from_its_journal():
+    decoder, field, found = (
+        Decoder(PortRules(), keeps_journal=True),
+        registry.field("nvme.discovery.traddr"),
+        [],
+    )
+    with Reader(_DISCOVERY, 1200) as reader:
+        for records in reader:
+            decoder.decode(records)
+            again = Decoder(PortRules(), journal=decoder.journal).decode(records)
+            found += [each.strip() for each in field.column(again).values]
+    assert found == ["2.2.2.3"]
