@@ -26,7 +26,7 @@ SIGHTING = np.dtype(
     ]
 )
 # The bits of `roles`
-NUMBERED, ASKS, ANSWERS, SEQUENCE_NAK, TCP, MANAGES = 1, 2, 4, 8, 16, 32
+NUMBERED, ASKS, ANSWERS, SEQUENCE_NAK, TCP, MANAGES, READS = 1, 2, 4, 8, 16, 32, 64
 
 _MIXER = 0x2545F4914F6CDD1D
 _CM_REQUESTS = (0x10, 0x15, 0x17)  # the attributes of REQ, DREQ and SIDR_REQ
@@ -88,7 +88,8 @@ def _describe_transport(batch: Batch, seen: RecordTable) -> None:
     seen["asks"][rows] = seen["answers"][rows] = psns
     # DC and RD number their packets by contexts that the QP does not show, so they are given no role.
     seen["roles"][rows] = (opcodes >> 5 != n.TRANSPORT_RD) * (
-        NUMBERED * (is_request | is_answer)
+        READS * (opcodes & 31 == n.OPERATION_READ)
+        | NUMBERED * (is_request | is_answer)
         | ASKS * (is_request & (OPCODE_TABLE[opcodes, slot.OPCODE_DATAGRAM] == 0))
         | ANSWERS * (is_answer & ~is_nak & ~np.isin(opcodes & 31, _READ_RESPONSE_CONTINUED))
         | SEQUENCE_NAK * is_nak

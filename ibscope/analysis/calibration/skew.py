@@ -80,7 +80,9 @@ def _naks(seen: RecordTable, requests: _Groups) -> _Effects:
         psns = (seen["answers"][naks].astype(np.int64) + step) % PSN_COUNT
         neighbours = _Groups(np.arange(len(naks)), mixed(-lanes, psns))
         asked, found = requests.common(neighbours)
-        at = neighbours.first[found]
+        # A READ may be asked for again from any of its responses' PSNs, long after a NAK has passed them.
+        is_original = seen["roles"][requests.first[asked]] & role.READS == 0
+        asked, at = asked[is_original], neighbours.first[found[is_original]]
         lead[at] = seen["time"][requests.first[asked]] - seen["time"][naks[at]]
     return _Effects(lanes, leads.max(axis=0), leads[0] > 0, np.full(len(naks), _LEAST_EVIDENCE))
 
@@ -98,8 +100,12 @@ def _rewinds(seen: RecordTable, asking: Integers) -> _Effects:
     naks = _grouped(seen, np.flatnonzero(seen["roles"] & role.SEQUENCE_NAK), "answers", -1)
     rewound, asked = rewinds.common(naks)
     leads = seen["time"][naks.first[asked]] - seen["time"][rewinds.last[rewound]]
+    # A packet that was overtaken goes back too, so the first one that is sent again must precede the NAK.
+    repeat = np.arange(len(seen["time"]))
+    repeat[rows[:-1]] = np.where(is_repeat[:-1], rows[:-1], rows[1:])
+    is_early = seen["time"][naks.first[asked]] > seen["time"][repeat[rewinds.last[rewound]]]
     return _Effects(
-        seen["lane"][rewinds.last[rewound]], leads, leads > 0, np.full(len(leads), _LEAST_EVIDENCE)
+        seen["lane"][rewinds.last[rewound]], leads, is_early, np.full(len(leads), _LEAST_EVIDENCE)
     )
 
 

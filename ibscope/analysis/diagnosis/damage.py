@@ -250,9 +250,9 @@ class Damage:
             )
         if has_recovered:
             summary += " The receiver dropped them, and the connection recovered."
-        elif case.tracks["acked"][serial] >= case.tracks["sent"][
-            serial
-        ] > 0 and not case.verdicts.has_retries(serial):
+        elif case.tracks["acked"][serial] >= case.tracks["sent"][serial] > 0 and not any(
+            map(case.verdicts.has_retries, (serial, int(case.peers[serial])))
+        ):
             summary += (
                 " They were acknowledged all the same: the receiver does not check, or only the capture's"
                 " copy is changed."

@@ -59,8 +59,8 @@ class Verdicts:
                 self._alone.setdefault((each.code, flow), []).append(found)
 
     def findings(self) -> list[Finding]:
-        losses = [*self._losses(), *self._whole_losses()]
-        self._blame_causes({each.flow for each in losses})
+        losses = [*map(self._unless_damaged, self._losses()), *self._whole_losses()]
+        self._blame_causes({each.flow for each in losses if not each.caused_by})
         found = [*losses, *self._remarks(), *self._drops(losses), *self._reorderings(), *self._marks()]
         found += self._losses_elsewhere(losses)
         for (code, flow), group in self._alone.items():
@@ -84,6 +84,13 @@ class Verdicts:
             ),
             key=rank,
         )
+
+    def _unless_damaged(self, loss: Finding) -> Finding:
+        """A packet whose PSN or QP number was damaged on a segment matches none that entered it."""
+        arrival = loss.between and loss.between[1]
+        damaged = [each for each in self._alone.get(("bad-icrc", loss.flow), ()) if each.point == arrival]
+        is_explained = any(each.severity != NOTE and each.count >= loss.count for each in damaged)
+        return as_consequence(loss, "bad-icrc") if is_explained else loss
 
     def _blame_causes(self, lossy: set[int | None]) -> None:
         """Mark recoveries as consequences of the damage or reordering that a later point saw."""

@@ -32,6 +32,8 @@ class RequestLost(Cause):
     def fits(self, retry: Retry) -> Fit | None:
         if not retry.is_sequence_nak:
             return None
+        if retry.has_passed and retry.may_be_left_out:
+            return Fit()
         if retry.has_passed:
             return Fit(Toward.RESPONDER, is_side_seen=True)
         return Fit(Toward.REQUESTER if retry.run_after_gap else Toward.UNKNOWN)

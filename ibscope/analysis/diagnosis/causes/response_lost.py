@@ -30,6 +30,8 @@ class ResponseLost(Cause):
         if not shows_lost_response(retry):
             return None
         previous = retry.previous
+        if retry.trigger.origin_frame and retry.may_be_left_out:  # then it was the request that got lost
+            return Fit()
         if previous and previous.rewind:
             # A requester that is going back discards responses, so one that passed need not have been lost.
             is_recovering = retry.psn != previous.psn and retry.psn <= max(

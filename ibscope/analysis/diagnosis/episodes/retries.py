@@ -77,6 +77,13 @@ class Retry:
         )
         return bool(self.trigger.origin_frame) and not is_left_out
 
+    @property
+    def may_be_left_out(self) -> bool:
+        """Whether the failed round was a rewind to before this request, and the capture lacks it there."""
+        previous = self.previous
+        is_due = previous is not None and previous.rewind is not None and previous.psn < self.psn
+        return is_due and not any(run.covers(self.psn) for run in self.requests)
+
     @cached_property
     def run_after_gap(self) -> Run | None:
         """The requests that came where this one should have, if the capture shows that gap."""
