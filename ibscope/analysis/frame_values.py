@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.calibration.repair import Calibration
@@ -21,7 +22,7 @@ class FrameValues(NamedTuple):
     frames: Integers  # the file's numbers, in order; the first is 0, and has no value
     values: Integers
 
-    def at(self, numbers: Integers) -> Integers:
+    def at(self, numbers: Integers) -> NDArray[np.int64]:
         nearest = np.searchsorted(self.frames, numbers, "right") - 1
         return np.asarray(self.values[nearest * (self.frames[nearest] == numbers)])
 

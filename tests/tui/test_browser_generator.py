@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import ibscope
-from support import made, run, tshark_fields
+from support import ROOT, made, run, tshark_fields
 from support.piloting import browsing, synchronous
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -120,7 +120,9 @@ async def stop_sending():
 
 
 def inside(host, journey):
-    done = host.run(sys.executable, __file__, journey.__name__, check=False)
+    done = host.run(
+        "env", f"PYTHONPATH={ROOT / 'tests'}", sys.executable, __file__, journey.__name__, check=False
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
