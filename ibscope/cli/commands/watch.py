@@ -3,7 +3,9 @@
 import gc
 import ipaddress
 import os
+import shlex
 import signal
+import sys
 import time
 from importlib.util import find_spec
 from itertools import takewhile
@@ -76,7 +78,8 @@ def watch(
         raise IbscopeError("--ring must be at least 16MiB")
     served = None if metrics is None else _endpoint(metrics, "--metrics")
     if served and not find_spec("prometheus_client"):
-        raise IbscopeError("--metrics needs the Prometheus client: pip install 'ibscope[metrics]'")
+        command = f"{shlex.quote(sys.executable)} -m pip install prometheus-client"
+        raise IbscopeError(f"--metrics needs the Prometheus client: run `{command}`")
     speed = None if link_speed is None else units.parse_rate(link_speed)
     rules, ignored = parse_rules(decode_as), failing.words(ignore, "--ignore", ())
 
