@@ -1,3 +1,5 @@
+# cython: binding=True
+# Plug-ins call these methods, so they keep the signatures that `help` and `inspect` show.
 """One message, as a protocol walks through it. No count or length can lead it out of bounds."""
 
 from __future__ import annotations
