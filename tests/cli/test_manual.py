@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import click
 import pytest
@@ -16,7 +17,21 @@ from support import ROOT, made, run
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = commands.list_commands(click.Context(commands))
 # These need a port, a terminal or a cluster; other tests give them one.
-_NEEDS_MORE = {"-i", "--device", "--scheduler", "view", "-"}
+_NEEDS_MORE = {"-i", "--device", "--scheduler", "--sflow", "--watch", "view", "-"}
+_LOG = "".join(
+    f"gpu-0{host}:7:9 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/RoCE [RO]; OOB eth0:10.9.0.{host}<0>\n"
+    for host in (1, 2, 3)
+) + "".join(
+    f"gpu-0{host}:7:9 [0] transport/net_ib.cc:1909 NCCL WARN NET/IB: Got completion from peer"
+    " 10.9.0.3<4000> with status=12 opcode=0 len=0 vendor err 129 (Send) localGid"
+    f" ::ffff:192.0.2.1{host} remoteGids::ffff:192.0.2.13 hca mlx5_0\n"
+    for host in (1, 2)
+)
+_TEXTS = {
+    "hosts.txt": "192.0.2.1 gpu-01 0\n192.0.2.2 gpu-02 1\n",
+    "before.txt": "link mlx5_0/1 rx_write_requests 10 packet_seq_err 0 out_of_sequence 0\n",
+    "after.txt": "link mlx5_0/1 rx_write_requests 9000 packet_seq_err 40 out_of_sequence 0\n",
+}
 
 
 def blocks(page, language):
@@ -63,7 +78,7 @@ def _supply(arguments):
             or "://" in word
         ):
             continue
-        if word.endswith(("/", ".pcap")):
+        if word.endswith(("/", ".pcap", ".log")):
             os.makedirs(os.path.dirname(word) or ".", exist_ok=True)
         if word.endswith("/"):
             shutil.copy(made("packet-loss"), word)
@@ -71,8 +86,8 @@ def _supply(arguments):
             shutil.copy(made("nvme" if "nvme" in word else "packet-loss"), word)
         elif word.endswith(".toml"):
             shutil.copy(ROOT / "ibscope/traffic/scenarios/packet-loss.toml", word)
-        elif word.endswith(".log"):
-            open(word, "w").close()
+        elif word.endswith(".log") or word in _TEXTS:
+            Path(word).write_text(_TEXTS.get(word, _LOG))
 
 
 @pytest.mark.parametrize("example", _examples())
@@ -93,6 +108,7 @@ def test_a_command_line(home, example):
 def test_a_session_prints_what_the_page_shows(home, page):
     """Lines may be wrapped otherwise, and … stands for anything."""
     os.symlink(ROOT / "pcaps", "pcaps")
+    _supply(["job.log"])
     for step in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
         line, _, shown = step.partition("\n")
         done = run(*arguments_in(line))
