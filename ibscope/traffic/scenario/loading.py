@@ -65,7 +65,7 @@ def _unknown(table: str, key: str, kind: Any) -> str:
     close = (
         [_MEANT[key]]
         if _MEANT.get(key) in known
-        else difflib.get_close_matches(key[:80], known, 1, 0.8 if homes else 0.6)
+        else difflib.get_close_matches(key[:80], known, 1, 0.85 if homes else 0.6)
     )
     if close:
         return f"there is no such key; did you mean {close[0]}?"
