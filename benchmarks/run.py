@@ -45,6 +45,7 @@ _ROCE = _jobs(
     "frame.time_epoch ip.src infiniband.bth.destqp infiniband.bth.psn",
 )
 _DIAGNOSE = Job("diagnose", ["diagnose"], _ROCE[0].theirs)
+_TABLES = [Job(f"read -z {each}", ["read", "-qz", each], ["-qz", each]) for each in ("io,stat,1", "conv,ip")]
 _EVERY_ICRC = Job("read -Y 'icrc.status == bad'", ["read", "-Y", "icrc.status == bad"], _ROCE[1].theirs)
 _IWARP = _jobs(
     "tcp.srcport == 40016 && iwarp_ddp.last_flag == 1",
@@ -124,7 +125,7 @@ def _crowded(folder: Path, packets: int) -> None:
 
 def _memory(packets: int) -> None:
     _table("Peak MB through a pipe", "Command", f"{packets:,} packets", f"{10 * packets:,} packets")
-    for job in (*_ROCE, _DIAGNOSE):
+    for job in (*_ROCE, *_TABLES, _DIAGNOSE):
         peaks = []
         for amount in (packets, 10 * packets):
             with subprocess.Popen([*_MAKE, "lossy", str(amount)], stdout=subprocess.PIPE) as maker:
@@ -140,7 +141,7 @@ def _start(folder: Path) -> None:
 
 
 _SUITES: dict[str, Callable[[Path, float], None]] = {
-    "snapped": lambda folder, scale: _speed(folder, "snapped", int(5e6 * scale), 0.1, _ROCE),
+    "snapped": lambda folder, scale: _speed(folder, "snapped", int(5e6 * scale), 0.1, [*_ROCE, *_TABLES]),
     "lossy": lambda folder, scale: _speed(folder, "lossy", int(5e6 * scale), 0.1, [_DIAGNOSE]),
     "crowded": lambda folder, scale: _crowded(folder, int(5e6 * scale)),
     "whole": lambda folder, scale: _speed(

@@ -37,6 +37,7 @@ class Writer:
         self._name = name
         self._classic = classic
         self._nanoseconds = not (classic and microseconds)
+        self.follows_input = True  # whether a pcap of microseconds is copied as one
         self._interfaces: dict[tuple[int, str | None], int] = {}
         self._link_if_empty = record.LINK_ETHERNET
         if not classic:
@@ -73,7 +74,7 @@ class Writer:
     def add_records(self, records: Records, rows: slice = slice(None)) -> None:
         if not self._interfaces:
             # A microsecond pcap stays one: some tools read no other kind.
-            microseconds = records.interfaces[0].ticks_per_second == 1_000_000
+            microseconds = self.follows_input and records.interfaces[0].ticks_per_second == 1_000_000
             self._nanoseconds &= not (self._classic and microseconds and records.place.format.is_pcap)
             self._link_if_empty = records.interfaces[0].link
         self.copied_drops.add(records.place.format.drops)
@@ -170,16 +171,24 @@ class Writer:
 
 @contextlib.contextmanager
 def open_writer(
-    location: str | os.PathLike[str], *, microseconds: bool = False, keep_partial: bool = False
+    location: str | os.PathLike[str],
+    *,
+    microseconds: bool = False,
+    keep_partial: bool = False,
+    classic: bool | None = None,
 ) -> Iterator[Writer]:
     """Open a capture to write: pcap if it is named .pcap or .cap, compressed or not, and else pcapng.
 
     `microseconds` asks for the older kind of pcap, which ibdump writes. pcapng keeps nanoseconds.
+    `classic` chooses pcap or pcapng whatever the name.
     """
     wanted = location if isinstance(location, Destination) else destination(location, kinds.CAPTURE)
-    classic = kinds.format_suffix(wanted.name) in (".pcap", ".cap")
+    is_free = classic is None
+    if classic is None:
+        classic = kinds.format_suffix(wanted.name) in (".pcap", ".cap")
     with open_output(wanted, keep_partial=keep_partial) as stream:
         writer = Writer(stream, wanted.name, classic, microseconds)
+        writer.follows_input = is_free
         yield writer
         writer.add_drops(sum(each.count for each in writer.copied_drops) or None, None)
         writer.finish()

@@ -40,6 +40,9 @@ decode_as = click.option(
     multiple=True,
     help="Such as udp.port==4792,roce or tcp.port==4420,iwarp.",
 )
+capture_filter = click.option(
+    "-f", "--capture-filter", metavar="FILTER", help="A filter in tcpdump's syntax, which the kernel runs."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 force = click.option("--force", is_flag=True, help="Replace an output file even if it is of another kind.")
 BAD_INPUT = 2  # the exit status

@@ -1,33 +1,43 @@
 """Packets as text: summary lines, field trees and hex dumps."""
 
-from collections.abc import Iterator
-
-import numpy as np
+import time
+from collections.abc import Collection, Iterator
 
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
-from ibscope.decode import text
+from ibscope.decode import registry, text
 from ibscope.decode.batch import Batch
-from ibscope.decode.strings import Piece, Strings, numerals, weave
+from ibscope.decode.strings import Piece, Strings, numerals, strings_of, weave
 from ibscope.decode.summary import summary_pieces
 
 ROW_BYTES = 16
+_CLOCKS = {"a": "%T", "ad": "%F %T", "adoy": "%Y/%j %T", "u": "%T", "ud": "%F %T", "udoy": "%Y/%j %T"}
+TIME_FIELDS = {"r": "frame.time_relative", "d": "frame.time_delta", "dd": "frame.time_delta_displayed"}
 
 
-def _times(batch: Batch) -> Piece:
-    """Return the seconds since the first frame, with six decimals if the capture has no more."""
-    rows = np.flatnonzero(batch.times != record.NO_TIME)
-    elapsed = batch.times[rows] - batch.records.place.origin_ns
-    times = Piece(numerals(elapsed, slot.SECONDS, 9 if batch.records.has_nanoseconds else 6), rows)
+def time_column(batch: Batch, style: str) -> Piece:
+    """Return the times in a style of tshark's -t, with six decimals if the capture has no more."""
+    rows, values = registry.field(TIME_FIELDS.get(style, "frame.time_epoch")).column(batch)
+    decimals = 9 if batch.records.has_nanoseconds else 6
+
+    def clock(nanoseconds: int) -> str:
+        whole, fraction = divmod(nanoseconds, 1_000_000_000)
+        moment = time.gmtime(whole) if style.startswith("u") else time.localtime(whole)
+        return time.strftime(_CLOCKS[style], moment) + f".{fraction:09}"[: decimals + 1]
+
+    if style in _CLOCKS:
+        times = Piece(strings_of(list(map(clock, values.tolist()))), rows)
+    else:
+        times = Piece(numerals(values, slot.SECONDS, decimals), rows)
     # Frames without a time get an empty value, so that they are padded too.
     return Piece(weave(len(batch), [times])) if len(rows) < len(batch) else times
 
 
-def summary_lines(batch: Batch) -> Strings:
+def summary_lines(batch: Batch, time_style: str = "r") -> Strings:
     source, destination, protocol, info = summary_pieces(batch)
     pieces = [
         Piece(numerals(batch.numbers, slot.DECIMAL), width=5, closing=b" "),
-        _times(batch)._replace(width=11, closing=b" "),
+        time_column(batch, time_style)._replace(width=11, closing=b" "),
         source._replace(width=15, closing=" → ".encode()),
         destination._replace(width=-15, closing=b" "),
         protocol._replace(width=-8, closing=b" "),
@@ -51,15 +61,19 @@ def _hex_dump(sources: list[bytes]) -> Iterator[str]:
     yield "\n"
 
 
-def detailed(batch: Batch, with_tree: bool, with_bytes: bool) -> Iterator[str]:
-    """Return each packet's tree, or else its summary, and then its bytes."""
+def detailed(
+    batch: Batch, with_tree: bool, with_bytes: bool, time_style: str = "r", only: Collection[str] = ()
+) -> Iterator[str]:
+    """Return each packet's tree, or else its summary, and then its bytes. `only` names the open protocols."""
     from ibscope.decode.tree import build_tree
+    from ibscope.report.dissections import layer_of
 
-    summaries = [] if with_tree else summary_lines(batch).tolist()
+    summaries = [] if with_tree else summary_lines(batch, time_style).tolist()
     for row in range(len(batch)):
         tree = build_tree(batch, row)
         lines = summaries[row : row + 1]
         for node in tree.nodes if with_tree else ():
-            lines += [f"{node.label}\n", *(f"    {child.label}\n" for child in node.children)]
+            is_open = not only or node.name in only or layer_of(node) in only
+            lines += [f"{node.label}\n", *(f"    {child.label}\n" for child in node.children if is_open)]
         lines.append("\n")
         yield "".join([*lines, *(_hex_dump(tree.sources) if with_bytes else ())])

@@ -15,7 +15,7 @@ from ibscope.capture.live import constants as ring
 from ibscope.capture.live.ring import Unloader
 from ibscope.capture.live.stream import BUFFER_BYTES, PATIENCE_MS, Drops, Live, Options
 from ibscope.errors import PortError
-from ibscope.ports import netdev, packet_socket, sysfs
+from ibscope.ports import libpcap, netdev, packet_socket, sysfs
 from ibscope.ports.packet_socket import JUMP_IF_EQUAL, LOAD_WORD, PACKET_TYPE, RETURN, PacketSocket
 
 _BLOCK_BYTES = 1 << 20  # each costs a round of Python calls
@@ -72,12 +72,14 @@ class InterfaceCapture(Live):
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
 
+        self._program = [(RETURN, 0, 0, options.snaplen)]
+        if options.capture_filter:
+            port = name if link == record.LINK_ETHERNET else None
+            self._program = libpcap.compile_filter(options.capture_filter, port, options.snaplen)
         direction = options.direction
         if hardware == sysfs.HARDWARE_LOOPBACK and direction == "inout":
             direction = "in"  # it shows each packet leaving and again arriving
-        self._keep(
-            incoming=options.snaplen * (direction != "out"), outgoing=options.snaplen * (direction != "in")
-        )
+        self._keep(incoming=direction != "out", outgoing=direction != "in")
         if options.promiscuous:
             self._socket.join(self._index, packet_socket.PROMISCUOUS)
         self._missed_before = sysfs.interface_drops(name)
@@ -86,13 +88,13 @@ class InterfaceCapture(Live):
         self._began_ns = time.monotonic_ns()
         self._pending = memoryview(blocks.pcap_header(link, nanoseconds=True))
 
-    def _keep(self, incoming: int, outgoing: int) -> None:
-        """Have the kernel copy only so many bytes of each packet in either direction, or none for 0."""
+    def _keep(self, incoming: bool, outgoing: bool) -> None:
+        """Have the kernel drop the packets of unwanted directions, and run the filter on the others."""
         steps = (
             (LOAD_WORD, 0, 0, PACKET_TYPE),
-            (JUMP_IF_EQUAL, 0, 1, socket.PACKET_OUTGOING),
-            (RETURN, 0, 0, outgoing),
-            (RETURN, 0, 0, incoming),
+            (JUMP_IF_EQUAL, int(outgoing), int(incoming), socket.PACKET_OUTGOING),
+            packet_socket.DROP,
+            *self._program,
         )
         packet_socket.attach_filter(self._socket, steps)
 
@@ -107,7 +109,7 @@ class InterfaceCapture(Live):
 
     def _receive(self, stopping: bool) -> bytes | memoryview | None:
         if stopping and self._give_up is None:
-            self._keep(0, 0)
+            self._keep(incoming=False, outgoing=False)
             self._give_up = time.monotonic() + _LAST_BLOCK_SECONDS
         if filled := self._unload():
             return memoryview(self._records)[:filled]

@@ -43,6 +43,8 @@ def _on_rdma_port(port: RdmaPort, options: Options, mtu: int) -> Live:
         raise PortError(f"{port.name}: the port is down. {port_hints.state_hint(port)}")
     if options.direction != "inout":
         raise PortError(f"{port.name}: an adapter's sniffer records both directions; leave out -Q")
+    if options.capture_filter:
+        raise PortError(f"{port.name}: an adapter's sniffer bypasses the kernel's filters; use -Y for -f")
     if not options.promiscuous:
         raise PortError(f"{port.name}: an adapter's sniffer records all that passes the port; leave out -p")
     try:

@@ -18,6 +18,7 @@ class Options:
     promiscuous: bool = True
     direction: str = "inout"  # or in, or out
     buffer_bytes: int | None = None  # None leaves it to the kind of port
+    capture_filter: str | None = None  # in tcpdump's syntax
 
 
 class Drops(NamedTuple):

@@ -38,6 +38,7 @@ _IMPATIENCE_SECONDS = 3
     metavar="SNAPLEN",
     help="Keep so many bytes of a packet.",
 )
+@common.capture_filter
 @common.display_filter
 @common.decode_as
 @click.option(
@@ -59,6 +60,7 @@ def capture(
     count: int | None,
     duration: int | None,
     snaplen: int,
+    capture_filter: str | None,
     display_filter: str | None,
     decode_as: tuple[str, ...],
     direction: str,
@@ -88,6 +90,7 @@ def capture(
         promiscuous=not no_promiscuous,
         direction=direction,
         buffer_bytes=None if buffer is None else units.parse_size(buffer),
+        capture_filter=capture_filter,
     )
     file_bytes = None if file_size is None else units.parse_size(file_size)
     if options.buffer_bytes is not None and options.buffer_bytes not in _BUFFERS:
@@ -109,7 +112,7 @@ def capture(
         for file in earlier:
             file.remove()
         with Series(wanted, file_bytes, files) as output:
-            _stop_on_signals(live)
+            stop_on_signals(live)
             live.on_notice = common.notice
             common.notice(f"listening on {live.name} ({live.description}); Ctrl-C stops")
             for path in unfinished:
@@ -126,7 +129,7 @@ def capture(
         raise PortError(live.failure)
 
 
-def _stop_on_signals(live: "Live") -> None:
+def stop_on_signals(live: "Live") -> None:
     asked: list[float] = []
 
     def stop(number: int, _: object) -> None:
