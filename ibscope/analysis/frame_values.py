@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.calibration.repair import Calibration
 from ibscope.analysis.diagnosis.damage import bad_crcs
+from ibscope.analysis.messages.stream import messages_in
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tracker import Tracker
 from ibscope.capture.constants import NO_TIME
@@ -55,7 +56,6 @@ def repeats(batches: Iterable[Batch], calibration: Calibration) -> FrameValues:
 
 def latencies(batches: Iterable[Batch], calibration: Calibration) -> FrameValues:
     """The batches need the `flow` field. Of several messages that begin in a frame, the slowest counts."""
-    from ibscope.analysis.message_stream import messages_in  # which imports the outcome that keeps these
 
     def timed() -> Iterator[Integers]:
         for found in messages_in(batches):

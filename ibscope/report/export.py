@@ -103,7 +103,7 @@ def _table(columns: Mapping[str, _Column], rows: Iterable[Any]) -> Table:
 
 
 def messages(passes: Passes, filter: "Filter | None" = None) -> Table:
-    from ibscope.analysis.message_stream import messages_in
+    from ibscope.analysis.messages.stream import messages_in
 
     def time(row: Any) -> Any:
         return None if row.message.time == record.NO_TIME else row.message.time

@@ -128,7 +128,7 @@ def test_messages_are_the_same_however_early_they_are_given_up(tmp_path, monkeyp
 
 
 def test_unanswered_messages_are_not_held_for_ever(tmp_path, monkeypatch):
-    from ibscope.analysis.message_stream import messages_in
+    from ibscope.analysis.messages.stream import messages_in
     from ibscope.decode import registry
 
     path = _generated(tmp_path, scenario(transport="uc", size=600, mtu=256, count=300))

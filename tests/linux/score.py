@@ -31,7 +31,7 @@ MODES = {
     "one": Mode(linux.one_fault, HEALTHY + FAULTS, most_wrong=1, most_certain_and_wrong=0, least_right=81),
     "two": Mode(linux.two_faults, FAULTS),
     "drops": Mode(linux.sniffer_drops, ("none", *FAULTS)),
-    "joined": Mode(linux.joined_taps, HEALTHY + FAULTS),
+    "joined": Mode(linux.joined_taps, HEALTHY + FAULTS, most_certain_and_wrong=1),
     "generated": Mode(generated.one_fault, generated.KINDS),
 }
 

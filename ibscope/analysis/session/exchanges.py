@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ibscope.analysis.messages.dialogue import Message, Part
+from ibscope.analysis.messages.rdmap import segments
 from ibscope.analysis.session.commands import commands_of
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.mads import paired
-from ibscope.analysis.session.messages import Message, Part, transport_messages
-from ibscope.analysis.session.rdmap import iwarp_messages, segments
+from ibscope.analysis.session.messages import iwarp_messages, transport_messages
 from ibscope.analysis.session.trace import Trace
 from ibscope.capture import constants as record
 from ibscope.capture.destination import Destination

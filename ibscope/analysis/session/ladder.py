@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ibscope.analysis.session import signs as sign
+from ibscope.analysis.messages import signs as sign
 from ibscope.analysis.session.trace import Trace
 from ibscope.decode import constants as slot
 from ibscope.decode.batch import Mask

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.arrays import Integers, RecordTable
-from ibscope.analysis.session import signs as sign
-from ibscope.analysis.session.signs import signs_of
+from ibscope.analysis.messages import signs as sign
+from ibscope.analysis.messages.signs import signs_of
 from ibscope.analysis.tracking import constants as state
 from ibscope.capture import constants as record
 from ibscope.capture.spool import Spool

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ibscope.analysis.diagnosis.damage import bad_crcs
+from ibscope.analysis.messages.signs import signs_of
 from ibscope.analysis.session.session import Session
-from ibscope.analysis.session.signs import signs_of
 from ibscope.capture import constants as record
 from ibscope.decode import text
 from ibscope.decode.batch import Batch

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ibscope.analysis.session import signs as sign
+from ibscope.analysis.messages import signs as sign
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.outcome import Outcome
 from ibscope.decode import constants as slot

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from ibscope.analysis.arrays import RecordTable
-from ibscope.analysis.session import signs as sign
+from ibscope.analysis.messages import signs as sign
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds, registry
 from ibscope.decode.batch import Batch

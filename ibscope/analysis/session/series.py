@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ibscope.analysis.arrays import Floats, Integers, RecordTable
-from ibscope.analysis.session import signs as sign
+from ibscope.analysis.messages import signs as sign
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.ledger import taken
 from ibscope.analysis.session.outcome import Outcome

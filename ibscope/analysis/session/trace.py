@@ -9,7 +9,7 @@ import numpy as np
 
 from ibscope import limits
 from ibscope.analysis.arrays import Integers, RecordTable
-from ibscope.analysis.session import signs as sign
+from ibscope.analysis.messages import signs as sign
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.session.ledger import ENTRY, taken
 from ibscope.analysis.session.outcome import Outcome

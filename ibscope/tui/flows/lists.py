@@ -3,9 +3,9 @@
 from collections.abc import Callable, Container, Sequence
 
 from ibscope import units
+from ibscope.analysis.messages.dialogue import Message
 from ibscope.analysis.session.commands import Command
 from ibscope.analysis.session.listing import Listing
-from ibscope.analysis.session.messages import Message
 from ibscope.analysis.session.trace import Trace
 from ibscope.tui.packets.marks import carried
 from ibscope.tui.widgets.canvas import Ink

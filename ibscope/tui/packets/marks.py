@@ -3,7 +3,7 @@
 import re
 
 from ibscope.analysis.diagnosis.findings import NOTE
-from ibscope.analysis.session import signs as sign
+from ibscope.analysis.messages import signs as sign
 from ibscope.analysis.session.listing import Line
 from ibscope.analysis.session.outcome import Outcome
 

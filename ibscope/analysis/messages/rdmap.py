@@ -8,14 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ibscope import limits
-from ibscope.analysis.session.jobs import Work
-from ibscope.analysis.session.messages import Message, Part
-from ibscope.analysis.session.trace import Trace
+from ibscope.analysis.messages.dialogue import Message, Part
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import read_headers
-from ibscope.decode.index import CaptureIndex
 from ibscope.wire import iwarp
 from ibscope.wire import numbers as n
 
@@ -94,16 +91,3 @@ class RdmapDialogue:
         for message in self._unfinished.values():
             message.parts.clear()
         return taken
-
-
-def iwarp_messages(trace: Trace, index: CaptureIndex) -> Work[list[Message]]:
-    dialogue, done = RdmapDialogue(), 0
-    for batch in index.frames(trace.frames):
-        for segment in segments(batch):
-            row = segment.row
-            dialogue.add(
-                segment, bool(trace.from_b[done + row]), int(batch.numbers[row]), int(batch.times[row])
-            )
-        done += len(batch)
-        yield done / len(trace)
-    return dialogue.found

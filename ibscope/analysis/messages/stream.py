@@ -8,9 +8,9 @@ import numpy as np
 from ibscope import limits
 from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.diagnosis.damage import bad_crcs
-from ibscope.analysis.session import signs as sign
-from ibscope.analysis.session.messages import Dialogue, Message, Packet, datagram
-from ibscope.analysis.session.rdmap import RdmapDialogue, Segment, segments
+from ibscope.analysis.messages import signs as sign
+from ibscope.analysis.messages.dialogue import Dialogue, Message, Packet, datagram
+from ibscope.analysis.messages.rdmap import RdmapDialogue, Segment, segments
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import addresses
 from ibscope.analysis.tracking.tracker import Tracker

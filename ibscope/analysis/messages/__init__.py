@@ -1,0 +1,1 @@
+"""Groups a connection's packets into messages, each with its answer."""
