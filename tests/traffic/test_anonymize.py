@@ -236,6 +236,18 @@ def test_stand_ins_are_one_to_one_and_keep_relations():
     assert changes[Role.Q_KEY](b"\x80\x01\0\0") == b"\x80\x01\0\0"
 
 
+@pytest.mark.parametrize(
+    "block", ["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "169.254.0.0/16", "192.168.0.0/16"]
+)
+def test_a_private_address_never_becomes_a_public_one(block):
+    network, change = ipaddress.ip_network(block), Pseudonyms("test").changes()[Role.IPV4]
+    olds = [network[at] for at in range(0, network.num_addresses, network.num_addresses // 100)]
+    news = [ipaddress.ip_address(change(each.packed)) for each in olds]
+    assert all(each in network for each in news)
+    assert len(set(news)) == len(olds)
+    assert news != olds
+
+
 def test_what_is_not_understood_is_zeroed(tmp_path):
     secret = b"SECRET!!"
     ip = IP(src="192.0.2.1", dst="192.0.2.2", options=[IPOption_RR(routers=["83.69.67.82"])])

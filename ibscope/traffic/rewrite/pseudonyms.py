@@ -17,6 +17,8 @@ _Permutation = Callable[[int], int]
 _WELL_KNOWN_Q_KEYS = (0, 0x80010000, 0x0B1B, 0x80000B1B, 0x01234567)  # none, QP1, IPoIB twice, RDMA-CM
 _LINK_LOCAL = 0xFE80 << 48
 _IPOIB_IPV4, _IPOIB_IPV6 = 0x401B, 0x601B
+# 10/8, 100.64/10, 172.16/12, 169.254/16 and 192.168/16, each as its prefix and the number of bits after it.
+_PRIVATE_BLOCKS = ((10, 24), (0x6440 >> 6, 22), (0xAC1, 20), (0xA9FE, 16), (0xC0A8, 16))
 _PAGE_BITS = 12
 _ROUNDS = 8
 _REMEMBERED = 1 << 15
@@ -24,6 +26,11 @@ _REMEMBERED = 1 << 15
 
 def _low(value: int, bits: int) -> int:
     return value & (1 << bits) - 1
+
+
+def _private_bits(address: int) -> int:
+    """How many bits of an IPv4 address follow the prefix of its private block, or 0 if it is in none."""
+    return next((bits for prefix, bits in _PRIVATE_BLOCKS if address >> bits == prefix), 0)
 
 
 def _within(allowed: Callable[[int], bool], permute: _Permutation, value: int) -> int:
@@ -128,8 +135,11 @@ class Pseudonyms:
             return (
                 address if is_fixed else address >> 24 << 24 | self._unless_zero("odd", _low(address, 24), 24)
             )
+        if bits := _private_bits(address):  # It stays in its block, where it cannot be a stranger's.
+            block = address >> bits
+            return block << bits | self._by_prefix(("private", block), _low(address, bits), bits)
         return _within(
-            lambda each: 0 < each >> 24 < 224 and each >> 24 != 127,
+            lambda each: 0 < each >> 24 < 224 and each >> 24 != 127 and not _private_bits(each),
             lambda each: self._by_prefix("ipv4", each, 32),
             address,
         )
