@@ -32,15 +32,19 @@ NOTES = b"My only copy of these notes, which must survive.\nA second line.\n"
 WRITERS = {
     ("capture", "--write"): ("capture -i mlx5_0 -c 3 -w", "out.pcap"),
     ("diagnose", "--html"): ("diagnose in.pcap --html", "out.html"),
+    ("diagnose", "--extract"): ("diagnose in.pcap --extract", "out.pcapng"),
     ("export", "--write"): ("export in.pcap -w", "out.csv"),
     ("fleet", "--html"): ("fleet in.pcap --workers 1 --cache cache --html", "out.html"),
     ("generate", "--write"): ("generate in.toml -w", "out.pcap"),
+    ("generate", "--otg"): ("generate in.toml --otg", "out.json"),
+    ("measure", "--html"): ("measure -i absent0 -i absent1 --search --html", "out.html"),
+    ("measure", "--junit"): ("measure -i absent0 -i absent1 --search --junit", "out.xml"),
     ("read", "--write"): ("read in.pcap -w", "out.pcapng.gz"),
     ("rewrite", "--write"): ("rewrite in.pcap --vlan 5 -w", "out.pcap"),
     ("test", "--junit"): ("test -i absent0 --target 192.0.2.2 --junit", "out.xml"),
 }
-FOLDERS = {("fleet", "--cache"), ("test", "--captures")}
-INPUTS = {"--read-file", "--log", "--load"}
+FOLDERS = {("fleet", "--cache"), ("test", "--captures"), ("watch", "--keep")}
+INPUTS = {"--read-file", "--log", "--load", "--hosts"}
 
 
 @pytest.fixture(autouse=True)
@@ -93,13 +97,13 @@ def test_every_option_that_names_an_output_is_tried_here_and_can_be_forced():
     assert {name for name, each in OPTIONS if "--force" in each.opts} == {name for name, _ in WRITERS}
 
 
-@pytest.mark.parametrize(("line", "name"), WRITERS.values(), ids=[name for name, _ in WRITERS])
+@pytest.mark.parametrize(("line", "name"), WRITERS.values(), ids=[" ".join(each) for each in WRITERS])
 def test_only_force_replaces_another_kind(line, name):
     Path(name).write_bytes(NOTES)
     assert "--force replaces it" in refusal(f"{line} {name}")
-    assert re.search("promises another format|the name must end in", refusal(f"{line} x.json --force"))
-    assert (Path(name).read_bytes(), os.path.exists("x.json")) == (NOTES, False)
-    if line.startswith("test"):  # it gets as far as the port
+    assert re.search("promises another format|the name must end in", refusal(f"{line} x.yaml --force"))
+    assert (Path(name).read_bytes(), os.path.exists("x.yaml")) == (NOTES, False)
+    if "absent0" in line:  # it gets as far as the port
         assert "absent0" in refusal(f"{line} {name} --force")
         return
     succeed(f"{line} {name} --force")
