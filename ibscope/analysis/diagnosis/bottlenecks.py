@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ibscope import limits
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, WARNING, Finding, as_consequence
@@ -130,6 +132,10 @@ def imbalances(case: RuleContext, low_entropy: set[int | None]) -> Iterator[Find
         if not others or busiest.qps < _FEW_QPS or share < 0.5 or busiest.bytes < 2 * others[0].bytes:
             continue
         sharing = serials[case.tracks["port"][serials] == busiest.port]
+        firsts, lasts = case.directions["first_frame"][sharing], case.tracks["last_frame"][sharing]
+        opened_by_then = np.searchsorted(np.sort(firsts), np.sort(lasts), "right")
+        if (opened_by_then - np.arange(len(lasts))).max() < 2:  # QPs that take turns do not compete
+            continue
         is_one_qp = 2 * case.tracks["payload"][sharing].max() > busiest.bytes  # no hash can split that
         if is_one_qp or not low_entropy.isdisjoint(map(case.flow, serials)):
             continue
