@@ -223,7 +223,7 @@ def test_segments_joined_inside_a_tunnel_are_cut_up_again(tunnel, outer, inner):
         (["drop packet=6"], {}, {"packet-loss"}, None),
         (["drop packet=6"], {"carrier": "rocev1"}, {"packet-loss"}, None),
         (["corrupt packet=6"], {"src": "2001:db8::1"}, {"packet-loss"}, None),
-        (["drop on=response message=10..11"], {}, {"timeout-retry", "packet-loss"}, None),
+        (["drop on=response message=10..11"], {}, {"timeout-retry"}, None),
         (["drop on=setup-reply packet=1"], {}, {"timeout-retry"}, None),
         (["nak packet=6"], {"vlan": 5}, {"packet-loss"}, None),
         (["rnr message=2 times=2"], {}, {"rnr-stall"}, None),

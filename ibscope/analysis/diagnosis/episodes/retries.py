@@ -147,7 +147,7 @@ class Retry:
         """Whether this answer or NAK left the responder before the rewind can have arrived there."""
         if not self.rewind or run.position < self.rewind.position:
             return True
-        return 2 * (run.time - self.rewind.time) < self.episode.round_trip
+        return run.time - self.rewind.time < self.episode.round_trip // 2
 
     @cached_property
     def began(self) -> Moment:
