@@ -99,7 +99,8 @@ def _capture_overview(diagnosis: Diagnosis) -> Iterator[str]:
     yield (
         several(diagnosis.packets, "packet")
         + f" in {units.duration(diagnosis.duration_ns)}" * bool(diagnosis.duration_ns)
-        + f"; {diagnosis.rdma_packets:,} are RDMA, in {several(diagnosis.flows, 'flow')}."
+        + f"; {diagnosis.rdma_packets:,} {'is' if diagnosis.rdma_packets == 1 else 'are'} RDMA,"
+        + f" in {several(diagnosis.flows, 'flow')}."
     )
     if diagnosis.ipoib_packets and not diagnosis.flows:
         yield "All of it is IPoIB: an ib0 interface does not show the verbs traffic beside it. ibdump does."

@@ -59,12 +59,12 @@ class NakNotCaptured(Cause):
     def state(self, verdict: Verdict, context: RuleContext) -> Statement:
         serial, sides, sample = verdict.requester, verdict.sides, verdict.sample
         sender, count = context.sender(serial), times(verdict.tally.count)
+        wait = f" after only {duration(sample.wait_ns)}, too soon for a timer" if sample.wait_ns > 0 else ""
         what = (
             f"{sender} went back to fill a gap {count}, first at PSN {sample.psn}; the capture lacks the NAK."
             f" {losses.place(context, serial, sides)}"
             if verdict.variant[0]
-            else f"{sender} went back {count}, first to PSN {sample.psn} after only"
-            f" {duration(sample.wait_ns)}, too soon for a timer, and the capture has no NAK."
+            else f"{sender} went back {count}, first to PSN {sample.psn}{wait}, and the capture has no NAK."
         )
         return Statement(what, losses.advice(context, serial, sides), {"side": losses.side_word(sides)})
 
