@@ -51,6 +51,22 @@ def _first_copy_is_answered(retry: Retry) -> bool:
     )
 
 
+def _has_spare_ack(retry: Retry) -> bool:
+    """Whether a lone request is sent anew several times, and the first copy too is acknowledged only then.
+
+    That proves even a very short timer, since neither a NAK nor a mirror brings it about.
+    """
+    rewinds = [run for run in retry.after if run.has(state.GOES_BACK)]
+    acks = sum(run.packets for run in retry.after if run.is_answer and run.psn == run.last_psn == retry.psn)
+    return (
+        not (retry.trigger.needs_response or retry.was_answered)
+        and retry.highest_sent == retry.psn
+        and retry.in_a_row >= _UNLUCKY_ROW
+        and any(run.has(state.NEWER_IP_ID) for run in rewinds)
+        and acks > retry.in_a_row
+    )
+
+
 class TimerTooShort(Cause):
     code = "needless-retry"
     phrase = "the answer only came too late for the sender's timer"
@@ -64,7 +80,7 @@ class TimerTooShort(Cause):
             return Fit(variant=_GAP)
         # An answer that the capture lacks, too, makes a requester ask for a READ again within microseconds.
         shortest = state.SHORTEST_TIMER_NS * (5 if retry.asks_for_response else 1)
-        if retry.wait_ns >= shortest and _first_copy_is_answered(retry):
+        if _first_copy_is_answered(retry) if retry.wait_ns >= shortest else _has_spare_ack(retry):
             return Fit(is_proven=True)
         return Fit(variant=min(retry.in_a_row, _UNLUCKY_ROW) if retry.was_answered else 0)
 
