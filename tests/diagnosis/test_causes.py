@@ -195,3 +195,12 @@ def test_a_new_file_is_all_that_a_new_cause_needs(talk, tmp_path, monkeypatch):
     talk.wait(67 * MS)
     talk.exchange(0, 1)
     assert talk.only("full-moon").details["cause"] == "full_moon"
+
+
+def test_a_slow_requester_that_asks_for_a_few_reads_again_has_no_short_timer(talk):
+    for psn in range(0, 60, 2):
+        for _ in range(1 + (psn % 20 == 10)):
+            talk.wait(1200 * US)
+            _read(talk, psn, 2 * MTU)
+            talk.answer("READ Response First", psn, MTU), talk.answer("READ Response Last", psn + 1, MTU)
+    assert talk.only("packet-loss").count == 3

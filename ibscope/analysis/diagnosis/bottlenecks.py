@@ -9,7 +9,14 @@ import numpy as np
 
 from ibscope import limits
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
-from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, WARNING, Finding, as_consequence
+from ibscope.analysis.diagnosis.findings import (
+    CERTAIN,
+    NOTE,
+    POSSIBLE,
+    WARNING,
+    Finding,
+    as_consequence,
+)
 from ibscope.analysis.performance.measurements import Incast
 from ibscope.units import duration, rate, several
 
@@ -45,7 +52,9 @@ def with_story(case: RuleContext, found: list[Finding]) -> list[Finding]:
             root = _incast(case, incast, serials, frame, effects, len(paused))
             explained = set(map(id, effects))
             found = [replace(each, caused_by="incast") if id(each) in explained else each for each in found]
-            found.append(replace(root, confidence=CERTAIN if has_signs else LIKELY))
+            # Without marks, pauses or loss in sight, the senders may only have been sharing the link in
+            # peace.
+            found.append(replace(root, confidence=CERTAIN if has_signs else POSSIBLE))
     return found
 
 
