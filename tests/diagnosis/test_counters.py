@@ -1,5 +1,6 @@
 """Dumps of counters: real ones, pairs with known causes, and counters that stick, wrap or fall."""
 
+import io
 import json
 import os
 import re
@@ -9,8 +10,10 @@ import tomllib
 
 import pytest
 
+from ibscope.analysis.evidence import weighing
 from ibscope.analysis.evidence.counters.dumps import judge, read_dump
 from ibscope.analysis.evidence.counters.live import Monitor, activity
+from ibscope.analysis.evidence.inputs import Evidence
 from support import PUBLIC, run, wait_until
 from support.fake_host import FakeHost
 from support.piloting import browsing, synchronous
@@ -20,8 +23,8 @@ needs_cases = pytest.mark.skipif(not CASES.is_dir(), reason="the shared cases ar
 
 
 def judged(*texts):
-    findings, is_conclusive = judge([read_dump("dump", text.splitlines()) for text in texts])
-    return {each.code: each for each in findings}, is_conclusive
+    findings, doubt = judge([read_dump("dump", text.splitlines()) for text in texts])
+    return {each.code: each for each in findings}, not doubt
 
 
 def counters(finding):
@@ -60,8 +63,8 @@ def test_every_line_of_every_real_dump_is_read_and_one_dump_is_only_history():
     loud = {}
     for path in paths:
         dump = read_dump(path.name, path.read_text().splitlines())
-        findings, is_conclusive = judge([dump])
-        assert (dump.unread, is_conclusive) == (0, False), path.name
+        findings, doubt = judge([dump])
+        assert (dump.unread, bool(doubt)) == (0, True), path.name
         loud.update((path.name, each.connection) for each in findings if each.severity != "note")
     assert loud == {
         "ibstat-polling.txt": "mlx5_11 port 1",
@@ -140,8 +143,39 @@ def test_the_hosts_of_pdsh_are_kept_apart():
         return "".join(f"n1: {one}\nn2: {other}\n" for one, other in lines)
 
     assert counters(judged(dump(3), dump(8))[0]["packet-loss"]) == {
-        "n2 Ethernet port": {"rx_discards_phy": 5}
+        "the interface of n2": {"rx_discards_phy": 5}
     }
+
+
+def headline(*texts, compares=True):
+    evidence = Evidence()
+    for name, text in zip(("before.txt", "after.txt"), texts, strict=False):
+        evidence.read(io.BytesIO(text.encode()), name)
+    return weighing.alone(evidence, compares=compares).headline
+
+
+@pytest.mark.parametrize(
+    ("command", "port"), [("", "the interface in after.txt"), ("$ ethtool -S eth2\n", "eth2")]
+)
+def test_the_headline_names_ethtools_port(command, port):
+    dumps = ethtool(5, rx_crc_errors_phy=0), ethtool(900, rx_crc_errors_phy=40)
+    assert headline(*(command + each for each in dumps)) == f"A port counts errors on {port}."
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        (perfquery(5, 0), perfquery(5, 0), "no counter moved"),
+        (perfquery(9000, 7), perfquery(5, 0), "were reset"),
+        (perfquery(5, 65535), perfquery(900, 65535), "stuck at its ceiling"),
+        (ethtool(5), ethtool(900), "no error counter to compare"),
+    ],
+)
+def test_two_dumps_of_a_port_are_told_what_they_lack(before, after, words):
+    assert words in headline(before, after)
+    assert "only between two dumps" not in headline(before, after)
+    assert "not compared" in headline(before, after, compares=False)
+    assert "only between two dumps" in headline(after)
 
 
 def test_a_few_pauses_are_no_stall():

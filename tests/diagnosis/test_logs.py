@@ -376,3 +376,41 @@ async def test_the_ui_opens_a_log_beside_the_capture(tmp_path):
         await terminal.shows("is explained by nak-remote-access", "#evidence")
         await terminal.press("2", "9")
         await terminal.shows("In 1 log (NCCL)", "#evidence")
+
+
+_NO_DEVICE = "NET/IB : No device found."
+
+
+def _start_up(tmp_path, *messages, then=""):
+    path = tmp_path / "job.log"
+    path.write_text("".join(f"gpu-01:7:9 [0] NCCL INFO {each}\n" for each in messages) + then)
+    return json.loads(run("diagnose", path, "--json").stdout)
+
+
+@pytest.mark.parametrize(
+    "messages", [[_NO_DEVICE], [_NO_DEVICE, "Using network Socket"], ["Using network Socket"]]
+)
+def test_a_fallback_to_sockets_is_named(tmp_path, messages):
+    report = _start_up(tmp_path, *messages)
+    assert report["headline"] == "NCCL fell back to TCP sockets on gpu-01."
+    assert [(each["code"], each["severity"]) for each in report["findings"]] == [
+        ("socket-fallback", "warning")
+    ]
+    assert report["evidence"]["capture_command"] is None
+
+
+def test_the_headline_counts_the_hosts_that_fell_back(tmp_path):
+    report = _start_up(tmp_path, _NO_DEVICE, then=f"gpu-02:7:9 [0] NCCL INFO {_NO_DEVICE}\n" * 8)
+    assert report["headline"] == "NCCL fell back to TCP sockets on gpu-01 and 1 more host."
+
+
+def test_a_plug_ins_network_is_no_fallback(tmp_path):
+    assert _start_up(tmp_path, _NO_DEVICE, "Using network Libfabric")["findings"] == []
+
+
+def test_a_fallback_to_sockets_does_not_explain_a_watchdog(tmp_path):
+    report = _start_up(tmp_path, _NO_DEVICE, then="[Rank 0] Watchdog caught collective operation timeout\n")
+    assert {each["code"]: each["caused_by"] for each in report["findings"]} == {
+        "socket-fallback": None,
+        "flushed": None,
+    }

@@ -17,6 +17,8 @@ from ibscope.units import duration, several
 
 _LOCAL = ("adapter-failed", "link-down", "local-error")  # Nothing on the wire would explain these.
 SILENCE = ("retry-exceeded", "never-answered", "stopped-answering", "cm-unanswered", "undeliverable")
+FALLBACK = "socket-fallback"  # It slows a job, but causes no failure and leaves no RDMA to capture.
+_OFF_THE_WIRE = (*_LOCAL, FALLBACK)
 _SOON_SECONDS = 300  # A failure that comes later is not put down to a link or an adapter.
 _MOST_CAUSES = 16  # on one host
 _UNANSWERED = (
@@ -41,6 +43,8 @@ _ADVICE = {
     "link-down": "Unless someone took the port down, check the cable, the modules and the switch port's log.",
     "adapter-failed": "Check the adapter's firmware, cooling and PCIe slot. The network is not the cause.",
     "local-error": "Check this host and the program's work requests, and not the network.",
+    FALLBACK: "Run `ibv_devinfo` inside the job, where it must list an Active port, and check NCCL_IB_HCA,"
+    " NCCL_IB_DISABLE and NCCL_NET. A container needs /dev/infiniband and the verbs provider.",
     "flushed": "Look for the first error in the logs of the other ranks, and in dmesg at both ends.",
 }
 _PROTECTION = (
@@ -54,7 +58,7 @@ def _in_order(tally: Tally) -> tuple[list[Seen], bool]:
     seen = list(tally.seen.values())
     files = {name: place for place, name in enumerate(dict.fromkeys(each.file for each in seen))}
     seen.sort(key=lambda each: (files[each.file], each.line))
-    first_errors = [each for each in seen if not _is_aftermath(each)] or seen
+    first_errors = [each for each in seen if _may_be_first(each)] or seen
     if all(each.time and not each.time.is_uptime for each in first_errors):
         return sorted(seen, key=lambda each: each.time.seconds if each.time else float("inf")), True
     return seen, len({each.file for each in first_errors}) < 2
@@ -85,6 +89,10 @@ def _is_aftermath(seen: Seen) -> bool:
     return seen.failure.is_aftermath or code_of(seen.failure) == "flushed"
 
 
+def _may_be_first(seen: Seen) -> bool:
+    return not _is_aftermath(seen) and seen.failure.code != FALLBACK
+
+
 def _comes_soon_after(seen: Seen, cause: Seen) -> bool:
     if seen.time and seen.last_time and cause.time and cause.last_time:
         has_one_clock = (seen.file, seen.failure.host) == (cause.file, cause.failure.host)
@@ -106,9 +114,7 @@ class Failures:
                 self._local[self._ends.near(each).host].append(each)
         causes = [self._cause(each) for each in self._all]
         self.first_errors = [
-            each
-            for each, cause in zip(self._all, causes, strict=True)
-            if not cause and not _is_aftermath(each)
+            each for each, cause in zip(self._all, causes, strict=True) if not cause and _may_be_first(each)
         ]
         # A link that fell at some other time is no reason for a flush, if anything else is.
         roots = sorted(self.first_errors, key=lambda each: code_of(each.failure) == "link-down")
@@ -121,6 +127,8 @@ class Failures:
     def _cause(self, seen: Seen) -> str | None:
         """Return the code of an earlier failure of either host that accounts for this one."""
         code, near, far = code_of(seen.failure), self._ends.near(seen).host, self._ends.far(seen).host
+        if code == FALLBACK:
+            return None
         is_unanswered = code in SILENCE or _is_aftermath(seen)
         possible = [
             (near, ("adapter-failed", "link-down") if is_unanswered else ("adapter-failed",)),
@@ -144,7 +152,7 @@ class Failures:
         first, count = group[0], sum(each.count for each in group)
         failure = first.failure
         suspect, common = (
-            (None, "") if cause or code == "flushed" else in_common(group, self._ends, code in _LOCAL)
+            (None, "") if cause or code == "flushed" else in_common(group, self._ends, code in _OFF_THE_WIRE)
         )
         sentences = [self._first(first, count), *self._others(group), *self._outage(first), common]
         if cause:
@@ -163,7 +171,11 @@ class Failures:
         if not cause and (later := next(filter(None, map(self._groups.get, product(SILENCE, [code]))), None)):
             what = statuses.in_words(later[0].failure).partition(":")[0]
             sentences.append(f"What followed, on {self._path(later[0]) or 'this host'}: {what}.")
-        is_mild = _is_aftermath(first) or (code == "link-down" and code not in self._explaining)
+        connection = str(suspect or "") or self._path(first)
+        if code == FALLBACK and connection and group[1:]:
+            hosts = list(dict.fromkeys(each.failure.host for each in group if each.failure.host))
+            connection = f"{hosts[0]} and {several(len(hosts) - 1, 'more host')}" if hosts[1:] else connection
+        is_mild = not _may_be_first(first) or (code == "link-down" and code not in self._explaining)
         return Finding(
             code=code,
             severity=NOTE if cause else WARNING if is_mild else ERROR,
@@ -175,7 +187,7 @@ class Failures:
             if cause
             else failure.advice or (_PROTECTION if failure.status == 4 else _ADVICE[code]),
             confidence=LIKELY if cause or (code == "never-answered" and failure.status) else CERTAIN,
-            connection=str(suspect or "") or self._path(first) or None,
+            connection=connection or None,
             status=statuses.constant(failure.status),
             caused_by=cause,
             details={
@@ -235,7 +247,9 @@ class Failures:
 
     def capture(self) -> tuple[str, str] | None:
         """Return where to capture and the command, if packets would say more than the logs do."""
-        roots = (group for (code, cause), group in self._groups.items() if not cause and code not in _LOCAL)
+        roots = (
+            group for (code, cause), group in self._groups.items() if not cause and code not in _OFF_THE_WIRE
+        )
         group = next(roots, None)
         if not group or group[0].failure.device == "EFA":
             return None

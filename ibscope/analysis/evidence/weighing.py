@@ -15,7 +15,7 @@ from ibscope.analysis.diagnosis.findings import (
 )
 from ibscope.analysis.diagnosis.logs import named_flows
 from ibscope.analysis.evidence.counters.dumps import judge
-from ibscope.analysis.evidence.failures import Failures
+from ibscope.analysis.evidence.failures import FALLBACK, Failures
 from ibscope.analysis.evidence.inputs import Evidence, mentions_in
 from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.codes import TITLES
@@ -41,16 +41,23 @@ _NO_CAPTURE = Diagnosis(
 )
 
 
-def _doubt(evidence: Evidence, can_show_health: bool) -> str:
-    """Return why the verdict cannot be healthy, as the end of a sentence."""
+def _doubt(evidence: Evidence, has_capture: bool, of_dumps: list[str]) -> str:
+    """Return why the verdict cannot be healthy, as the end of a sentence.
+
+    `of_dumps` has that reason, or nothing, for each batch of dumps that was judged by itself.
+    """
     if alarming := sum(each.alarming for each in evidence.consulted):
         return f"{several(alarming, 'line')} that may tell of a failure could not be understood"
     if cut := [each.name for each in evidence.consulted if each.damage]:
         return f"{cut[0]} could not be read to its end"
-    if can_show_health:
+    if has_capture or not all(of_dumps):
         return ""
-    if evidence.dumps:
-        return "counters show a fault or its absence only between two dumps of the same port"
+    if of_dumps[1:]:
+        return "a fleet's dumps are not compared, so give two of one host to `ibscope diagnose`"
+    if of_dumps:
+        return of_dumps[0]
+    if evidence.tally.seen:
+        return "a log does not show loss or stalls that were recovered from"
     return "no failure is logged, but a log does not show loss or stalls that were recovered from"
 
 
@@ -61,7 +68,7 @@ def _weighed(
     logged, remarks = failures.findings(), []
     is_settled = bool(explain)
     for place, finding in enumerate(logged if explain else ()):
-        if finding.severity == NOTE or not explain:
+        if finding.severity == NOTE or finding.code == FALLBACK or not explain:
             continue
         what = finding.status or f"`{finding.code}`"
         if not (answer := explain(finding)):
@@ -85,7 +92,7 @@ def _weighed(
     summary = EvidenceSummary(
         inputs=evidence.consulted,
         has_capture=bool(explain),
-        doubt=_doubt(evidence, bool(explain) or any(compared for _, compared in judged)),
+        doubt=_doubt(evidence, bool(explain), [why for _, why in judged]),
         remarks=remarks,
         capture_on=capture[0] if capture else None,
         capture_command=capture[1] if capture else None,

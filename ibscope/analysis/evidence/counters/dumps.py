@@ -96,8 +96,16 @@ def _is_known(name: str) -> bool:
     return bool(meaning(name).kind) and meaning(name) is not UNKNOWN_ERROR
 
 
-def judge(dumps: list[Dump]) -> tuple[list[Finding], bool]:
-    """Return the findings of dumps in the order of their taking, and whether they could show any fault."""
+def _port_name(port: str, file: str) -> str:
+    """Name an interface that its dump leaves unnamed by its host, or else by its file."""
+    host, unnamed, number = port.partition(ethtool.UNNAMED)
+    if not unnamed:
+        return port
+    return f"{unnamed}{number} " + (f"of {host.strip()}" if host else f"in {file}")
+
+
+def judge(dumps: list[Dump]) -> tuple[list[Finding], str]:
+    """Return the findings of dumps in the order of their taking, and why they could hide a fault, if so."""
     verdicts = Verdicts()
     series: dict[tuple[str, str], list[Values]] = defaultdict(list)
     whole = [each for each in dumps if any(readings.OMITS_ZEROS in one[0] for one in each.tables.values())]
@@ -109,9 +117,10 @@ def judge(dumps: list[Dump]) -> tuple[list[Finding], bool]:
             verdicts.doubt(
                 dump.name, f"line {dump.doubtful[0]:,} may tell of an error, and was not understood"
             )
+    files = {key: dump.name for dump in dumps for key in dump.tables}
     guids = {port: {each.get(readings.GUID) for each in values} for (port, _), values in series.items()}
     for key, values in series.items():
-        port = key[0]
+        port = _port_name(key[0], files[key])
         if key in listed:
             zeros = {name: 0 for each in values for name in each if meaning(name).kind not in PLAIN}
             values = [{**zeros, **each} for each in values]
@@ -121,4 +130,4 @@ def judge(dumps: list[Dump]) -> tuple[list[Finding], bool]:
                 verdicts.take(port, [each])
         else:
             verdicts.take(port, values)
-    return verdicts.findings(), verdicts.is_conclusive(len(whole) > 1)
+    return verdicts.findings(), verdicts.why_inconclusive(len(whole) > 1)

@@ -88,10 +88,11 @@ def _rate(values: Values) -> float:
 class Verdicts:
     def __init__(self) -> None:
         self._said: dict[tuple[str, str], list[_Said]] = defaultdict(list)
-        self._has_moved = self._has_compared = self._is_blind = False
+        self._has_moved = self._has_compared = self._has_pair = False
+        self._blind_spots: list[str] = []
 
     def doubt(self, place: str, why: str) -> None:
-        self._is_blind = True
+        self._blind_spots.append(f"for {place}, {why}")
         self._said[DOUBT, NOTE].append(_Said(place, f"{place}: {why}.", {}))
 
     def take(self, port: str, series: Sequence[Values]) -> None:
@@ -104,8 +105,10 @@ class Verdicts:
             self.doubt(port, "its error counters are not available, which is not the same as zero")
         elif missing := [name for name in absent if any(name not in each for each in series)]:
             self.doubt(port, f"not every dump has {missing[0]}")
+        self._has_pair |= len(series) > 1
         if len(series) == 1:
-            self._is_blind |= bool(counted)
+            if counted:
+                self._blind_spots.append(f"some counters of {port} were dumped only once")
             self._history(port, series[0])
         elif self._rises(port, series):
             series = series[::-1]
@@ -137,7 +140,8 @@ class Verdicts:
                 self.doubt(
                     port, f"{name} is stuck at its ceiling of {last[name]:,}; clear it with perfquery -R"
                 )
-            self._is_blind |= rise > 0 and meaning(name) is meanings.UNKNOWN_ERROR
+            if rise > 0 and meaning(name) is meanings.UNKNOWN_ERROR:
+                self._blind_spots.append(f"{name} rose on {port}, and its meaning is not known")
         for code, counters in by_kind(rises).items():
             severity, sentence = severity_of(code, counters, rises), f"On {port}, {in_words(counters, last)}."
             if severity != NOTE and any(meaning(name).words == PAUSE_FRAMES[0] for name in counters):
@@ -167,9 +171,20 @@ class Verdicts:
             sentence = f"The rate of {port} fell from {_rate(first):g} to {_rate(last):g} Gb/s."
             self._said["port-errors", WARNING].append(_Said(port, sentence, {}))
 
-    def is_conclusive(self, omits_traffic: bool) -> bool:
-        """Equal dumps prove nothing, unless they are of a kind that leaves the traffic out."""
-        return not self._is_blind and (omits_traffic or (self._has_compared and self._has_moved))
+    def why_inconclusive(self, omits_traffic: bool) -> str:
+        """Return the end of a sentence, or nothing if the dumps would have shown a fault.
+
+        Equal dumps prove nothing, unless they are of a kind that leaves the traffic out.
+        """
+        if not self._has_pair and not omits_traffic:
+            return "counters show a fault or its absence only between two dumps of the same port"
+        if self._blind_spots:
+            return self._blind_spots[0]
+        if omits_traffic:
+            return ""
+        if not self._has_compared:
+            return "the dumps have no error counter to compare"
+        return "" if self._has_moved else "no counter moved between the dumps, so they saw no traffic"
 
     def findings(self) -> list[Finding]:
         codes = list(_ADVICE)  # A fault of the link comes before the loss that it causes.

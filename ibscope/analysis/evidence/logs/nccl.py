@@ -1,7 +1,7 @@
 """NCCL and RCCL, and PyTorch's watchdog above them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ibscope import limits
 from ibscope.analysis.evidence import statuses
@@ -34,10 +34,26 @@ def _ends(failure: Failure, text: str) -> Failure:
 
 class Nccl(Format):
     NAME = "NCCL"
-    CUES = ("NET/IB", "Call to ibv_", "NCCL INFO Bootstrap", "NCCL version", "Watchdog caught collective")
+    CUES = (
+        "NET/IB",
+        "Call to ibv_",
+        "NCCL INFO Bootstrap",
+        "NCCL INFO Using network",
+        "NCCL version",
+        "Watchdog caught collective",
+    )
 
     def __init__(self) -> None:
         self._only_device: dict[str, str] = {}  # by host, for the versions whose errors name none
+        self._fallbacks: dict[str, Failure] = {}  # by host; a plug-in's network may yet take over
+
+    def _fall_back(self, line: Line, words: str) -> None:
+        host = found(_HOST, line.text)
+        if host not in self._fallbacks and len(self._fallbacks) < limits.LOG_FAILURES:
+            self._fallbacks[host] = Failure(code="socket-fallback", words=words, host=host, origin=line)
+
+    def finish(self) -> Iterable[Failure]:
+        return self._fallbacks.values()
 
     def read(self, line: Line) -> Sequence[Record] | None:
         text = line.text
@@ -45,6 +61,15 @@ class Nccl(Format):
             return [
                 Failure(code="flushed", words="PyTorch's watchdog gave up a collective", is_aftermath=True)
             ]
+        if re.search("NET/IB ?: No device found", text):
+            self._fall_back(line, "NCCL found no RDMA device, which leaves it only TCP sockets")
+            return []
+        if network := found(r"NCCL INFO Using network (\w+)", text):
+            if network == "Socket":
+                self._fall_back(line, "NCCL uses TCP sockets, and not RDMA")
+            else:
+                self._fallbacks.pop(found(_HOST, text), None)
+            return []
         if "NCCL INFO" in text and not re.search("Bootstrap|: Using |Got ", text):
             return []
         host = found(_HOST, text)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from ibscope.analysis.evidence.counters.readings import NUMBER, Reading, count, matching
 
 NAME = "ethtool -S"
+UNNAMED = "the interface"
 _LINE = (
     r".{0,200}\bethtool\s+(?:-S|--statistics)\s+(?P<port>[\w.-]+).*|(?P<title>NIC statistics:)"
     rf"|(?P<name>(?:\[\d+\]: )?[a-z][\w.-]*):\s+(?P<value>{NUMBER})"
@@ -12,11 +13,11 @@ _LINE = (
 
 
 def read(lines: Sequence[str]) -> Iterator[Reading]:
-    port, named, titles = "Ethernet port", "", 0
+    port, named, titles = UNNAMED, "", 0
     for line, match in matching(_LINE, lines):
         if match["port"]:
             port = named = match["port"]
         elif match["title"]:
             titles += 1
-            port, named = named or ("Ethernet port" if titles == 1 else f"Ethernet port #{titles}"), ""
+            port, named = named or (UNNAMED if titles == 1 else f"{UNNAMED} #{titles}"), ""
         yield Reading(line, port, match["name"], count(match["value"])) if match["name"] else Reading(line)
