@@ -146,7 +146,7 @@ def test_a_filter_that_differs_is_on_the_page(captures, filter):
     )
     page = (ROOT / "docs/reference/wireshark.md").read_text()
     assert f"| `{filter}` |" in page
-    assert f"{len(_FILTERS)} filters" in page
+    assert f"{len(_FILTERS)} filters" in (ROOT / "docs/reference/verification.md").read_text()
 
 
 def test_fields_that_need_earlier_frames_carry_across_chunks(captures):

@@ -1,4 +1,4 @@
-"""Omni-Path, against tshark for 9B and against the Linux driver's own helpers for 16B."""
+"""Omni-Path, against tshark for 9B and against the Linux driver's own functions for 16B."""
 
 import pytest
 from scapy.layers.inet import IP, UDP
