@@ -44,6 +44,11 @@ LIGHTLY_OPTIMIZED = (
     "ibscope/traffic/generate/workload",
     "ibscope/traffic/peer/load",
 )
+# Every packet goes through these, and they are faster with more inlining.
+HIGHLY_OPTIMIZED = (
+    "ibscope/analysis/tracking/directions",
+    "ibscope/decode/scanner",
+)
 # These declare only inline functions, so their .py files are not compiled.
 HEADER_ONLY = {Path("ibscope/native.pxd"), Path("ibscope/wire/psn.pxd")}
 GENERATED = Path("build/pxd")
@@ -127,8 +132,10 @@ class CompileHotLoops(build_ext):
 
 def hot_loop(source: Path) -> Extension:
     level = "-O1" if str(source).startswith(LIGHTLY_OPTIMIZED) else "-O2"
+    # A wide load of fields that were just stored one by one stalls the processor, so vectors are off.
+    flags = ["-O3", "-fno-tree-vectorize"] if str(source).startswith(HIGHLY_OPTIMIZED) else [level]
     name = ".".join(source.with_suffix("").parts)
-    return Extension(name, [str(source)], extra_compile_args=[level, *C_FLAGS])
+    return Extension(name, [str(source)], extra_compile_args=[*flags, *C_FLAGS])
 
 
 if __name__ == "__main__":

@@ -44,6 +44,7 @@ class Batch:
     problems: int  # 0 if no frame has one
     # Fields that only analysis can give: a value for each frame, 0 for none. Findings have a bit each.
     hindsight: Mapping[str, NDArray[np.int64]] = field(default_factory=dict)
+    may_have_sequence_naks: bool = True
     _cache: dict[object, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:

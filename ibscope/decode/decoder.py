@@ -117,7 +117,8 @@ class Decoder:
             spans, found = _with(spans, found, self._nvme_data.headers(so_far))
         journals = of_tcp, of_upper, of_fragments, of_nvme
         self.journal = pickle.dumps(journals) if any(journals) else b""
-        return Batch(records, spans, facts, numbers, previous, found, problems)
+        naks = self._scanner.has_sequence_naks
+        return Batch(records, spans, facts, numbers, previous, found, problems, may_have_sequence_naks=naks)
 
     def batches(self, reader: Chunks, count: int | None = None) -> Iterator[Batch]:
         """Yields the first `count` frames, or all.

@@ -142,20 +142,35 @@ def previous_times(records: NDArray[np.int64], before: i64) -> NDArray[np.int64]
     return times
 
 
-def cut_among(facts: NDArray[np.int32], chosen: NDArray[np.int32], most: i64) -> tuple[int, list[int]]:
-    """Returns how many of the chosen frames are cut short, and the rows of the first `most`."""
+def cut_among(
+    facts: NDArray[np.int32], chosen: NDArray[np.int32], most: i64
+) -> tuple[int, list[int], NDArray[np.int64]]:
+    """Returns how many of the chosen frames are cut short, and the rows of the first `most`.
+
+    The third result has the rows of all frames, chosen or not, that are cut before any RDMA payload.
+    """
     table: Ints = ints_of(facts)
+    ahead: Bytes = bytes_of(facts)
     marks: Ints = ints_of(chosen)
+    headless = np.empty(len(facts), np.int64)
+    headless_rows: Longs = longs_of(headless)
     total: i64 = len(facts)
     count: i64 = 0
+    headless_count: i64 = 0
     rows = []
     row: i64
     for row in range(total):
-        if marks[row] and table[row * slot.FACT_WIDTH + slot.CUT]:
-            if count < most:
-                rows.append(row)
-            count += 1
-    return count, rows
+        prefetch(ahead, 4 * ((row + 32) * slot.FACT_WIDTH + slot.CUT))
+        prefetch(ahead, 4 * ((row + 32) * slot.FACT_WIDTH + slot.PAYLOAD))
+        if table[row * slot.FACT_WIDTH + slot.CUT]:
+            if marks[row]:
+                if count < most:
+                    rows.append(row)
+                count += 1
+            if not table[row * slot.FACT_WIDTH + slot.PAYLOAD]:
+                headless_rows[headless_count] = row
+                headless_count += 1
+    return count, rows, headless[:headless_count]
 
 
 def icrc_statuses(chunk: bytearray, facts: NDArray[np.int32]) -> NDArray[np.uint8]:

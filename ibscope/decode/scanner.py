@@ -48,6 +48,7 @@ class Scanner:
 
     problems = cython.declare(i64, visibility="readonly")  # a bit for each kind that the last scan found
     has_sends = cython.declare(Flag, visibility="readonly")
+    has_sequence_naks = cython.declare(Flag, visibility="readonly")
     udp_rules: object
     rules: Bytes
     has_rules: Flag
@@ -86,10 +87,11 @@ class Scanner:
         records: Longs = longs_of(table)
         self.data = bytes_of(chunk)
         self.facts = ints_of(facts)
+        fact_rows: Bytes = bytes_of(facts)
         present = np.zeros(kind.COUNT, np.int32)
         self.kinds = ints_of(present)
         self.span_count = self.problems = 0
-        self.has_sends = False
+        self.has_sends = self.has_sequence_naks = False
         row: i64 = 0
         while row < count:
             room: i64 = 2 * self.span_count + 7 * (count - row)
@@ -102,6 +104,8 @@ class Scanner:
                     soon: i64 = min(row + record.PREFETCH_ROWS, count - 1) * record.WIDTH
                     prefetch(self.data, records[soon + record.START])
                     prefetch(self.data, records[soon + record.START] + 60)
+                    prefetch(fact_rows, (row + record.PREFETCH_ROWS) * slot.FACT_WIDTH * 4)
+                    prefetch(fact_rows, (row + record.PREFETCH_ROWS) * slot.FACT_WIDTH * 4 + 64)
                     self._frame(records, row)
                     row += 1
             if self.span_count == self.span_room:
@@ -116,7 +120,11 @@ class Scanner:
         self.row = row
         self.fact = row * slot.FACT_WIDTH
         column: i64
-        for column in range(slot.FACT_WIDTH):  # here, the row is fetched from memory only once
+        # Cleared here, the row is fetched from memory only once. Each half takes a few wide stores, whereas
+        # the whole would take x86's string instruction, which is slow to start.
+        for column in range(slot.FACT_WIDTH // 2):
+            self.facts[self.fact + column] = 0
+        for column in range(slot.FACT_WIDTH // 2, slot.FACT_WIDTH):
             self.facts[self.fact + column] = 0
         self.first_span = self.span_count
         self.at = records[entry + record.START]
@@ -243,6 +251,8 @@ class Scanner:
         if start < self.captured:
             self._span(header, start, min(start + size, self.captured))
             self.facts[self.fact + slot.TOP] = header
+            if header == kind.AETH and self.data[start] == n.SYNDROME_SEQUENCE:
+                self.has_sequence_naks = True
         if start + size > self.captured:
             if start + size > self.end:
                 self._problem(slot.TOO_SHORT)

@@ -62,7 +62,7 @@ class Watch:
 
     def _sample(self, batch: Batch) -> None:
         start = None
-        if self._nak_samples and kinds.AETH in batch.kinds:
+        if self._nak_samples and batch.may_have_sequence_naks and kinds.AETH in batch.kinds:
             aeths = batch.spans[gather.find(batch.spans, kinds.AETH, 1), : slot.START + 1]
             syndromes = np.frombuffer(batch.data, np.uint8)[aeths[:, slot.START]]
             if len(naks := aeths[syndromes == n.SYNDROME_SEQUENCE, slot.ROW]):

@@ -56,15 +56,11 @@ class Cuts:
     def observe(self, batch: Batch, owners: Any) -> None:
         """`owners` is 0 for each frame that is of no RDMA flow."""
         facts, table = batch.facts, batch.records.table
-        count, rows = gather.cut_among(facts, owners, limits.EVIDENCE_FRAMES)
+        count, rows, headless = gather.cut_among(facts, owners, limits.EVIDENCE_FRAMES)
         if count:
             self._rdma.first = self._rdma.first or int(table[rows[0], record.CAPTURED])
             self._rdma.add(batch.numbers[rows].tolist(), count)
             self._note_depth(batch, rows)
-        elif owners.all():
-            return
-        headless = np.flatnonzero(facts[:, slot.PAYLOAD] == 0)
-        headless = headless[facts[headless, slot.CUT] != 0]
         if len(headless):
             self._observe_early(batch, headless[owners[headless] == 0])
             self._observe_headers(batch, headless[owners[headless] > 0], owners)

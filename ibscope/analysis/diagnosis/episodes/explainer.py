@@ -16,6 +16,7 @@ from ibscope.analysis.diagnosis.episodes.retries import Retry, retries_of
 from ibscope.analysis.diagnosis.episodes.runs import DamagedPacket, Episode, Run, wire_psn
 from ibscope.analysis.diagnosis.episodes.stalls import Stall, fruitless_retries, stall_of
 from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.tables import distinct
 from ibscope.discovery import offered
 
 Fits = tuple[tuple[Cause, Fit], ...]
@@ -76,7 +77,7 @@ class Explainer:
         shapes = np.zeros(len(episodes), np.int64) if self._damaged else episodes["shape"]
         for row in np.flatnonzero(shapes == 0).tolist():
             self._explain(self._episode(episodes[row], runs))
-        for shape in np.unique(shapes[shapes != 0]).tolist():
+        for shape in distinct(shapes[shapes != 0]).tolist():
             alike = episodes[shapes == shape]
             if shape not in self._shapes:
                 if len(self._shapes) == _SHAPES_KEPT:

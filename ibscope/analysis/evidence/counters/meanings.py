@@ -1,7 +1,7 @@
 """What each counter means, under every name that the tools and drivers give it."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 # What a counter is, if it is not a sign of the finding with that code.
@@ -169,12 +169,16 @@ _TABLE = (
     ),
     Meaning(r"\[\d+\]:.* [rt]x_?\d+_.* rx_discard_bytes_cos.", ""),  # shares of the totals above
 )
-_PATTERNS = [(re.compile(each.names.replace(" ", "|"), re.IGNORECASE), each) for each in _TABLE]
 UNKNOWN_ERROR = Meaning("", ASIDE, "whose meaning ibscope does not know")
 _OTHER = Meaning("", "")
 
 
+@cache
+def _patterns() -> list[tuple[re.Pattern[str], Meaning]]:
+    return [(re.compile(each.names.replace(" ", "|"), re.IGNORECASE), each) for each in _TABLE]
+
+
 @lru_cache(4096)
 def meaning(name: str) -> Meaning:
-    known = next((each for pattern, each in _PATTERNS if pattern.fullmatch(name)), None)
+    known = next((each for pattern, each in _patterns() if pattern.fullmatch(name)), None)
     return known or (UNKNOWN_ERROR if re.search("(?i)err|drop|discard|fail|timeout|excee", name) else _OTHER)
