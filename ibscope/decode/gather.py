@@ -34,6 +34,7 @@ if not cython.compiled:
 def find(spans: NDArray[np.int32], kind: i64, size: i64) -> NDArray[np.int64]:
     """Returns the indexes of the spans of one kind that have at least `size` captured bytes."""
     table: Ints = ints_of(spans)
+    ahead: Bytes = bytes_of(spans)
     found = np.empty(len(spans), np.int64)
     indexes: Longs = longs_of(found)
     total: i64 = len(spans)
@@ -42,6 +43,7 @@ def find(spans: NDArray[np.int32], kind: i64, size: i64) -> NDArray[np.int64]:
     with cython.nogil:
         for index in range(total):
             entry: i64 = index * slot.SPAN_WIDTH
+            prefetch(ahead, 4 * entry + 2048)
             if (
                 table[entry + slot.KIND] == kind
                 and table[entry + slot.START] + size <= table[entry + slot.LIMIT]

@@ -18,6 +18,7 @@ _TITLES = {"eth": "Ethernet", "ip": "IPv4", "ipv6": "IPv6", "tcp": "TCP", "udp":
 _End = tuple[str, int | None]  # an address and a port
 _Columns = list[np.ndarray]
 _MOST_PENDING = 32  # batches whose sums wait to be merged
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
@@ -27,10 +28,16 @@ def _codes(values: np.ndarray) -> np.ndarray:
     return np.unique(values, return_inverse=True)[1].astype(np.uint64)
 
 
-def _grouped(ends: _Columns, figures: _Columns) -> tuple[_Columns, _Columns]:
-    """Merge the rows whose ends are equal. The figures are those of `AddressTable._directions`."""
+def _grouped(ends: _Columns, figures: _Columns, *, roughly: bool = False) -> tuple[_Columns, _Columns]:
+    """Merge the rows whose ends are equal. The figures are those of `AddressTable._directions`.
+
+    With `roughly` it sorts by a 16-bit hash, which is much faster, and leaves rows apart where that collides.
+    """
     keys = reduce(lambda high, low: _codes(high) << np.uint64(32) | _codes(low), ends)
-    order = np.argsort(keys)
+    if roughly:
+        order = np.argsort((keys * _HASH_MULTIPLIER >> np.uint64(48)).astype(np.uint16), kind="stable")
+    else:
+        order = np.argsort(keys)
     keys = keys[order]
     starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
     merges = zip((np.minimum, np.add, np.add, np.minimum, np.maximum), figures, strict=True)
@@ -85,7 +92,7 @@ class AddressTable:
             times,
             times,
         ]
-        self._pending.setdefault(network, []).append(_grouped(ends, figures))
+        self._pending.setdefault(network, []).append(_grouped(ends, figures, roughly=True))
         if len(self._pending[network]) == _MOST_PENDING:
             self._merge(network)
 

@@ -8,13 +8,18 @@ import random
 import pytest
 
 import ibscope
+from ibscope import layers as ib
 from ibscope import limits
 from ibscope.analysis.diagnosis.verdict import verdict
 from ibscope.analysis.passes import Passes
 from ibscope.analysis.session.session import Session
+from ibscope.capture.reader import Reader
 from ibscope.capture.store import Store
+from ibscope.decode.decode_as import PortRules
+from ibscope.decode.decoder import Decoder
 from ibscope.traffic.generate.generator import Generator
 from support import ROOT, defects, run
+from support.craft import pcap, route
 from support.dialogue import Dialogue
 from support.generating import BUILT_IN, scenario
 
@@ -173,3 +178,11 @@ def test_real_adapters_that_answer_across_roce_versions_draw_one_warning():
         pytest.skip("the shared cases are absent")
     found = [(each.code, each.severity) for each in _diagnosis(path).findings]
     assert found == [("roce-version-mismatch", "warning")]
+
+
+@pytest.mark.parametrize("syndrome", [0x1F, 0x20, 0x60, 0x61])
+def test_a_batch_says_whether_it_has_a_sequence_nak(syndrome):
+    answer = route("ipv4") / ib.BTH(opcode=0x11) / ib.AETH(syndrome=syndrome)
+    with Reader(io.BytesIO(pcap([answer]))) as reader:
+        (batch,) = Decoder(PortRules()).batches(reader)
+    assert batch.may_have_sequence_naks == (syndrome == 0x60)
