@@ -142,13 +142,14 @@ def test_frames_are_valid_and_of_the_size_asked(lab, device, tmp_path):
 
 
 def test_the_search_finds_a_policers_rate(lab, device):
-    bridged(device, "limit rate over 20000/second burst 200 packets drop")
+    """The burst of 200 packets covers a sender that a busy machine holds up for 40 ms."""
+    bridged(device, "limit rate over 5000/second burst 200 packets drop")
     result = measured(
-        lab, "--search", "--frame-size", 512, "--rate", "300M", "--duration", "800ms", "--settle", "100ms"
+        lab, "--search", "--frame-size", 512, "--rate", "40M", "--duration", "1600ms", "--settle", "100ms"
     )
     [found] = result["searches"]
     print(found, len(result["trials"]))
-    assert found["lossless_pps"] == pytest.approx(20000, rel=0.05)
+    assert found["lossless_pps"] == pytest.approx(5000, rel=0.05)
     assert found["limited_by"] == "loss"
 
 

@@ -104,7 +104,7 @@ class TimerTooShort(Cause):
         if not fit.variant:  # the answer had not come yet, but other retries may show that it is only slow
             return PROBABLE if in_a_row and naks < answered else RULED_OUT
         # A timer that is too short repeats most messages, and loss only a few.
-        is_common = 4 * int(context.tracks["repeats"][serial]) >= context.messages(serial)
+        is_common = 4 * answered >= context.messages(serial)
         is_regular = in_a_row or (answered >= 2 and is_common and wait < state.LATENESS_NS)
         return (
             PROBABLE

@@ -233,7 +233,8 @@ def _obeys(episode: Episode, rewind: Run, waiting: list[Retry]) -> bool:
         return wait < timers.longest_rnr_wait(refusals[-1].syndrome)
     recent = episode.runs[max(rewind.position - _RUNS_IN_VIEW, 0) : rewind.position]
     idle = rewind.time - max((run.last_time for run in recent if run.is_request), default=0)
-    if min(wait, idle) < timers.SHORTEST_ACK_TIMEOUT_NS / 2 + 2 * episode.round_trip:
+    # Where the ends are slow, a wait of a few round trips fits some timer by chance.
+    if min(wait, idle) < timers.SHORTEST_ACK_TIMEOUT_NS / 2 + 20 * episode.round_trip:
         return wait < state.LATENESS_NS
     waits = (wait, idle, rewind.time - waiting[-1].began.time)
     return wait < state.LATENESS_NS and not any(
