@@ -1,3 +1,4 @@
+import gc
 import gzip
 import json
 import re
@@ -339,9 +340,11 @@ def test_memory_does_not_grow_with_failures(judged, monkeypatch):
     lines = [
         f"error polling CQ from a{n} to: b{n} error polling LP CQ status number 12\n" for n in range(3000)
     ]
+    Evidence().tally.read("job.log", lines[:1])  # imports the formats and compiles their patterns
     tracemalloc.start()
     evidence = Evidence()
     evidence.tally.read("job.log", lines)
+    gc.collect()  # also empties the interpreter's lists of free objects, whose size varies
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < 300_000

@@ -72,3 +72,12 @@ def test_loss_in_one_flow_does_not_hide_reordering_in_another(tmp_path):
     [alone] = ibscope.join(*captures(tmp_path, flows, lambda _: False, swapped=[20, 40, 60])).segments
     [both] = ibscope.join(*captures(tmp_path, flows, lost, swapped=[20, 40, 60])).segments
     assert both.reordered == alone.reordered > 0
+
+
+def test_packets_that_arrive_very_late_are_not_counted_as_lost(tmp_path):
+    tx, rx = captures(tmp_path, [flow(transport="ud")], lambda packet: packet.number % 20 == 7)
+    kept = [each.scapy() for each in ibscope.open(rx)]
+    for packet in kept[-5:]:
+        packet.time += 1
+    ibscope.write(rx, kept)
+    assert lost_of(ibscope.join(tx, rx, complete=True)) == 10

@@ -26,7 +26,7 @@ async def test_hosts_opens_on_the_culprit_and_leads_to_its_flows(code):
         await terminal.press("8")
         await terminal.shows(f"{culprit}: where its", "#host")
         assert re.search(rf"^{culprit} .* {code} ", terminal.text("#hosts"), re.M)
-        assert "Ring of" in terminal.text("#steps")
+        await terminal.shows("Ring of", "#steps")
         await terminal.press("F")
         await terminal.shows(f"{len(own)} of {len(capture.flows())} flows match")
 

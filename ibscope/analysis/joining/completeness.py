@@ -90,7 +90,12 @@ class Completeness:
         np.add.at(beyond, (paths.leg_paths, paths.leg_from), skipping)
         unmatched = (self._sent - beyond)[paths.leg_paths, paths.leg_from] - paths.legs[:, col.MATCHED]
         at_the_edges = np.maximum(unmatched - missing, 0) * is_plain
-        return np.stack([missing + at_the_edges * self._is_watched, at_the_edges * ~self._is_watched])
+        lost = missing + at_the_edges * self._is_watched
+        # A packet that was delayed beyond the matching window is missing, and also arrives unmatched.
+        is_direct = is_plain & self._is_open[paths.leg_paths] & (paths.lengths[paths.leg_paths] == 2)
+        strangers = self._sent[paths.leg_paths, paths.leg_to] - paths.legs[:, col.MATCHED]
+        doubtful = np.clip(strangers * is_direct, 0, lost)
+        return np.stack([lost - doubtful, at_the_edges * ~self._is_watched + doubtful])
 
     def unjudged(self, uncertain: Integers) -> Iterator[Unjudged]:
         """Yield the unanswered packets that one point has and the next lacks, unless they count as lost."""
