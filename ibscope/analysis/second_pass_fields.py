@@ -56,7 +56,7 @@ def with_frame_values(
     """Return what adds `repeat` and `message.latency` to a batch. Each that is named costs a pass."""
     known, calibration = {}, reading.calibration
     if names & {"repeat", "message.latency"}:
-        from ibscope.analysis import frame_values
+        from ibscope.analysis.messages import frame_values
 
         if "repeat" in names:
             known["repeat"] = frame_values.repeats(reading.as_sent(), calibration)

@@ -10,8 +10,8 @@ import numpy as np
 from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.calibration.repair import Calibration
 from ibscope.analysis.diagnosis.findings import Diagnosis, Finding
-from ibscope.analysis.frame_values import ABSENT, FrameValues
 from ibscope.analysis.messages import signs as sign
+from ibscope.analysis.messages.frame_values import ABSENT, FrameValues
 from ibscope.analysis.session.ledger import Ledger
 from ibscope.analysis.tracking.flows import Flow, FlowTable
 from ibscope.codes import NUMBERS

@@ -130,7 +130,7 @@ class Search(Selection):
                 yield None
 
     def _time_messages(self, outcome: "Outcome") -> None:
-        from ibscope.analysis.frame_values import latencies
+        from ibscope.analysis.messages.frame_values import latencies
         from ibscope.analysis.second_pass_fields import labelled
 
         batches = (batch for batch in self.session.as_sent(outcome) if batch is not None)
