@@ -15,6 +15,8 @@ class Opcode(NamedTuple):
     ends_message: bool
 
 
+READ_RESPONSE_CONTINUED = (0x0E, 0x0F)  # the operations READ Response Middle and Last
+
 _OPERATIONS = {
     0x00: ("SEND First", n.VERB_SEND, ""),
     0x01: ("SEND Middle", n.VERB_SEND, ""),

@@ -12,6 +12,7 @@ from ibscope.decode.batch import Batch
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.wire import numbers as n
 from ibscope.wire import offsets
+from ibscope.wire.opcodes import READ_RESPONSE_CONTINUED
 
 SIGHTING = np.dtype(
     [
@@ -32,7 +33,6 @@ _MIXER = 0x2545F4914F6CDD1D
 _CM_REQUESTS = (0x10, 0x15, 0x17)  # the attributes of REQ, DREQ and SIDR_REQ
 _CM_ANSWERS = (0x13, 0x16, 0x18)  # those of REP, DREP and SIDR_REP
 _CM_REJECT = 0x12
-_READ_RESPONSE_CONTINUED = (0x0E, 0x0F)
 
 
 def mixed(*columns: Any) -> Integers:
@@ -91,7 +91,7 @@ def _describe_transport(batch: Batch, seen: RecordTable) -> None:
         READS * (opcodes & 31 == n.OPERATION_READ)
         | NUMBERED * (is_request | is_answer)
         | ASKS * (is_request & (OPCODE_TABLE[opcodes, slot.OPCODE_DATAGRAM] == 0))
-        | ANSWERS * (is_answer & ~is_nak & ~np.isin(opcodes & 31, _READ_RESPONSE_CONTINUED))
+        | ANSWERS * (is_answer & ~is_nak & ~np.isin(opcodes & 31, READ_RESPONSE_CONTINUED))
         | SEQUENCE_NAK * is_nak
     )
 

@@ -7,8 +7,7 @@ from ibscope.analysis.diagnosis.episodes.retries import Retry
 from ibscope.analysis.diagnosis.episodes.runs import Episode, Run
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tallies import Tally
-
-_INSIDE_A_READ = (0x0E, 0x0F)  # READ Response Middle and Last
+from ibscope.wire.opcodes import READ_RESPONSE_CONTINUED
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,7 +29,6 @@ class Stall:
     first_wait_ns: int
     last_wait_ns: int
     first_retry_frame: int
-    last_frame: int
     last_time: int
     cost: Tally
     last_nak: Run | None
@@ -171,7 +169,6 @@ def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
         first_wait_ns=unasked[0].wait_ns if unasked else 0,
         last_wait_ns=unasked[-1].wait_ns if unasked else 0,
         first_retry_frame=(rewinds[0] if rewinds else first.trigger).frame,
-        last_frame=retries[-1].trigger.frame,
         last_time=retries[-1].trigger.time,
         cost=cost,
         last_nak=next((each.nak for each in reversed(naks) if not _follows_rnr_nak(each)), None),
@@ -183,7 +180,7 @@ def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
         has_gaps=2 * sum(each.lacks_requests for each in retries) > len(retries),
         is_uncounted=later is not None
         and later.extension <= (not later.is_nak)
-        and later.opcode & 31 not in _INSIDE_A_READ,
+        and later.opcode & 31 not in READ_RESPONSE_CONTINUED,
         is_answered=_is_answered(retries),
         size=(response.size if response.psn == worst.psn else response.largest) if response else head.size,
         smallest_request=min((run.smallest for run in rounds), default=0),
