@@ -25,6 +25,7 @@ _MTU = 4096
 _RECORD, _IP, _TRANSPORT, _QP, _PSN = 16, 14, 34, 47, 51  # a record header's size, and places in a frame
 _START_NS = 1_700_000_000 * 10**9
 _SPACING_NS = 350  # about 100 Gb/s
+_STORM_PORTS, _STORM_SPACING_NS = 4, 10_000
 
 
 def _hosts(connection: int, reverse: bool) -> Packet:
@@ -172,6 +173,22 @@ def _nvme(packets: int) -> Iterator[bytes]:
         yield blocks.pcap_record(frame.data, len(frame.data), frame.time_ns, True)
 
 
+def _pauses(packets: int) -> Iterator[bytes]:
+    """Four ports renew their pauses of priority 3 in no fixed order. One frame in a hundred lifts a pause."""
+    frames = [
+        bytes(
+            Ether(src=f"02:00:00:00:01:{port:02x}", dst="01:80:c2:00:00:01")
+            / ib.PFC(enable=1 << 3, quanta3=quanta)
+        ).ljust(60, b"\0")
+        for quanta in (0xFFFF, 0)
+        for port in range(_STORM_PORTS)
+    ]
+    random = Random(1)
+    for time in islice(count(_START_NS, _STORM_SPACING_NS), packets):
+        frame = frames[random.randrange(_STORM_PORTS) + _STORM_PORTS * (random.random() < 0.01)]
+        yield blocks.pcap_record(frame, len(frame), time, True)
+
+
 KINDS: dict[str, Callable[[int], Iterator[bytes]]] = {
     "snapped": lambda packets: _roce(packets, 128),
     "lossy": lambda packets: _roce(packets, 128, loss=0.001),
@@ -180,6 +197,7 @@ KINDS: dict[str, Callable[[int], Iterator[bytes]]] = {
     "whole": lambda packets: _roce(packets, None),
     "iwarp": _iwarp,
     "nvme": _nvme,
+    "pauses": _pauses,
 }
 
 if __name__ == "__main__":
