@@ -111,8 +111,10 @@ def test_numbers_given_by_hand_suit_both_ends(pair, tmp_path):
     assert [first[name] for name in ("qp", "psn", "reth.r_key", "reth.va")] == [18, 0xFFFFFE, 7, 0x1000]
 
 
+# From a random PSN, a request for an ACK can fall inside the first message. That ACK has MSN 0, and would
+# escape the fault on QP 9.
 CLIENTS_FAULTS = """
-flow = [{ op = ["write", "send"], qps = 9, timeout = "500ms" }]
+flow = [{ op = ["write", "send"], qps = 9, timeout = "500ms", psn = 0 }]
 fault = [
   { qp = 1, kind = "drop", packet = 3 },
   { qp = 2, kind = "reorder", packet = 3 },
