@@ -13,6 +13,7 @@ import pytest
 from ibscope.analysis.evidence import weighing
 from ibscope.analysis.evidence.counters.dumps import judge, read_dump
 from ibscope.analysis.evidence.counters.live import Monitor, activity
+from ibscope.analysis.evidence.counters.verdicts import Verdicts
 from ibscope.analysis.evidence.inputs import Evidence
 from support import PUBLIC, run, wait_until
 from support.fake_host import FakeHost
@@ -227,6 +228,28 @@ def test_a_port_that_ibqueryerrors_left_out_had_no_errors():
     }
     assert judged(summary, summary) == ({}, True)
     assert "port-errors" not in judged(f"{summary}\n##  4 PMA query failures", after)[0]
+
+
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        f"rx_errors: {'1' * 500_000}!",
+        f"# Port counters: DR path slid 0{' ' * 500_000}!",
+        f"## Summary: 2 nodes checked\n##  {'9' * 5000} PMA query failures",
+    ],
+    ids=["digits", "spaces", "more digits than Python converts"],
+)
+def test_an_overlong_line_is_left_unread(damaged, tmp_path):
+    (path := tmp_path / "dump.txt").write_text(f"{perfquery(5, 0)}\n{damaged}")
+    [dump] = json.loads(run("diagnose", path, "--json").stdout)["evidence"]["inputs"]
+    assert (dump["kind"], dump["unread"]) == ("counters", 1)
+
+
+def test_many_readings_with_new_counters_are_not_all_filled_in(monkeypatch):
+    series = []
+    monkeypatch.setattr(Verdicts, "take", lambda _, port, values: series.extend(values))
+    judged("\n".join(f"GUID 0x20 port 3: [SymbolErrorCounter == 1] [Errors{n} == 1]" for n in range(500)))
+    assert (len(series), max(map(len, series))) == (500, 101)
 
 
 @pytest.fixture

@@ -335,6 +335,11 @@ def test_text_from_a_log_stays_text(tmp_path):
     assert "ibscope capture -i mlx5_0 " in page.read_text()
 
 
+def test_a_long_word_does_not_stall_the_search_for_a_device(judged, monkeypatch):
+    monkeypatch.setattr(limits, "LOG_LINE", 500_000)  # at which quadratic time is a hang
+    assert loud(judged(f"WC error: 4 dump_cqe {'0' * limits.LOG_LINE}")) == ["local-error"]
+
+
 def test_memory_does_not_grow_with_failures(judged, monkeypatch):
     monkeypatch.setattr(limits, "LOG_FAILURES", 100)
     lines = [

@@ -24,6 +24,7 @@ from ibscope.analysis.evidence.counters.verdicts import Verdicts
 _FORMATS = (rdma, sonic, ibqueryerrors, ibstat, perfquery, sysfs, ethtool)
 _TELLING = (readings.STATE, readings.UNREADABLE, readings.OMITS_ZEROS)
 _LONGEST_LINE = 1 << 20
+_MOST_OMITTED = 100  # counters of a port that are filled in as zero; ibqueryerrors knows far fewer
 _LAUNCHER = re.compile(r"(\[?[\w.,-]{1,64}\]?(?:<stdout>)?):(?: |$)")
 
 
@@ -122,7 +123,8 @@ def judge(dumps: list[Dump]) -> tuple[list[Finding], str]:
     for key, values in series.items():
         port = _port_name(key[0], files[key])
         if key in listed:
-            zeros = {name: 0 for each in values for name in each if meaning(name).kind not in PLAIN}
+            names = dict.fromkeys(name for each in values for name in each if meaning(name).kind not in PLAIN)
+            zeros = dict.fromkeys(list(names)[:_MOST_OMITTED], 0)
             values = [{**zeros, **each} for each in values]
         if len(guids.get(port.rpartition(" port ")[0], ())) > 1:
             verdicts.doubt(port, "the dumps are of different adapters")

@@ -1,7 +1,7 @@
 """Makes findings of the readings of ports: one for each code and severity, which names its ports."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -132,7 +132,10 @@ class Verdicts:
             return False
         is_reversed = changes[0].is_reversed
         last = series[0 if is_reversed else -1]
-        rises = {name: sum(each.rises.get(name, 0) for each in changes) for name in changes[-1].rises}
+        totals: Counter[str] = Counter()
+        for each in changes:
+            totals.update(each.rises)
+        rises = {name: totals[name] for name in changes[-1].rises}
         self._has_moved |= any(rises.values())
         self._has_compared |= any(meaning(name).kind not in PLAIN for name in rises)
         for name, rise in rises.items():

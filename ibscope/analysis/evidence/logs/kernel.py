@@ -43,7 +43,7 @@ class Kernel(Format):
         if len(self._loaded) + len(self._targets) > limits.LOG_FAILURES:
             self._loaded, self._targets = {}, {}
         if "WC error: " in text:
-            device = found(r"(\w+): ?dump_cqe", text)
+            device = found(r"\b(\w+): ?dump_cqe", text)
             return statuses.completion(Failure(number("WC error: ", text), host=host, device=device))
         records = self._adapter(text, host) if "mlx" in text else self._storage(text, host)
         return [] if records is None and re.search(_HARMLESS, text) else records

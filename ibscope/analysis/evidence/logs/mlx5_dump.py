@@ -34,7 +34,7 @@ class Mlx5Dump(Format):
         text = line.text
         if "got completion with error" in text or "dump_cqe" in text:
             host = found(r"mlx5: (\w[\w.-]*): got completion", text) or host_of(text)
-            begun = Failure(host=host, device=found(r"(\w+): ?dump_cqe", text), origin=line)
+            begun = Failure(host=host, device=found(r"\b(\w+): ?dump_cqe", text), origin=line)
             self._begun = [*self._recent(line), begun]
             return []
         self._begun = self._recent(line)

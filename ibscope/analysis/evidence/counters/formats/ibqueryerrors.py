@@ -9,7 +9,7 @@ NAME = "ibqueryerrors"
 _LINE = (
     r'(?P<kind>Errors|Data Counters) for (?:0x\w+ )?"(?P<node>.*)"'
     r"|GUID (?P<guid>0x\w+) port (?P<port>\d+|ALL):(?P<counters>.*)"
-    r"|##\s+(?P<failures>\d+) PMA query failures"
+    r"|##\s+(?P<failures>\d{1,20}) PMA query failures"
     r"|## .{0,80}(?:checked|Thresholds:|Suppressed:).*|Link info:.*"
 )
 

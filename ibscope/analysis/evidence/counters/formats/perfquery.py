@@ -6,7 +6,7 @@ from ibscope.analysis.evidence.counters.readings import NUMBER, Reading, count, 
 
 NAME = "perfquery"
 _LINE = (
-    r"#\s(?P<table>[^:]+):\s+(?:Lid\s+(?P<lid>\d+)|(?P<path>DR path .*?))\s+port\s+(?P<port>\d+).*"
+    r"#\s(?P<table>[^:]+):\s+(?:Lid\s+(?P<lid>\d+)|(?P<path>DR path .{0,300}?))\s+port\s+(?P<port>\d+).*"
     rf"|(?P<name>\w+):\.+(?P<value>{NUMBER}|0x[0-9a-fA-F]+)"
 )
 

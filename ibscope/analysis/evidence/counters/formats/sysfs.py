@@ -12,9 +12,7 @@ _COUNTER = re.compile(r"(?:([^/]+)/)?(?:ports/(\d+)/)?(?:(?:hw_)?counters(?:_ext
 
 
 def read(lines: Sequence[str]) -> Iterator[Reading]:
-    for line, match in matching(
-        r"(/sys/\S{1,200}?|[\w./-]{1,200}):\s*(\D.*|\d+(?:: .*|[ .:,].*|\w*))", lines
-    ):
+    for line, match in matching(r"(/sys/\S{1,200}?|[\w./-]{1,200}):\s*(\D.*|\d+[ .:,].*|\d\w*)", lines):
         path, text = match.groups()
         parts = _COUNTER.fullmatch(re.sub(r"^(.*/infiniband/|\./)", "", path))
         if not parts:
