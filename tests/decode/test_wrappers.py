@@ -18,7 +18,7 @@ from ibscope.decode import registry
 from ibscope.decode.decode_as import PortRules
 from ibscope.decode.decoder import Decoder
 from support import PUBLIC, run, tshark, tshark_fields
-from support.craft import block, enhanced, interface, option, pcap, saved, section
+from support.craft import block, enhanced, interface, option, pcap, quick, saved, section
 from support.differential import compare
 from support.wrapping import (
     AGENT,
@@ -138,6 +138,11 @@ def test_every_sample_of_a_datagram_counts_with_its_rate_ports_and_drop_reason(t
     assert "1 RDMA packet from ifIndex 7 to ifIndex 9: no buffer space" in found["switch-drop"]["summary"]
     output("read", path, "-Y", "bth.psn >= 512", "-w", tmp_path / "copy.pcap")
     assert stored(tmp_path / "copy.pcap") == packets
+
+
+def test_sflow_that_sampled_no_request_is_called_sampled(tmp_path):
+    path = saved(tmp_path, pcap([sflow(sample(quick(2, 1, "RC Acknowledge", 0x11, 7)))]))
+    assert list(findings(path)) == ["capture-sampled"]
 
 
 def test_real_sflow_has_the_packets_that_tshark_finds(tmp_path):

@@ -38,6 +38,7 @@ _OVERRUN_ADVICE = (
     "An adapter's own sniffer does this when its ring is full, and a shorter snapshot does not help. Use"
     " ibdump and enlarge its ring (ibdump -b), slow the traffic, or mirror the switch port."
 )
+_SAMPLED = "The capture is sampled, so most losses and retries would not show."
 _SAMPLING_ADVICE = (
     "Switch sampling off in the mirror session, and truncate instead if the collector cannot keep up."
 )
@@ -54,12 +55,13 @@ def _may_be_rnr_waits(stall: Stall) -> bool:
 
 
 class Quality:
-    def __init__(self, case: RuleContext) -> None:
-        self._case = case
+    def __init__(self, case: RuleContext, came_by_sflow: bool) -> None:
+        self._case, self._came_by_sflow = case, came_by_sflow
         tracks = case.tracks
         gaps, self._missing = int(tracks["gaps"].sum()), int(np.maximum(tracks["missing"], 0).sum())
         self._seen = int(tracks["seen"][(case.directions["requests"] != 0) | (tracks["gaps"] != 0)].sum())
-        self.is_sampled = gaps >= max(_FEWEST_GAPS, self._seen / 4) and 2 * self._missing >= self._seen
+        has_many_gaps = gaps >= max(_FEWEST_GAPS, self._seen / 4) and 2 * self._missing >= self._seen
+        self.is_sampled = came_by_sflow or has_many_gaps
 
     @cached_property
     def drop_rate(self) -> float:
@@ -89,7 +91,8 @@ class Quality:
         return found
 
     def findings(self) -> Iterator[Finding]:
-        yield from self._sampled() if self.is_sampled else self._drops()
+        if not self._came_by_sflow:  # which states its own rate, and wrappers.py reports that
+            yield from self._sampled() if self.is_sampled else self._drops()
         yield from self._copies()
         for serial in sorted(self.one_way):
             yield self._one_way(serial)
@@ -102,6 +105,8 @@ class Quality:
             if packets := int((case.tracks["packets"] - case.tracks["notifications"])[serials].sum()):
                 case.unjudged.append(Unjudged(reason, packets, advice))
 
+        if self._came_by_sflow:
+            case.unjudged.append(Unjudged(_SAMPLED, int(case.tracks["packets"].sum()), _SAMPLING_ADVICE))
         if self.is_sampled:
             return
         add(
@@ -144,7 +149,7 @@ class Quality:
             reason = "The sniffer overran, so most losses and retries would not show."
         else:
             code, advice, summary = "capture-sampled", _SAMPLING_ADVICE, f"PSNs jump everywhere: {held}"
-            reason = "The capture is sampled, so most losses and retries would not show."
+            reason = _SAMPLED
         case.unjudged.append(Unjudged(reason, int(case.tracks["packets"].sum()), advice))
         summary += (
             " A NAK in it still shows a fault, but the lack of one shows nothing, and rates are too low."

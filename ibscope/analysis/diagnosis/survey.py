@@ -185,8 +185,7 @@ class Survey:
         case.surroundings = self._surroundings
         duration = max(self._end - self._origin, 0)
         case.performance = Performance(self._meter, flows, self._origin, duration)
-        self.verdicts, case.quality = case.verdicts, quality.Quality(case)
-        case.quality.is_sampled |= self._wrappers.is_sampled
+        self.verdicts, case.quality = case.verdicts, quality.Quality(case, self._wrappers.is_sampled)
         self.is_sampled = case.quality.is_sampled
         if packets := int(case.tracks["packets"][case.directions["opcode"] >> 5 == n.TRANSPORT_RD].sum()):
             reason = "They use the DC or RD transport, whose delivery ibscope does not follow."
