@@ -1,4 +1,4 @@
-"""The targets whose input is a short pcap file: scanner, mpa, mads and upper.
+"""The targets whose input is a short pcap file: scanner, mpa, mads and upper. `crafted.py` has two more.
 
 They differ in their seeds and in the headers that mutation aims at. Two unused bytes of the file's header
 choose what is done with it and a --decode-as rule, so `ibscope read` opens any input.
@@ -17,13 +17,14 @@ from fuzz.uses import USES, loud_dissectors, passes
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds, layouts
+from ibscope.decode.decoder import as_stored
 from ibscope.decode.dispatch.catalog import protocols
 from ibscope.decode.dispatch.protocol import SENDS
 from ibscope.errors import CaptureError
 from ibscope.wire.checksums import icrc, vcrc
 
 _FILE, _RECORD = struct.Struct("<IHHBBxxIII"), struct.Struct("<4I")
-_MOST_FRAMES, _MOST_BYTES = 24, 24_000
+_MOST_FRAMES, MOST_BYTES = 24, 24_000
 _SEED_FRAMES = 10
 _GAPS_NS = (-(10**9), 0, 1, 10**3, 10**6, 10**8, 10**10, 10**15)
 _LINKS = (0, 1, 12, 101, 108, 113, 197, 228, 229, 242, 247, 276)
@@ -35,7 +36,10 @@ _MANAGEMENT_KINDS = {
 _RULES = (
     *[()] * 16,
     ("tcp.port==0-65535,iwarp",),
-    *((f"udp.port==0-65535,{name}",) for name in ("roce", "mrc", "uet", "falcon", "vxlan")),
+    *(
+        (f"udp.port==0-65535,{name}",)
+        for name in ("roce", "mrc", "uet", "falcon", "vxlan", "geneve", "sflow")
+    ),
     *(
         (f"qp==2-0xffffff,{each.name}", f"tcp.port==0-65535,{each.name}")
         for each in protocols()[1:]
@@ -97,16 +101,21 @@ class _Layout(NamedTuple):
         return self.facts[fact] - self.origin if self.facts[fact] else None
 
 
+def _stop(span):
+    """The samples after an sFlow datagram's first have no spans, so they count as part of its header."""
+    return span[slot.LIMIT if span[slot.KIND] == kinds.SFLOW else slot.STOP]
+
+
 def _scanned(capture, rules=()):
     """Each frame, its link type and its layout. An ERF header stays part of its frame."""
-    for batch in passes(capture, rules).batches():
+    for batch in map(as_stored, passes(capture, rules).batches()):
         for row, (entry, facts) in enumerate(
             zip(batch.records.table.tolist(), batch.facts.tolist(), strict=True)
         ):
             is_erf, end = entry[record.ERF] >= 0, entry[record.START] + entry[record.CAPTURED]
             origin = entry[record.ERF if is_erf else record.START]
             spans = [
-                (span[slot.KIND], span[slot.START] - origin, span[slot.STOP] - origin)
+                (span[slot.KIND], span[slot.START] - origin, _stop(span) - origin)
                 for span in batch.spans_of(row)
                 if span[slot.START] < span[slot.STOP] <= end
             ]
@@ -128,7 +137,7 @@ def _seeds(aim):
                 samples.append(
                     Sample(chosen[0][1], [frame for frame, _, _ in chosen], len(samples) % len(USES))
                 )
-    return [data for each in samples if len(data := each.packed()) <= _MOST_BYTES]
+    return [data for each in samples if len(data := each.packed()) <= MOST_BYTES]
 
 
 def _add(data, at, change):
@@ -195,7 +204,7 @@ def _split(frame, layout, random):
     return [Frame(frame.time, first), Frame(frame.time, second)]
 
 
-def _rearrange(sample, aim, random):
+def _rearrange(sample, seeds, random):
     frames, at = sample.frames, random.randrange(len(sample.frames))
     match random.randrange(6):
         case 0:
@@ -210,13 +219,13 @@ def _rearrange(sample, aim, random):
         case 4:
             frames[at] = frames[at]._replace(missing=random.choice((0, -1, 1, 4, 2**16, 2**31)))
         case _:
-            frames[at:at] = unpacked(random.choice(_seeds(aim))).frames[random.randrange(_SEED_FRAMES) :][:3]
+            frames[at:at] = unpacked(random.choice(seeds())).frames[random.randrange(_SEED_FRAMES) :][:3]
 
 
-def mutate(aim, data, random, scramble):
+def mutate(aim, seeds, data, random, scramble):
     sample = unpacked(data)
     if not sample.frames:
-        return random.choice(_seeds(aim))
+        return random.choice(seeds())
     found = []
     with suppress(Exception):  # a fault here was reported when this input ran
         found = [layout for _, _, layout in _scanned(sample.packed(), _RULES[sample.rule % len(_RULES)])]
@@ -232,7 +241,7 @@ def mutate(aim, data, random, scramble):
         else:
             frames[row] = _edited(frames[row], found[row], aim, random, scramble)
     while frames and random.random() < 0.3:
-        _rearrange(sample, aim, random)
+        _rearrange(sample, seeds, random)
     sample = sample._replace(frames=frames[:_MOST_FRAMES], use=random.randrange(len(USES)))
     if random.random() < 0.1:
         sample = sample._replace(rule=random.randrange(len(_RULES)))
@@ -259,5 +268,6 @@ def _is_upper(kind):
 
 _AIMS = {"scanner": _is_below_payload, "mpa": _is_mpa, "mads": _is_mad, "upper": _is_upper}
 TARGETS = {
-    name: Target(run, partial(_seeds, aim), partial(mutate, aim), _MOST_BYTES) for name, aim in _AIMS.items()
+    name: Target(run, partial(_seeds, aim), partial(mutate, aim, partial(_seeds, aim)), MOST_BYTES)
+    for name, aim in _AIMS.items()
 }

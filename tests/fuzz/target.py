@@ -13,11 +13,16 @@ _HOMES = {
     "mpa": "packets",
     "mads": "packets",
     "upper": "packets",
+    "wrappers": "crafted",
+    "transports": "crafted",
     "filters": "filters",
     "scenarios": "scenarios",
     "responder": "responder",
+    "logs": "evidence",
+    "counters": "evidence",
 }
 NAMES = tuple(_HOMES)
+PURE_PYTHON = ("logs", "counters")  # Their parsers have no compiled code, so they need no sanitizer.
 _EDGES = (0, 1, 2, 3, 4, 8, 0x10, 0x40, 0x7F, 0x80, 0xFE, 0xFF)
 _poison = getattr(ctypes.CDLL(None), "__asan_poison_memory_region", None)
 

@@ -13,6 +13,7 @@ from ibscope.analysis.diagnosis.survey import Survey
 from ibscope.analysis.passes import Passes
 from ibscope.capture import constants as record
 from ibscope.capture.reader import Reader
+from ibscope.capture.writer import Writer
 from ibscope.decode import constants as slot
 from ibscope.decode import registry, text
 from ibscope.decode.decode_as import parse_rules
@@ -21,9 +22,12 @@ from ibscope.decode.dispatch.catalog import protocols
 from ibscope.decode.dispatch.protocol import Cut, Malformed, Protocol
 from ibscope.decode.summary import summarise
 from ibscope.decode.tree import build_tree
+from ibscope.errors import CaptureError
 from ibscope.report import flows, objects, packets, tables, topics, verdict
 from ibscope.report.page import page
 from ibscope.report.pictures import Pictures
+from ibscope.traffic.rewrite.plan import Plan
+from ibscope.traffic.rewrite.rewriter import Rewriter
 
 
 class DissectorFailed(BaseException):
@@ -87,7 +91,7 @@ def alone(capture):
 
 def _batches_alone(capture, rules):
     decoder = Decoder(parse_rules(rules))
-    return (checked(decoder.decode(records)) for records in alone(capture))
+    return (checked(decoder.decode(records, every_sample=True)) for records in alone(capture))
 
 
 def headers(capture, rules):
@@ -175,8 +179,28 @@ def web_page(capture, rules):
     return len(page(passes(capture, rules).diagnose(illustrate=pictures.draw), "fuzz", pictures))
 
 
+def rewritten(plan, capture, rules):
+    """What `rewrite` writes must be readable."""
+    writer = Writer(copy := io.BytesIO(), "copy", classic=False)
+    for records in Rewriter(plan, rules).run(passes(capture, rules)):
+        writer.add_records(records)
+    writer.finish()
+    try:
+        with Reader(io.BytesIO(copy.getvalue())) as reader:
+            return [records.packet(row) for records in reader for row in range(len(records))]
+    except CaptureError as error:
+        raise AssertionError(f"the copy is damaged: {error}") from error
+
+
+_PLANS = (
+    Plan(),
+    Plan(unwraps=True),
+    Plan(anonymizes=True, key="fuzz"),
+    Plan(to="rocev1", psn_shift=1, vlan=5),
+)
 # The quick and the fruitful ones come more often.
 USES = (
     *(headers, summaries, diagnosis) * 3,
     *(trees, as_json, columns, repeated, connections, diagnosis_alone, web_page),
+    *(partial(rewritten, plan) for plan in _PLANS),
 )

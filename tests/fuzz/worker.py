@@ -75,7 +75,7 @@ class Campaign:
 
 
 def main(name, folder, seconds):
-    del os.environ["LD_PRELOAD"]  # it suits only Python, not the symbolizer or the tools that make seeds
+    os.environ.pop("LD_PRELOAD", None)  # it suits only Python, not the symbolizer or the seeds' tools
     with atheris.instrument_imports(include=["ibscope"], exclude=_UNWATCHED, enable_loader_override=False):
         from fuzz.target import named
 
