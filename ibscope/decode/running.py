@@ -7,45 +7,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibscope.capture import constants as record
-from ibscope.decode import constants as slot
-from ibscope.decode import gather, kinds
+from ibscope.decode import kinds
 from ibscope.decode.batch import Batch
+from ibscope.decode.grouping import Directions, packets_with
 from ibscope.decode.tcp_analysis import TcpAnalysis
 from ibscope.errors import FilterError
 
 UDP_STREAM, TCP_ANALYSIS, DISPLAYED = "udp.stream", "tcp.analysis.flags", "frame.time_delta_displayed"
-_ADDRESSES = {kinds.IPV4: (12, 4), kinds.IPV6: (8, 16)}  # the source's offset, and an address's size
 
 
 class _UdpStreams:
     """Gives each frame a row with the stream of each of its UDP headers, plus 1, and then zeros."""
 
     def __init__(self) -> None:
-        self._numbers: dict[bytes, int] = {}
+        self._directions = Directions()
+        self._streams: dict[frozenset[tuple[bytes, int]], int] = {}  # by their two ends
+        self._by_direction = np.zeros(0, np.int64)
 
-    def _number(self, key: bytes) -> int:
-        size = len(key) // 2 - 2
-        ends = key[:size] + key[-4:-2], key[size:-4] + key[-2:]
-        return self._numbers.setdefault(min(ends) + max(ends), len(self._numbers) + 1)
+    def _stream(self, direction: int) -> int:
+        ports = divmod(int(self._directions.labels[direction]), 1 << 16)
+        ends = frozenset(zip(self._directions.addresses(direction), ports, strict=True))
+        return self._streams.setdefault(ends, len(self._streams) + 1)
 
     def __call__(self, batch: Batch) -> NDArray[np.int64]:
-        udp = gather.find(batch.spans, kinds.UDP, 8)
-        is_ip = np.isin(batch.spans[:, slot.KIND], list(_ADDRESSES))
-        ip = np.maximum.accumulate(np.where(is_ip, np.arange(len(is_ip)), 0))[udp]
-        data, numbers = bytes(batch.data), []
-        for kind, start, ports in zip(
-            *batch.spans[ip][:, [slot.KIND, slot.START]].T.tolist(),
-            batch.spans[udp, slot.START].tolist(),
-            strict=True,
-        ):
-            offset, size = _ADDRESSES[kind]
-            numbers.append(
-                self._number(data[start + offset : start + offset + 2 * size] + data[ports : ports + 4])
-            )
-        rows = batch.spans[udp, slot.ROW]
+        rows, *keys = packets_with(batch.data, batch.spans, kinds.UDP)
+        directions = self._directions.number(batch.data, *keys)
+        if new := range(len(self._by_direction), self._directions.count):
+            self._by_direction = np.append(self._by_direction, list(map(self._stream, new)))
         depths = np.arange(len(rows)) - np.searchsorted(rows, rows)
         streams = np.zeros((len(batch), depths.max(initial=0) + 1), np.int64)
-        streams[rows, depths] = numbers
+        streams[rows, depths] = self._by_direction[directions]
         return streams
 
 

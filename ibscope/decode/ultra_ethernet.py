@@ -60,6 +60,20 @@ def _trimmed(batch: Batch) -> Column:
     return Column(rows, np.ones(len(rows), np.uint64))
 
 
+def payload_sizes(batch: Batch) -> Indexes:
+    """Returns the bytes that each frame had, when it was sent, between its SES headers and its CRC."""
+    packets, _, by_udp = _ends(batch)
+    sizes = np.zeros(len(batch), np.int64)
+    sizes[packets[:, slot.ROW]] = by_udp - packets[:, slot.START] - uet.CRC_SIZE
+    has_ses = np.zeros(len(batch), bool)
+    for name, kind in KINDS.items():
+        if name.startswith("UET_") and kind in batch.kinds:
+            rows = batch.spans[gather.find(batch.spans, kind, 0), slot.ROW]
+            sizes[rows] -= SIZES[kind]
+            has_ses[rows] |= name in uet.SES_HEADERS.values()
+    return np.maximum(sizes, 0) * has_ses
+
+
 def _crc_statuses(batch: Batch) -> Column:
     packets, _, ends = _ends(batch)
     rows, data = packets[:, slot.ROW], batch.data

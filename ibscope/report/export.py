@@ -148,7 +148,7 @@ def flows(passes: Passes, filter: "Filter | None") -> Table:
     for end in "ab":
         marks = (f"from_{end}.{name}" for name in ("dscp", "pcp", "source_port", "ect", "ce", "cnps"))
         columns |= _attributes("int", " ".join(marks))
-    return _table(columns | _attributes("int", "hidden_bytes"), passes.flows(filter))
+    return _table(columns | _attributes("int", "hidden_bytes a.pdc b.pdc trimmed"), passes.flows(filter))
 
 
 def findings(passes: Passes, link_speed: int | None) -> Table:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ibscope import units
-from ibscope.analysis.tracking.flows import Endpoint, Flow
+from ibscope.analysis.tracking.flows import Endpoint, Flow, UetEndpoint
 from ibscope.report.columns import aligned
 from ibscope.report.documents import as_object, long_document
 
@@ -33,6 +33,7 @@ def _counts(flow: Flow) -> dict[str, int]:
 
 def _endpoint_object(end: Endpoint) -> dict[str, Any]:
     described = {"address": end.address, "qp": end.qp} | ({} if end.port is None else {"port": end.port})
+    described |= {"pdc": end.pdc} if isinstance(end, UetEndpoint) else {}
     return described | {"name": end.name, "guid": end.guid} if end.name or end.guid else described
 
 
@@ -61,6 +62,7 @@ def _flow_object(flow: Flow) -> dict[str, Any]:
         "latency_ns": as_object(flow.latency_ns),
         "repeats": flow.repeats,
         "naks": flow.naks,
+        **({"trimmed": flow.trimmed} if flow.carrier == "uet" else {}),
         "from_a": as_object(flow.from_a),
         "from_b": as_object(flow.from_b),
     }
@@ -88,7 +90,15 @@ def as_row(flow: Flow) -> tuple[str, ...]:
     )
 
 
+def trimmed(flow: Flow) -> str:
+    return f"{flow.trimmed:,}" if flow.carrier == "uet" else "-"
+
+
 def as_table(flows: Sequence[Flow]) -> Iterator[str]:
-    yield from aligned([HEADINGS, *map(as_row, flows)], right=(0, *range(6, 13)))
+    rows = [HEADINGS, *map(as_row, flows)]
+    if any(flow.carrier == "uet" for flow in flows):
+        cells = "Trimmed", *map(trimmed, flows)
+        rows = [(*row[:-1], cell, row[-1]) for row, cell in zip(rows, cells, strict=True)]
+    yield from aligned(rows, right=(0, *range(6, len(rows[0]) - 1)))
     if any(flow.hidden_bytes for flow in flows):
         yield "≤: the snapshot cut off iWARP headers, which count as payload. Capture with -s 0.\n"

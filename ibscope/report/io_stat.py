@@ -6,14 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from ibscope.analysis.passes import compile_filter
-from ibscope.capture.constants import LENGTH, NO_TIME
+from ibscope.capture.constants import LENGTH
 from ibscope.decode import registry
 from ibscope.decode.batch import Batch
+from ibscope.decode.grouping import runs_in_time
 from ibscope.errors import IbscopeError
 from ibscope.terminal import printable
 
 _MILLION = 1_000_000
 _MOST_ROWS = _MILLION
+_ENDLESS_NS = (1 << 63) - 1
 _CALCULATION = re.compile(r"(FRAMES|BYTES|COUNT|SUM|MIN|MAX|AVG|LOAD)(?:\(([^)]*)\)(.*))?")
 
 
@@ -31,25 +33,25 @@ class _Series:
         self.headings = [self.function] if self.function else ["Frames", "Bytes"]
         self.cells: dict[int, tuple[int, int]] = {}
 
-    def observe(self, batch: Batch, intervals: np.ndarray) -> None:
-        if self.field:
-            rows, values = self.field.column(batch)
-        else:
-            rows, values = np.arange(len(batch)), batch.records.table[:, LENGTH]
+    def observe(self, batch: Batch, firsts: np.ndarray, intervals: np.ndarray) -> None:
+        """The batch is in runs of frames, each with its first row and its interval."""
+        rows, values = self.field.column(batch) if self.field else (None, batch.records.table[:, LENGTH])
         if self.filter:
-            kept = self.filter.mask(batch)[rows]
-            rows, values = rows[kept], values[kept]
+            mask = self.filter.mask(batch)
+            kept = np.flatnonzero(mask if rows is None else mask[rows])
+            rows, values = kept if rows is None else rows[kept], values[kept]
         if self.function == "COUNT":
-            values = rows
+            values = np.zeros(len(values), np.int64)
         elif self.field and self.field.bits > 32:
             values = values.astype(object)  # Python's integers cannot overflow.
-        at = intervals[rows]
-        starts = np.flatnonzero(np.diff(at, prepend=-1))
+        starts = firsts if rows is None else np.searchsorted(rows, firsts.astype(rows.dtype))
+        counts = np.diff(starts, append=len(values))
+        used = np.flatnonzero(counts)
         operation, combine = {"MIN": (np.minimum, min), "MAX": (np.maximum, max)}.get(
             self.function, (np.add, sum)
         )
-        counts, figures = np.diff(starts, append=len(at)), operation.reduceat(values, starts)
-        for key, count, figure in zip(at[starts].tolist(), counts.tolist(), figures.tolist(), strict=True):
+        figures = operation.reduceat(values, starts[used]).tolist()
+        for key, count, figure in zip(intervals[used].tolist(), counts[used].tolist(), figures, strict=True):
             old = self.cells.get(key)
             self.cells[key] = (old[0] + count, combine((old[1], figure))) if old else (count, figure)
 
@@ -74,14 +76,13 @@ class IoStat:
         self.hindsight = frozenset[str]().union(*(part.hindsight for part in needs))
 
     def observe(self, batch: Batch) -> None:
-        elapsed = np.where(batch.times == NO_TIME, 0, batch.times - batch.records.place.origin_ns)
-        self._duration = max(self._duration, (int(elapsed.max()) + 500) // 1000)
-        elapsed = np.maximum(elapsed, 0) // 1000
+        records, interval_ns = batch.records, 1000 * self._interval or _ENDLESS_NS
+        firsts, intervals, latest_ns = runs_in_time(records.table, records.place.origin_ns, interval_ns)
+        self._duration = max(self._duration, (latest_ns + 500) // 1000)
         if self._interval and self._duration // self._interval > _MOST_ROWS:
             raise IbscopeError(f"-z io,stat would print over {_MOST_ROWS:,} rows; choose a longer interval")
-        intervals = elapsed // self._interval if self._interval else np.zeros_like(elapsed)
         for each in self._series:
-            each.observe(batch, intervals)
+            each.observe(batch, firsts, intervals)
 
     def _times(self) -> tuple[str, str, list[str]]:
         """Return the duration, the interval and each row's label, rounded as tshark rounds them."""

@@ -36,6 +36,13 @@ RETURN_CODES = _numbered(
 CONTROL = 11
 CRC_SIZE = 4
 ATOMIC_OPCODES = (3, 4, 13, 14)
+VERBS = {"send": (5, 6, 7, 8, 9, 10, 11), "write": (1,), "read": (2,), "atomic": ATOMIC_OPCODES}
+REQUEST_FORMS = ("std", "med_req", "small_req")  # as the names of their fields have them
+
+# Types of PDS header.
+MODES = {"rud": (2, 13), "rod": (3, 14), "rudi": (4, 5), "uud": (6,)}
+ACKS, NACKS = (7, 8, 9), (10, 12)
+ANSWERS = (5, *ACKS, *NACKS)  # Their RETX flag echoes the request's.
 
 # The kinds of header that make up each type of PDS, and the kind that each next header stands for.
 PDS_HEADERS = {

@@ -202,7 +202,6 @@ def psp(next_header, clear_words, inner):
 @pytest.mark.parametrize(
     ("frame", "name", "words"),
     [
-        (datagram(4793, b"\x11\x80" + bytes(54)), "UET", "1 packet of Ultra Ethernet"),
         (datagram(4793, b"\xff" * 56), "UDP", "Offloaded"),
         (psp(252, 1, b"\x10"), "Falcon", "1 packet of Falcon"),
         (psp(252, 0, b"\x10"), "PSP", "1 packet of PSP"),

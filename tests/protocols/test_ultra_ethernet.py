@@ -1,15 +1,19 @@
 """Ultra Ethernet, on XDP2's crafted captures and on packets from our layers."""
 
+import json
+
 import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
 import ibscope
+from ibscope.analysis.passes import Passes
 from ibscope.layers import uet
 from ibscope.wire.uet import crc
-from support import PUBLIC, run
+from support import PUBLIC, ROOT, run
 from support.craft import ether, pcap, saved
+from support.piloting import browsing, synchronous
 
 
 def _crafted(name):
@@ -97,14 +101,24 @@ def test_crcs_and_packets_cut_anywhere(tmp_path, ip):
     assert all(each.summary for each in packets)
 
 
-def test_the_report_counts_a_trimmed_packet_its_nack_and_its_retransmission(tmp_path):
-    def request(**flags):
-        return _sent(uet.PDSRequest(psn=7, spdcid=3, **flags) / uet.SESRequest() / bytes(500))
+def _request(pdc=3, psn=7, **flags):
+    return _sent(uet.PDSRequest(psn=psn, spdcid=pdc, **flags) / uet.SESRequest() / bytes(500))
 
-    trimmed, back = bytearray(bytes(request())[:70]), IP(src="192.0.2.2", dst="192.0.2.1")
-    trimmed[16:18] = (70 - 14).to_bytes(2)
-    answers = _sent(uet.PDSNack(spdcid=4, nack_psn=7), back), _sent(uet.PDSAck(spdcid=4, retx=1), back)
-    path = saved(tmp_path, pcap([bytes(trimmed), answers[0], request(retx=1), answers[1]]))
+
+def _answer(header):
+    return _sent(header, IP(src="192.0.2.2", dst="192.0.2.1"))
+
+
+def _recovery():
+    """A PDC's first WRITE is trimmed, refused, sent again and acknowledged."""
+    trimmed = bytearray(bytes(_request(syn=1))[:98])
+    trimmed[16:18] = (98 - 14).to_bytes(2)
+    nack, ack = uet.PDSNack(spdcid=4, dpdcid=3, nack_psn=7), uet.PDSAck(spdcid=4, dpdcid=3, retx=1)
+    return [bytes(trimmed), _answer(nack), _request(dpdcid=4, retx=1), _answer(ack)]
+
+
+def test_the_report_counts_a_trimmed_packet_its_nack_and_its_retransmission(tmp_path):
+    path = saved(tmp_path, pcap(_recovery()))
     [report] = ibscope.open(path).diagnose().reports
     names = "pdc", "packets", "trimmed", "retransmissions", "nacks", "acks", "crc_mismatches"
     assert [[flow[name] for name in names] for flow in report.data["flows"]] == [
@@ -113,3 +127,56 @@ def test_the_report_counts_a_trimmed_packet_its_nack_and_its_retransmission(tmp_
     ]
     assert report.data["nack_codes"] == {"TRIMMED": 1}
     assert "TRIMMED" in run("report", path, "-t", "uet").stdout
+
+
+def test_a_flow_has_both_directions_and_counts_a_message_once(tmp_path):
+    path = saved(tmp_path, pcap(_recovery()))
+    [flow] = json.loads(run("flows", path, "--json").stdout)["flows"]
+    assert (flow["carrier"], flow["transport"], flow["a"]["pdc"], flow["b"]["pdc"]) == ("uet", "rud", 3, 4)
+    assert [flow[name] for name in ("packets", "naks", "repeats", "trimmed")] == [4, 1, 1, 1]
+    assert (flow["payload_bytes"], flow["messages"]["write"]) == (500, 1)
+    [answers] = json.loads(run("flows", path, "--json", "-Y", "ip.src == 192.0.2.2").stdout)["flows"]
+    assert (answers["packets"], answers["naks"], answers["trimmed"]) == (2, 1, 0)
+    [note] = ibscope.open(path).diagnose().findings
+    assert (note.code, note.flow, note.frames) == ("uet-recovery", 1, (1, 2, 3))
+    assert note.details == {"nacks": 1, "retransmissions": 1, "trimmed": 1}
+
+
+@pytest.mark.parametrize("chunk_bytes", [4096, 1 << 20])
+def test_an_id_that_is_used_again_begins_another_flow(tmp_path, chunk_bytes):
+    frames = []
+    for psn, peer in ((7, 4), (900, 5)):
+        frames += [_request(psn=psn + offset, syn=1, dpdcid=offset) for offset in range(5)]
+        frames += [_answer(uet.PDSAck(spdcid=peer, dpdcid=3)), _request(psn=psn + 5, dpdcid=peer)]
+    frames += [_request(pdc=9, syn=1), _sent(uet.PDSRudi()), _answer(uet.PDSRudi(type="RUDI_RESP"))]
+    flows = Passes(saved(tmp_path, pcap(frames)), chunk_bytes=chunk_bytes).flows()
+    assert [(each.transport, each.a.pdc, each.b.pdc, each.packets) for each in flows] == [
+        ("rud", 3, 4, 7),
+        ("rud", 3, 5, 7),
+        ("rud", 9, None, 1),
+        ("rudi", None, None, 2),
+    ]
+
+
+def test_a_little_of_it_among_healthy_roce_is_a_flow_and_is_not_called_healthy(tmp_path):
+    roce = [each.data for each in ibscope.open(ROOT / "pcaps/write.pcap")]
+    assert ibscope.open(saved(tmp_path, pcap(roce), "roce.pcap")).diagnose().verdict == "healthy"
+    path = saved(tmp_path, pcap([_request(dpdcid=4), *roce]))
+    diagnosis = ibscope.open(path).diagnose()
+    assert (diagnosis.verdict, diagnosis.rdma_packets) == ("inconclusive", len(roce) + 1)
+    assert "Ultra Ethernet" in diagnosis.headline
+    assert [each.carrier for each in ibscope.open(path).flows()][:2] == ["uet", "rocev2"]
+    assert run("read", path, "-Y", "flow == 1", "-e", "frame.number").stdout == "1\n"
+
+
+@pytest.mark.usefixtures("home")
+@synchronous
+async def test_the_ui_lists_the_flow_and_draws_its_ladder(tmp_path):
+    async with browsing(saved(tmp_path, pcap(_recovery())), (160, 40)) as terminal:
+        await terminal.press("3")
+        await terminal.shows("Repeats NAKs Trimmed")
+        await terminal.shows("1 1 1 uet-recovery")
+        await terminal.press("enter")
+        await terminal.shows("Flow 1 · 4 packets")
+        arrows = [line for line in terminal.text("#ladder").splitlines() if "PDC=" in line]
+        assert ["│<" in line for line in arrows] == [False, True, False, True]

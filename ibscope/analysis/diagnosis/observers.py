@@ -11,7 +11,7 @@ from ibscope.decode import kinds
 from ibscope.decode.batch import Batch
 from ibscope.discovery import offered
 
-_BEARERS = frozenset((kinds.MAD, kinds.IPOIB, kinds.LLDP, kinds.ARP_IPOIB, kinds.ND_OPTION_IPOIB))
+_BEARERS = frozenset((kinds.MAD, kinds.IPOIB, kinds.LLDP, kinds.ARP_IPOIB, kinds.ND_OPTION_IPOIB, kinds.UET))
 
 
 class Observer:

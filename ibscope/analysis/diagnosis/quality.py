@@ -25,7 +25,6 @@ DROP_ADVICE = (
     " enlarge its ring (ibdump -b)."
 )
 _UNDECODED = {
-    kinds.UET: "Ultra Ethernet",
     kinds.FALCON: "Falcon",
     kinds.PSP: "PSP, which hides what it carries",
 }
@@ -281,8 +280,8 @@ def no_rdma(packets: int, others: Counter[str]) -> Finding:
             at_frames(),
             f"None of the {several(packets, 'packet')} is RDMA that ibscope judges. The capture holds"
             f" {held}.",
-            "Such packets are named in the packet list (-Y 'uet or falcon or psp'), and nothing is judged"
-            " about them. `ibscope report -t uet` counts Ultra Ethernet's NACKs and retransmissions.",
+            "Such packets are named in the packet list (-Y 'falcon or psp'), and nothing is judged about"
+            " them.",
         )
     return finding(
         "capture-no-rdma",

@@ -162,7 +162,9 @@ class Survey:
     @property
     def connections(self) -> int:
         """Roughly how many connections it has met, which is what its memory grows with."""
-        return self._tracker.table.count // 2 + len(self._tracker.iwarp.sides)
+        return (self._tracker.table.count + self._tracker.contexts.sides.count) // 2 + len(
+            self._tracker.iwarp.sides
+        )
 
     def switch_drops(self) -> Iterator[Finding]:
         """A finding for each port and reason that sFlow has reported so far."""
@@ -200,6 +202,7 @@ class Survey:
         rdma_packets = (
             int(case.tracks["packets"].sum() + streams.totals(streams.iwarp())[:, 0].sum()) + self._flowless
         )
+        rdma_packets += self._tracker.contexts.counts()["packets"]
         found = list(with_roots_first([*initial_psn.roots(case), *path_mtu.roots(case)], self._by_rule(case)))
         paused_ns = max((each.paused_ns for each in self._pauses.totals()), default=0)
         self.timings = (

@@ -57,7 +57,9 @@ def summed(unjudged: Iterable[Unjudged]) -> list[Unjudged]:
 
 def is_blind(diagnosis: Diagnosis) -> bool:
     """Whether loss, a refusal or silence could not have been seen in a material part of the capture."""
-    return sum(each.packets for each in _hiding(diagnosis)) >= _MATERIAL_SHARE * diagnosis.rdma_packets
+    hiding = _hiding(diagnosis)
+    is_much = sum(each.packets for each in hiding) >= _MATERIAL_SHARE * diagnosis.rdma_packets
+    return is_much or any(each.is_material for each in hiding)
 
 
 def verdict(diagnosis: Diagnosis) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.arrays import Integers
+from ibscope.analysis.tracking.delivery_contexts import trouble
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds, registry
 from ibscope.decode.batch import Batch
@@ -23,6 +24,7 @@ PAUSE = 128
 SETUP = 256
 OTHER = 512  # neither RDMA nor IPoIB
 FROM_SECOND = 1024  # not from the end that opened its TCP connection; a directed SMP on its way back
+UET = 2048
 
 FAULT = NAK | DAMAGED | REFUSAL
 CONGESTION = MARKED | CNP | PAUSE
@@ -76,6 +78,16 @@ def signs_of(batch: Batch, bad_crcs: Integers) -> Any:
         signs[notes & slot.FROM_SECOND != 0] |= FROM_SECOND
         signs[_where(batch, "mpa.crc.status", slot.BAD)] |= DAMAGED
         signs[_where(batch, "mpa.reject", 1)] |= REFUSAL
+    if kinds.UET in batch.kinds:
+        is_again, is_trimmed, is_nack = trouble(batch)
+        for chosen, bit in (
+            (_rows_with(batch, kinds.UET), UET),
+            (is_again, REPEAT),
+            (is_nack, NAK),
+            (is_trimmed, DAMAGED),
+        ):
+            signs[chosen] |= bit
+        is_other &= signs & UET == 0
     if is_other.any():
         is_other[registry.field("ipoib").rows(batch)] = False
         signs[is_other] |= OTHER

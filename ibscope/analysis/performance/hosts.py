@@ -43,6 +43,11 @@ def _directions(flows: FlowTable) -> Iterator[tuple[str, str, int, int, int]]:
         for stream, flow, (first, last) in zip(streams.tolist(), identities, times, strict=True):
             for (one, other), sent in zip((("a", "b"), ("b", "a")), table.sendings(stream), strict=True):
                 yield flow[one].address, flow[other].address, max(sent.payload, 0), first, last
+    contexts = flows.tracker.contexts
+    for side in range(contexts.sides.count):
+        sender, receiver = contexts.ends(side)
+        first, last = contexts.times([side])
+        yield sender.address, receiver.address, contexts.counts([side])["payload"], first, last
 
 
 def host_traffic(flows: FlowTable, collectives: Sequence[Steps], names: HostNames) -> list[HostTraffic]:

@@ -9,10 +9,11 @@ from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.messages import signs as sign
 from ibscope.analysis.messages.signs import signs_of
 from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.delivery_contexts import Sides
 from ibscope.capture import constants as record
 from ibscope.capture.spool import Spool
 from ibscope.decode import constants as slot
-from ibscope.decode import gather, kinds, registry
+from ibscope.decode import gather, kinds, registry, ultra_ethernet
 from ibscope.decode.batch import Batch
 from ibscope.wire import numbers as n
 from ibscope.wire import offsets
@@ -24,7 +25,7 @@ ENTRY = np.dtype(
         ("length", "u4"),
         ("payload", "u4"),
         ("psn", "u4"),  # on TCP, where the segment ends
-        ("detail", "u4"),  # a RETH's length, a CM message's local ID, or TCP's acknowledgement
+        ("detail", "u4"),  # a RETH's length, a CM message's local ID, TCP's acknowledgement, or a PDC's side
         ("signs", "u2"),
         ("opcode", "u1"),
         # Or in a CM message, which it is, counted from 1 for REQ; on TCP, whether the higher port sent it.
@@ -56,6 +57,7 @@ class Ledger:
         self.count = 0
         self.first_time = self.last_time = record.NO_TIME
         self._spool = Spool()
+        self._sides = Sides()
 
     def add(self, batch: Batch, directions: Integers, bad_crcs: Integers) -> Any:
         """Add an entry for each frame of the batch, and return the new entries."""
@@ -78,6 +80,10 @@ class Ledger:
             entries["syndrome"][spans[:, slot.ROW]] = kind - kinds.CM_REQ + 1
         if batch.has_tcp:
             self._add_tcp(batch, entries)
+        if kinds.UET in batch.kinds:
+            rows = np.flatnonzero(entries["signs"] & sign.UET)
+            entries["detail"][rows] = self._sides.of(batch)[rows]
+            entries["payload"][rows] = ultra_ethernet.payload_sizes(batch)[rows]
         times = batch.times[batch.times != record.NO_TIME]
         if len(times):
             self.first_time = int(times.min() if self.first_time < 0 else times.min(initial=self.first_time))

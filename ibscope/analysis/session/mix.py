@@ -15,7 +15,7 @@ _VERBS = ("other", "SEND", "WRITE", "READ", "atomic", "other", "READ response", 
 _NAK, _MAD = 9, 10
 _NAMES = [f"{carrier} {verb}" for carrier in _CARRIERS for verb in _VERBS]
 _NAMES[:4] = ["Not RDMA", "iWARP", "IPoIB", "Pause"]  # in place of those without a carrier
-_NAMES[4:6] = ["IB link", "MRC"]
+_NAMES[4:7] = ["IB link", "MRC", "Ultra Ethernet"]
 
 
 def protocol_mix(batch: Batch, entries: RecordTable) -> Counter[str]:
@@ -26,6 +26,7 @@ def protocol_mix(batch: Batch, entries: RecordTable) -> Counter[str]:
     if not has_bth.all():
         codes[~has_bth & (batch.facts[:, slot.TCP_NOTE] & slot.IS_MPA != 0)] = _NAMES.index("iWARP")
         codes[signs & sign.PAUSE != 0] = _NAMES.index("Pause")
+        codes[signs & sign.UET != 0] = _NAMES.index("Ultra Ethernet")
         codes[registry.field("flowcontrol").rows(batch)] = _NAMES.index("IB link")
     if batch.kinds & {kinds.IPOIB, kinds.IPOIB_CAPTURE}:
         codes[registry.field("ipoib").rows(batch)] = _NAMES.index("IPoIB")

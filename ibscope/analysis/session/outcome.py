@@ -37,6 +37,10 @@ class Outcome:
         # An owner is an index into these: a TCP stream's counts back from the end.
         self._flows = np.concatenate([self.table.of_direction, self.table.of_stream[::-1]])
         self._from_b = np.concatenate([self.table.from_b(), np.zeros(len(self.table.of_stream) + 1, bool)])
+        self._side_is_b = np.zeros(len(self.table.of_side), bool)
+        for context in self.table.contexts.values():
+            ends = map(self.table.tracker.contexts.ends, context.sides)
+            self._side_is_b[context.sides] = [sender != context.a for sender, _ in ends]
         self.latencies: FrameValues | None = None  # once a filter has asked for them
         self.evidence: dict[int, list[Finding]] = {}
         for finding in self.diagnosis.findings:
@@ -79,11 +83,19 @@ class Outcome:
         return next((each.flow for each in self.diagnosis.findings if each.flow), busiest)
 
     def flows_of(self, entries: RecordTable) -> Integers:
-        return np.asarray(self._flows[entries["owner"]])
+        return self._with_contexts(self._flows[entries["owner"]], entries, self.table.of_side)
 
     def sides_of(self, entries: RecordTable) -> Mask:
         """Return a mask of the entries that their flow's end b sent."""
-        return np.asarray(self._from_b[entries["owner"]] | (entries["signs"] & sign.FROM_SECOND != 0))
+        from_b = self._from_b[entries["owner"]] | (entries["signs"] & sign.FROM_SECOND != 0)
+        return self._with_contexts(from_b, entries, self._side_is_b)
+
+    def _with_contexts(self, values: Any, entries: RecordTable, by_side: Any) -> Any:
+        """Give each Ultra Ethernet entry the value of its side."""
+        if self.table.contexts:
+            rows = np.flatnonzero(entries["signs"] & sign.UET)
+            values[rows] = by_side[np.minimum(entries["detail"][rows], len(by_side) - 1)]
+        return values
 
     def entry(self, frame: int) -> RecordTable:
         """Return an array with the frame's ledger entry, or an empty one if it is not analysed yet."""

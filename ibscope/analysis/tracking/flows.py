@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.delivery_contexts import Context, Sides
 from ibscope.analysis.tracking.tracker import Tracker
 from ibscope.decode import constants as slot
-from ibscope.decode import text
+from ibscope.decode import kinds, text
 from ibscope.decode.batch import Batch, Mask
 from ibscope.terminal import printable
 from ibscope.wire import numbers as n
+from ibscope.wire import uet
 from ibscope.wire.fabrics import transport_name
 from ibscope.wire.names import CARRIERS
 
@@ -31,7 +33,8 @@ _TOTALS = ("packets", "bytes", "payload", "sends", "writes", "reads", "atomics",
 class Endpoint:
     """One end of a flow. `address` is an IP address, a GID, or a LID in decimal.
 
-    iWARP has a `port` and no `qp`. `name` and `guid` are set if management datagrams gave them.
+    In place of a `qp`, iWARP has a `port` and Ultra Ethernet a `pdc`. `name` and `guid` are set if
+    management datagrams gave them.
     """
 
     address: str
@@ -39,6 +42,7 @@ class Endpoint:
     port: int | None = None
     name: str | None = None
     guid: str | None = None
+    pdc: int | None = None
 
     def __str__(self) -> str:
         address = f"LID {self.address}" if self.address.isdigit() else self.address
@@ -47,6 +51,13 @@ class Endpoint:
         if self.port is not None:
             return f"{address} port {self.port}"
         return f"{address} QP {'?' if self.qp is None else f'0x{self.qp:06x}'}"
+
+
+class UetEndpoint(Endpoint):
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return self.address if self.pdc is None else f"{self.address} PDC {self.pdc}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,7 +98,7 @@ class Flow:
     their messages are not counted.
 
     A flow that `is_pooled` is one direction of a connection that cannot be told from others between the
-    same hosts. Its latency is that of them all.
+    same hosts. Its latency is that of them all. Only Ultra Ethernet flows count `trimmed` packets.
     """
 
     id: int
@@ -109,6 +120,7 @@ class Flow:
     protocol: str | None = None
     hidden_bytes: int = 0
     is_pooled: bool = False
+    trimmed: int = 0
 
     @property
     def throughput_bps(self) -> int | None:
@@ -132,16 +144,24 @@ class FlowTable:
         _, firsts, members = np.unique(self._groups()[used], return_index=True, return_inverse=True)
         streams = tracker.streams.iwarp()
         stream_frames = np.array([tracker.streams.stream(each).first_frame for each in streams], np.int64)
-        order = np.argsort(np.concatenate([self.directions["first_frame"][used[firsts]], stream_frames]))
+        contexts = tracker.contexts.contexts()
+        context_frames = np.array([each.first_frame for each in contexts], np.int64)
+        frames = self.directions["first_frame"][used[firsts]], stream_frames, context_frames
+        order = np.argsort(np.concatenate(frames))
         ids = np.argsort(order) + 1
         self.count = len(ids)
         # The last entry of each stays 0, for what came after the tracker's pass.
         self.of_direction = np.zeros(len(self.directions) + 1, np.int64)
         self.of_direction[used] = ids[members]
         self.of_stream = np.zeros(tracker.streams.count + 1, np.int64)
-        self.of_stream[streams] = ids[len(firsts) :]
-        # By flow id: its first direction, or else minus its TCP stream.
-        self._origins = np.concatenate([[0], np.concatenate([used[firsts], -streams])[order]])
+        self.of_stream[streams] = ids[len(firsts) : self.count - len(contexts)]
+        self.contexts = dict(zip(ids[self.count - len(contexts) :].tolist(), contexts, strict=True))
+        self.of_side = np.zeros(tracker.contexts.sides.count + 1, np.int64)
+        for flow, context in self.contexts.items():
+            self.of_side[context.sides] = flow
+        # By flow id: its first direction, or else minus its TCP stream, or 0 for Ultra Ethernet.
+        origins = np.concatenate([used[firsts], -streams, np.zeros_like(context_frames)])
+        self._origins = np.concatenate([[0], origins[order]])
 
     def _groups(self) -> Any:
         """Return for each direction, a number that it shares with the others of its flow."""
@@ -173,7 +193,7 @@ class FlowTable:
         firsts = np.maximum(self._origins[ids], 0)
         latencies, pooled = self._latencies(), set(owners[self._is_pooled].tolist())
         protocols = self.tracker.carried.by_flow(self.of_direction, self.of_stream)
-        return [
+        flows = [
             Flow(
                 **identity,
                 packets=packets,
@@ -209,6 +229,38 @@ class FlowTable:
                 strict=True,
             )
         ]
+        flows += (flow for each in self.contexts.items() if (flow := self._context_flow(*each)).packets)
+        return sorted(flows, key=lambda flow: flow.id)
+
+    def _context_identity(self, flow: int, context: Context) -> dict[str, Any]:
+        counts = self.tracker.contexts.counts(context.sides)
+        a, b = (UetEndpoint(address=end.address, pdc=end.pdc) for end in (context.a, context.b))
+        return {
+            "id": flow,
+            "carrier": "uet",
+            "transport": next((mode for mode in uet.MODES if counts[mode]), None),
+            "paired_by": None if context.b.pdc is None else "pdc",
+            "a": a,
+            "b": b,
+        }
+
+    def _context_flow(self, flow: int, context: Context) -> Flow:
+        counts = self.tracker.contexts.counts(context.sides)
+        first, last = self.tracker.contexts.times(context.sides)
+        return Flow(
+            **self._context_identity(flow, context),
+            packets=counts["packets"],
+            bytes=counts["bytes"],
+            payload_bytes=counts["payload"],
+            messages=Messages(**{verb: counts[verb] for verb in uet.VERBS}),
+            duration_ns=last - first,
+            repeats=counts["retransmissions"],
+            naks=counts["nacks"],
+            trimmed=counts["trimmed"],
+            latency_ns=None,
+            from_a=None,
+            from_b=None,
+        )
 
     def from_b(self) -> Mask:
         """Return for each direction, whether it goes the other way than its flow's first."""
@@ -285,7 +337,9 @@ class FlowTable:
             addresses(firsts, "destination"),
             strict=True,
         ):
-            if origin <= 0:
+            if number in self.contexts:
+                yield self._context_identity(number, self.contexts[number])
+            elif origin <= 0:
                 stream = self.tracker.streams.stream(-origin)
                 a = Endpoint(address=text.address(stream.source), port=stream.source_port)
                 b = Endpoint(address=text.address(stream.destination), port=stream.destination_port)
@@ -316,12 +370,14 @@ class FlowTable:
 
     def labeller(self) -> Callable[[Batch], NDArray[np.int64]]:
         """Return a function that gives each frame's flow, or 0, when it gets the same batches in order."""
-        again = Tracker()
+        again, sides = Tracker(), Sides()
 
         def label(batch: Batch) -> NDArray[np.int64]:
             ids = self.of_direction[np.minimum(again.track(batch), len(self.of_direction) - 1)]
             in_stream = self.of_stream[np.minimum(batch.facts[:, slot.TCP_STREAM], len(self.of_stream) - 1)]
             in_stream[batch.facts[:, slot.TCP] == 0] = 0
+            if kinds.UET in batch.kinds:
+                ids = ids + self.of_side[np.minimum(sides.of(batch), len(self.of_side) - 1)]
             return np.where(in_stream, in_stream, ids)
 
         return label

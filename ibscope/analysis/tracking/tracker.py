@@ -15,6 +15,7 @@ from ibscope.analysis.threads import in_background
 from ibscope.analysis.tracking import records
 from ibscope.analysis.tracking.bootstraps import Bootstraps
 from ibscope.analysis.tracking.carried_protocols import Carried
+from ibscope.analysis.tracking.delivery_contexts import DeliveryContexts
 from ibscope.analysis.tracking.directions import DirectionTable
 from ibscope.analysis.tracking.handshakes import ConnectionManager
 from ibscope.analysis.tracking.ib.transport import Transport
@@ -47,6 +48,7 @@ class Tracker:
         self.latencies = Latencies()
         self.streams = StreamTable()
         self.iwarp = IwarpTracker()
+        self.contexts = DeliveryContexts()
         self.manager = ConnectionManager(self.table)
         self.carried = Carried()
         self.bootstraps = Bootstraps(self.table, self.carried)
@@ -90,7 +92,10 @@ class Tracker:
         if batch.has_tcp:
             self.streams.track(batch, selected)
             self.iwarp.track(batch, selected)
-        if max(self.table.count // 2, self.manager.open_count) + len(self.iwarp.sides) > limits.CONNECTIONS:
+        if kinds.UET in batch.kinds:
+            self.contexts.track(batch, selected)
+        others = len(self.iwarp.sides) + self.contexts.sides.count // 2
+        if max(self.table.count // 2, self.manager.open_count) + others > limits.CONNECTIONS:
             raise CaptureError(
                 f"the capture has more than the limit of {limits.CONNECTIONS:,} connections;"
                 " cut it down with `ibscope read -c N -w OUT` or -Y"

@@ -14,7 +14,7 @@ from ibscope.analysis.session.outcome import Outcome
 from ibscope.analysis.session.scope import Scope
 from ibscope.analysis.tracking.flows import Endpoint, Flow
 from ibscope.errors import IbscopeError
-from ibscope.report.flows import HEADINGS, as_row
+from ibscope.report.flows import HEADINGS, as_row, trimmed
 from ibscope.tui.flows.ends import end_within
 from ibscope.tui.scoped import FILTER_KEY, ScopedView
 from ibscope.tui.view import bind, task
@@ -29,7 +29,11 @@ _NEVER = 1 << 16
 
 
 def _place(end: Endpoint) -> tuple[Any, ...]:
-    return len(end.address), [part.zfill(4) for part in end.address.split(".")], end.qp or end.port or 0
+    return (
+        len(end.address),
+        [part.zfill(4) for part in end.address.split(".")],
+        end.qp or end.port or end.pdc or 0,
+    )
 
 
 # Each column's order, and the screen's width that it needs.
@@ -48,15 +52,16 @@ _COLUMNS: dict[str, tuple[Callable[[Flow], Any], int]] = {
     "p99": (lambda flow: flow.latency_ns.p99 if flow.latency_ns else 0, 140),
     "Repeats": (lambda flow: flow.repeats, 150),
     "NAKs": (lambda flow: flow.naks, 120),
+    "Trimmed": (lambda flow: flow.trimmed, 120),
     "Finding": (lambda flow: 0, 0),
     "Messages": (lambda flow: sum(astuple(flow.messages)), 160),
 }
-_NUMBERS = ("Flow", "Packets", "Payload", "Goodput", "Latency p50", "p99", "Repeats", "NAKs")
+_NUMBERS = ("Flow", "Packets", "Payload", "Goodput", "Latency p50", "p99", "Repeats", "NAKs", "Trimmed")
 
 
 def _cells(flow: Flow, trouble: _Trouble, is_narrow: bool) -> list[str]:
     cells = dict(zip(HEADINGS, as_row(flow), strict=True)) | {"Finding": trouble.get(flow.id, ("", ""))[1]}
-    cells |= {"Type": flow.transport or "?", "Protocol": flow.protocol or ""}
+    cells |= {"Type": flow.transport or "?", "Protocol": flow.protocol or "", "Trimmed": trimmed(flow)}
     if is_narrow:
         cells |= {"A": end_within(flow.a, _NARROW_CELL), "B": end_within(flow.b, _NARROW_CELL)}
     return [cells[title] for title in _COLUMNS]
@@ -176,6 +181,7 @@ class FlowsView(ScopedView):
         arrow = "↓" if self._descends else "↑"
         widths = {title: needs for title, (_, needs) in _COLUMNS.items()}
         widths |= {} if self._shown.protocols else {"Protocol": _NEVER}
+        widths |= {"Repeats": widths["NAKs"]} if self._shown.table.contexts else {"Trimmed": _NEVER}
         table.set_columns(
             [
                 Column(
