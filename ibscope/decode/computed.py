@@ -99,6 +99,8 @@ def _comments(batch: Batch) -> list[tuple[int, str]]:
 
 
 def _interface_names(batch: Batch) -> list[tuple[int, str]]:
+    if not any(interface.name for interface in batch.records.interfaces):
+        return []
     named = (batch.records.interfaces[index].name for index in _record(record.INTERFACE)(batch).tolist())
     return [(row, name) for row, name in enumerate(named) if name]
 

@@ -91,9 +91,10 @@ class Field:
         """Returns the frames that have the field, if possible without reading its values."""
         if self.compute:
             return self.column(batch).rows
-        return np.concatenate([batch.spans[self._find(batch, place), slot.ROW] for place in self.places])
+        return np.concatenate([batch.spans[self.find(batch, place), slot.ROW] for place in self.places])
 
-    def _find(self, batch: Batch, place: Place) -> Indexes:
+    def find(self, batch: Batch, place: Place) -> Indexes:
+        """Returns the spans that have the field in this place."""
         found: Indexes = gather.find(batch.spans, place.kind, place.needed_bytes)
         for condition in place.when:
             values = gather.numbers(
@@ -113,7 +114,7 @@ class Field:
         parts = [
             (found, self.values_at(batch, place, found))
             for place in places
-            if len(found := self._find(batch, place))
+            if len(found := self.find(batch, place))
         ]
         if not parts:
             return Column(np.empty(0, np.int32), np.empty(0, DTYPES[self.type]))

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from ibscope.decode import constants as slot
 from ibscope.decode.batch import Batch
 from ibscope.decode.field import DTYPES, Field, objects
-from ibscope.decode.strings import Strings, numerals, strings_of
+from ibscope.decode.strings import Strings, numerals
+from ibscope.decode.weaving import worded
 from ibscope.terminal import printable
 
 TYPES_AS_TEXT = ("ipv4", "ipv6", "mac", "status", "date")
@@ -94,7 +95,7 @@ def as_strings(field: Field, values: NDArray[Any]) -> Strings:
         return numerals(values, slot.HEX if field.hex else slot.DECIMAL, field.hex)
     if field.type in ("ipv4", "time"):
         return numerals(values, slot.DOTTED) if field.type == "ipv4" else numerals(values, slot.SECONDS, 9)
-    return strings_of(texts(field, values))
+    return worded(formatter(field), values)
 
 
 def python_values(field: Field, values: NDArray[Any]) -> list[Any]:

@@ -1,59 +1,46 @@
 """Packets under Wireshark's names, in its formats PDML, PSML and ek, and the field list of `-G fields`."""
 
-import json
 import time
 from collections.abc import Iterator, Mapping
-from functools import cache
 from html import escape
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 import ibscope
 from ibscope.capture.constants import CAPTURED, LENGTH, NO_TIME
+from ibscope.decode import constants as slot
 from ibscope.decode import registry, text
 from ibscope.decode.batch import Batch
 from ibscope.decode.field import Field
+from ibscope.decode.forest import Forest, Leaves
+from ibscope.decode.strings import Piece, Strings, numerals, strings_of, weave
 from ibscope.decode.summary import summarise
-from ibscope.decode.tree import Node, Tree, build_tree
+from ibscope.decode.weaving import booleans, decimals, escaped, joined, picked, worded
+from ibscope.report.objects import Members, objects_of, quoted
+from ibscope.report.wireshark_layers import known_fields, layers_of
 from ibscope.terminal import printable
 
-_LAYERS = {"iwarp_ddp": "iwarp_ddp_rdmap", "iwarp_rdma": "iwarp_ddp_rdmap"}
 _COLUMNS = ("No.", "Time", "Source", "Destination", "Protocol", "Length", "Info")
 _TYPES = {"bool": "BOOLEAN", "ipv4": "IPv4", "ipv6": "IPv6", "mac": "ETHER", "bytes": "BYTES"}
 _TYPES |= {"time": "RELATIVE_TIME", "date": "ABSOLUTE_TIME", "text": "STRING", "status": "STRING"}
 
 
-@cache
-def _known() -> dict[str, tuple[str, Field]]:
-    """Map each field's own name to its name in Wireshark, if it has one, and to the field."""
-    return {each.field.name: (each.wireshark or each.field.name, each.field) for each in registry.entries()}
+def _shown(field: Field, values: NDArray[Any]) -> Strings:
+    if field.type == "bytes":
+        return worded(lambda value: value.hex(":"), values)
+    return text.as_strings(field, values != 0 if field.type == "bool" else values)
 
 
-def layer_of(top: Node) -> str:
-    """Return the Wireshark protocol that a header belongs to."""
-    names = [_known()[node.name][0] for node in (top, *top.children) if node.value is not None]
-    prefix = next((name for name in names if "." in name), top.name or "data").partition(".")[0]
-    return _LAYERS.get(prefix, prefix)
+def _shown_in_tree(leaves: Leaves) -> Strings:
+    """Headers that share a field's name show its numbers alike."""
+    _, known = known_fields()[leaves.field.name]
+    return _shown(known if known.type == leaves.field.type == "uint" else leaves.field, leaves.values)
 
 
-def _layers(tree: Tree) -> list[tuple[str, list[Node]]]:
-    layers: list[tuple[str, list[Node]]] = []
-    for top in tree.nodes:
-        name = layer_of(top)
-        nodes = next((nodes for each, nodes in layers if each == name == "infiniband"), None)
-        if nodes is None and layers and layers[-1][0] == name and name.startswith("iwarp"):
-            nodes = layers[-1][1]
-        if nodes is None:
-            layers.append((name, nodes := []))
-        nodes += [top, *top.children]
-    return layers
-
-
-def _show(field: Field, value: Any) -> str:
-    if isinstance(value, bytes):
-        return field.name if field.type == "protocol" else value.hex(":")
-    if isinstance(value, str):
-        return printable(value)
-    return text.formatter(field)(int(value))
+def _in_xml(strings: Strings) -> Strings:
+    return escaped(strings, b"&<>\"'", _xml)
 
 
 def _xml(words: str) -> str:
@@ -75,66 +62,109 @@ def psml(batch: Batch, times: list[str]) -> Iterator[str]:
         yield f"<packet>\n{sections}</packet>\n\n"
 
 
-def pdml(batch: Batch) -> Iterator[str]:
-    for row in range(len(batch)):
-        tree = build_tree(batch, row)
-        number = int(batch.numbers[row])
-        length, size = batch.records.table[row, [LENGTH, CAPTURED]].tolist()
-        when = 0 if batch.times[row] == NO_TIME else int(batch.times[row])
-        general = [(name, n, f"{n:x}") for name, n in (("num", number), ("len", length), ("caplen", size))]
-        lines = ["<packet>", f'  <proto name="geninfo" pos="0" showname="General information" size="{size}">']
-        for name, show, value in (*general, ("timestamp", text.date(when), text.seconds(when))):
-            lines.append(f'    <field name="{name}" pos="0" show="{show}" value="{value}" size="{size}"/>')
-        lines.append("  </proto>")
-        for layer, nodes in _layers(tree):
-            start, stop = nodes[0].start, max(node.stop for node in nodes)
-            lines.append(
-                f'  <proto name="{layer}" showname="{_xml(nodes[0].label)}"'
-                f' size="{stop - start}" pos="{start}">'
-            )
-            for node in (node for node in nodes if node.value is not None):
-                name, field = _known()[node.name]
-                value = tree.sources[node.source][node.start : node.stop].hex()
-                if value and field.type in ("uint", "bool") and field.bits % 8:
-                    value = f"{int(node.value):X}"
-                lines.append(
-                    f'    <field name="{name}" showname="{_xml(node.label)}" size="{node.stop - node.start}"'
-                    f' pos="{node.start}" show="{_xml(_show(field, node.value))}" value="{value}"/>'
-                )
-            lines.append("  </proto>")
-        yield "\n".join([*lines, "</packet>\n\n"])
+def pdml(batch: Batch) -> Strings:
+    forest = Forest(batch)
+    layers = layers_of(forest)
+    starts, stops = forest.extents()
+    pieces = []
+    for leaves in forest.fields:
+        pieces.append(Piece(_pdml_fields(forest, leaves), leaves.branches, between=b""))
+        stops[leaves.branches] = np.maximum(stops[leaves.branches], forest.extents_of(leaves)[1])
+    starts, ends = starts[layers.heads], stops[layers.heads]
+    np.maximum.at(ends, layers.of_branch, stops)
+    order = np.argsort(layers.of_branch, kind="stable")
+    protos = joined(
+        len(layers.heads),
+        *('  <proto name="', Piece(strings_of(layers.protocols), picks=layers.picks)),
+        *('" showname="', _in_xml(picked(forest.titles(), layers.heads))),
+        *('" size="', decimals(ends - starts), '" pos="', decimals(starts), '">\n'),
+        Piece(weave(len(forest), pieces), layers.of_branch[order], order, between=b""),
+        "  </proto>\n",
+    )
+    by_frame = Piece(protos, forest.rows[layers.heads], between=b"")
+    return joined(len(batch), "<packet>\n", _general_information(batch), by_frame, "</packet>\n\n")
 
 
-def _ek_layers(tree: Tree) -> dict[str, Any]:
-    layers: dict[str, list[Any]] = {}
-    for layer, nodes in _layers(tree):
-        found: dict[str, list[Any]] = {}
-        for node in (node for node in nodes if node.value is not None):
-            name, field = _known()[node.name]
-            value = node.value if field.type == "bool" else _show(field, node.value)
-            found.setdefault(f"{layer}_{name}".replace(".", "_"), []).append(value)
-        layers.setdefault(layer, []).append(_singles(found))
-    return _singles(layers)
+def _general_information(batch: Batch) -> Strings:
+    table, times = batch.records.table, np.where(batch.times == NO_TIME, 0, batch.times)
+    size = decimals(table[:, CAPTURED])
+    numbers = {"num": batch.numbers, "len": table[:, LENGTH], "caplen": table[:, CAPTURED]}
+    fields = {name: (decimals(values), worded("{:x}".format, values)) for name, values in numbers.items()}
+    fields["timestamp"] = worded(text.date, times), numerals(times, slot.SECONDS, 9)
+    parts: list[str | Strings] = ['  <proto name="geninfo" pos="0" showname="General information"']
+    parts += [' size="', size, '">\n']
+    for name, (show, value) in fields.items():
+        parts += [
+            f'    <field name="{name}" pos="0" show="',
+            show,
+            '" value="',
+            value,
+            '" size="',
+            size,
+            '"/>\n',
+        ]
+    return joined(len(batch), *parts, "  </proto>\n")
 
 
-def _singles(lists: dict[str, list[Any]]) -> dict[str, Any]:
-    return {key: values[0] if len(values) == 1 else values for key, values in lists.items()}
+def _pdml_fields(forest: Forest, leaves: Leaves) -> Strings:
+    name, field = known_fields()[leaves.field.name]
+    starts, stops = forest.extents_of(leaves)
+    data, edges = forest.bytes_of(leaves)
+    value = Piece(Strings(data.hex().encode(), 2 * edges))
+    if field.type in ("uint", "bool") and field.bits % 8:  # Its bytes hold other fields too.
+        rows = np.flatnonzero(np.diff(edges))
+        numbers = leaves.values != 0 if leaves.field.type == "bool" else leaves.values
+        value = Piece(worded("{:X}".format, numbers[rows]), rows)
+    return joined(
+        len(starts),
+        *(f'    <field name="{name}" showname="', _in_xml(leaves.labels())),
+        *('" size="', decimals(stops - starts), '" pos="', decimals(starts)),
+        *('" show="', _in_xml(_shown_in_tree(leaves)), '" value="', value, '"/>\n'),
+    )
 
 
-def ek(batch: Batch, fields: Mapping[str, Field]) -> Iterator[str]:
-    chosen = [(name.replace(".", "_"), f, text.values_by_frame(f, batch)) for name, f in fields.items()]
-    for row, when in enumerate(batch.times.clip(0).tolist()):
-        layers = {
-            key: [each.hex() if field.type == "bytes" else _show(field, each) for each in values[row]]
-            for key, field, values in chosen
-            if values[row]
-        }
-        index = {"_index": time.strftime("packets-%F", time.localtime(when // 10**9)), "_type": "doc"}
-        packet = {
-            "timestamp": str(when // 10**6),
-            "layers": layers if fields else _ek_layers(build_tree(batch, row)),
-        }
-        yield "".join(json.dumps(each, separators=(",", ":")) + "\n" for each in ({"index": index}, packet))
+def ek(batch: Batch, fields: Mapping[str, Field]) -> Strings:
+    times = batch.times.clip(0)
+    days = worded(lambda second: time.strftime("%F", time.localtime(second)), times // 10**9)
+    return joined(
+        len(batch),
+        *('{"index":{"_index":"packets-', days, '","_type":"doc"}}\n'),
+        *('{"timestamp":"', decimals(times // 10**6)),
+        *('","layers":', _ek_chosen(batch, fields) if fields else _ek_layers(Forest(batch)), "}\n"),
+    )
+
+
+def _ek_chosen(batch: Batch, fields: Mapping[str, Field]) -> Strings:
+    members = []
+    for name, field in fields.items():
+        rows, values = field.column(batch)
+        if field.type == "protocol":
+            shown = strings_of([field.name] * len(values))
+        else:
+            shown = worded(bytes.hex, values) if field.type == "bytes" else _shown(field, values)
+        having, lines = np.unique(rows, return_inverse=True)
+        lists = joined(len(having), "[", Piece(quoted(shown), lines), "]")
+        members.append(Members(name.replace(".", "_"), having, lists))
+    return objects_of(len(batch), np.arange(len(batch)), members, ",", ":")
+
+
+def _ek_layers(forest: Forest) -> Strings:
+    layers = layers_of(forest)
+    members = []
+    for leaves in forest.fields:
+        name, field = known_fields()[leaves.field.name]
+        values = booleans(leaves.values) if field.type == "bool" else quoted(_shown_in_tree(leaves))
+        picks = layers.picks[layers.of_branch[leaves.branches]]
+        for pick in np.flatnonzero(np.bincount(picks)).tolist():
+            chosen, key = np.flatnonzero(picks == pick), f"{layers.protocols[pick]}_{name}".replace(".", "_")
+            members.append(Members(key, leaves.branches[chosen], picked(values, chosen)))
+    objects = objects_of(len(layers.heads), layers.of_branch, members, ",", ":")
+    chosen_layers = (np.flatnonzero(layers.picks == pick) for pick in range(len(layers.protocols)))
+    members = [
+        Members(protocol, chosen, picked(objects, chosen))
+        for protocol, chosen in zip(layers.protocols, chosen_layers, strict=True)
+    ]
+    return objects_of(len(forest.batch), forest.rows[layers.heads], members, ",", ":")
 
 
 def glossary() -> Iterator[str]:

@@ -1,7 +1,10 @@
 """Packets as text: summary lines, field trees and hex dumps."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
@@ -9,6 +12,10 @@ from ibscope.decode import registry, text
 from ibscope.decode.batch import Batch
 from ibscope.decode.strings import Piece, Strings, numerals, strings_of, weave
 from ibscope.decode.summary import summary_pieces
+from ibscope.decode.weaving import joined, where
+
+if TYPE_CHECKING:
+    from ibscope.decode.forest import Forest
 
 ROW_BYTES = 16
 _CLOCKS = {"a": "%T", "ad": "%F %T", "adoy": "%Y/%j %T", "u": "%T", "ud": "%F %T", "udoy": "%Y/%j %T"}
@@ -53,27 +60,42 @@ def hex_row(data: bytes, offset: int) -> str:
     return f"{offset:04x}  {row.hex(' '):<{3 * ROW_BYTES - 1}}   {text.ascii_column(row)}"
 
 
-def _hex_dump(sources: list[bytes]) -> Iterator[str]:
+def _hex_dump(sources: list[bytes]) -> str:
+    lines = []
     for title, data in zip(("Frame", "Reassembled"), sources, strict=False):
         if len(sources) > 1:
-            yield f"{title} ({len(data)} bytes):\n"
-        yield from (hex_row(data, offset) + "\n" for offset in range(0, len(data), ROW_BYTES))
-    yield "\n"
+            lines.append(f"{title} ({len(data)} bytes):")
+        lines += [hex_row(data, offset) for offset in range(0, len(data), ROW_BYTES)]
+    return "\n".join([*lines, "\n"])
+
+
+def _trees(forest: "Forest", only: Collection[str]) -> Strings:
+    from ibscope.decode.labels import described
+
+    shown = [leaves for leaves in forest.leaves if not leaves.is_title]
+    if only:
+        from ibscope.report.wireshark_layers import protocols_of
+
+        is_open = np.zeros(len(forest), bool)
+        for names, picks in (forest.names(), protocols_of(forest)):
+            is_open |= np.array([name in only for name in names])[picks]
+        shown = [leaves.only(is_open[leaves.branches]) for leaves in shown]
+    lines = []
+    for field, branches, values, *_ in shown:
+        label = f"\n    {field.label}: ".encode()
+        lines.append(Piece(described(field, values), branches, before=label, between=label))
+    is_last = np.append(np.diff(forest.rows) != 0, True)
+    return forest.by_frame(joined(len(forest), forest.titles(), *lines, "\n", where(is_last, "\n")))
 
 
 def detailed(
     batch: Batch, with_tree: bool, with_bytes: bool, time_style: str = "r", only: Collection[str] = ()
-) -> Iterator[str]:
+) -> Strings:
     """Return each packet's tree, or else its summary, and then its bytes. `only` names the open protocols."""
-    from ibscope.decode.tree import build_tree
-    from ibscope.report.dissections import layer_of
+    from ibscope.decode.forest import Forest
 
-    summaries = [] if with_tree else summary_lines(batch, time_style).tolist()
-    for row in range(len(batch)):
-        tree = build_tree(batch, row)
-        lines = summaries[row : row + 1]
-        for node in tree.nodes if with_tree else ():
-            is_open = not only or node.name in only or layer_of(node) in only
-            lines += [f"{node.label}\n", *(f"    {child.label}\n" for child in node.children if is_open)]
-        lines.append("\n")
-        yield "".join([*lines, *(_hex_dump(tree.sources) if with_bytes else ())])
+    forest = Forest(batch)
+    heads = _trees(forest, only) if with_tree else joined(len(batch), summary_lines(batch, time_style), "\n")
+    if not with_bytes:
+        return heads
+    return joined(len(batch), heads, strings_of(list(map(_hex_dump, forest.source_bytes()))))

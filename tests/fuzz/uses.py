@@ -119,14 +119,18 @@ def summaries(capture, rules):
 
 def trees(capture, rules):
     shown = "".join(
-        each for batch in _batches(capture, rules) for each in packets.detailed(batch, True, False)
+        each for batch in _batches(capture, rules) for each in packets.detailed(batch, True, False).tolist()
     )
     assert is_inert(shown), "a tree has a control character"
     return shown
 
 
 def as_json(capture, rules):
-    return [json.loads(line) for batch in _batches(capture, rules) for line in objects.whole_packets(batch)]
+    return [
+        json.loads(line)
+        for batch in _batches(capture, rules)
+        for line in objects.whole_packets(batch).tolist()
+    ]
 
 
 def columns(capture, rules):
