@@ -4,28 +4,27 @@ import json
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.capture import kinds
 from ibscope.capture.destination import destination
 from ibscope.capture.output import open_output
+from ibscope.decode import constants as slot
+from ibscope.decode.field import objects
+from ibscope.decode.strings import Piece, Strings, numerals, strings_of, weave
+from ibscope.decode.weaving import booleans, decimals, joined, runs, worded
 from ibscope.errors import IbscopeError
 from ibscope.report.export import Table, Type
-from ibscope.report.tables import csv_rows, inert
+from ibscope.report.tables import csv_columns, csv_rows, inert_cells
 from ibscope.terminal import printable
 
 _GROUP_BYTES = 16 << 20
-_CELLS: dict[Type, Callable[[Any], str]] = {
-    "bool": lambda value: "true" if value else "false",
-    "text": lambda value: inert(printable(value)),
-    "bytes": lambda value: f"0x{value.hex()}",  # bare, a reader would take some for numbers
-    "time": lambda value: f"{np.datetime64(value, 'ns')}Z",
-    "ints": lambda value: " ".join(map(str, value)),
-}
 # Without these, pandas turns integers with gaps into floats, which cannot hold a time or an address.
 _PANDAS: dict[Type, tuple[str, str]] = {
     "int": ("int64", "Int64"),
@@ -59,25 +58,48 @@ def writer_for(output: str, inputs: Iterable[str] = (), force: bool = False) -> 
     return write_file
 
 
-def _cells(type: Type, column: Any) -> list[Any]:
-    values: list[Any] = column if isinstance(column, list) else column.tolist()
-    if cell := _CELLS.get(type):
-        known = {value: cell(value) for value in set(values) if value is not None}
-        return list(map(known.get, values))
-    return values
+def _text_cells(values: NDArray[np.object_]) -> Strings:
+    texts = values.tolist()
+    return inert_cells(strings_of(texts if "".join(texts).isprintable() else list(map(printable, texts))))
 
 
-def csv_text(table: Table) -> Iterator[str]:
-    heading = csv_rows([list(table.columns)])
+def _time_cells(values: NDArray[Any]) -> Strings:
+    seconds, fractions = np.divmod(values.astype(np.int64), 1_000_000_000)
+    whole = worded(lambda second: f"{np.datetime64(second, 's')}", seconds)
+    data, edges = numerals(fractions, slot.SECONDS, 9)
+    return joined(len(values), whole, runs(data, edges[:-1] + len("0"), edges[1:]), "Z")
+
+
+_CELLS: dict[Type, Callable[[NDArray[Any]], Strings]] = {
+    "int": decimals,
+    "uint64": decimals,
+    "bool": booleans,
+    "text": _text_cells,
+    "bytes": partial(worded, lambda value: f"0x{value.hex()}"),  # bare, a reader would take some for numbers
+    "time": _time_cells,
+    "ints": partial(worded, lambda value: " ".join(map(str, value))),
+}
+
+
+def _cells(type: Type, column: Any) -> Strings:
+    if isinstance(column, list):
+        column = np.ma.array(objects(column), mask=[value is None for value in column])
+    rows = np.flatnonzero(~np.ma.getmaskarray(column))
+    cells = _CELLS[type](column.data[rows])
+    return cells if len(rows) == len(column) else weave(len(column), [Piece(cells, rows)])
+
+
+def csv_bytes(table: Table) -> Iterator[bytes | bytearray]:
+    heading = csv_rows([list(table.columns)]).encode()
     for chunk in table.chunks:  # an unusable capture fails before the heading
-        yield heading + csv_rows(zip(*map(_cells, table.columns.values(), chunk), strict=True))
-        heading = ""
+        yield heading + csv_columns(list(map(_cells, table.columns.values(), chunk))).data
+        heading = b""
     yield heading
 
 
 def _write_csv(table: Table, stream: BinaryIO) -> None:
-    for piece in csv_text(table):
-        stream.write(piece.encode())
+    for piece in csv_bytes(table):
+        stream.write(piece)
 
 
 def _schema(table: Table) -> Any:

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ibscope.decode import text
 from ibscope.decode.batch import Batch
 from ibscope.decode.field import Field
-from ibscope.decode.strings import Piece, strings_of, weave
+from ibscope.decode.strings import Piece, Strings, strings_of, weave
+from ibscope.decode.weaving import escaped, joined, where
 from ibscope.errors import IbscopeError
 
 _CHOICES: dict[str, dict[str, Any]] = {
@@ -19,6 +22,9 @@ _CHOICES: dict[str, dict[str, Any]] = {
     "quote": {"d": '"', "s": "'", "n": ""},
 }
 _CHARACTERS = {"/t": "\t", "/s": " "}
+_FORMULA_SIGNS = ("=", "+", "-", "@")
+# By a cell's first byte. Any but a visible ASCII character may be a space before a sign.
+_MAY_OPEN_FORMULA = np.array([not 32 < byte < 127 or chr(byte) in _FORMULA_SIGNS for byte in range(256)])
 
 
 @dataclass(frozen=True)
@@ -53,12 +59,12 @@ def _piece(batch: Batch, field: Field, style: Style) -> Piece:
     return Piece(text.as_strings(field, values), rows, between=os.fsencode(style.aggregator))
 
 
-def _cells(batch: Batch, field: Field, style: Style) -> list[str]:
-    return weave(len(batch), [_piece(batch, field, style)]).tolist()
+def _cells(batch: Batch, field: Field, style: Style) -> Strings:
+    return weave(len(batch), [_piece(batch, field, style)])
 
 
 def _quoted(batch: Batch, field: Field, style: Style) -> Piece:
-    quote, cells = style.quote, _cells(batch, field, style)
+    quote, cells = style.quote, _cells(batch, field, style).tolist()
     return Piece(strings_of([cell and f"{quote}{cell.replace(quote, 2 * quote)}{quote}" for cell in cells]))
 
 
@@ -77,13 +83,33 @@ def csv_rows(rows: Iterable[Sequence[str]]) -> str:
 
 def inert(cell: str) -> str:
     """Return the cell so that a spreadsheet cannot run it as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_SIGNS) else cell
 
 
-def csv_lines(batch: Batch, fields: Sequence[Field], style: Style) -> str:
-    columns = [_cells(batch, field, style) for field in fields]
-    safe = [
-        map(inert, cells) if field.type == "text" else cells
-        for field, cells in zip(fields, columns, strict=True)
-    ]
-    return csv_rows(zip(*safe, strict=True))
+def inert_cells(cells: Strings) -> Strings:
+    """Return `inert` of each cell."""
+    data, edges = np.frombuffer(cells.data, np.uint8), cells.edges
+    firsts = data[edges[:-1][edges[:-1] < edges[1:]]]
+    return strings_of(list(map(inert, cells.tolist()))) if _MAY_OPEN_FORMULA[firsts].any() else cells
+
+
+def _csv_cell(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if "," in cell or '"' in cell or "\n" in cell else cell
+
+
+def csv_columns(columns: Sequence[Strings]) -> Strings:
+    """Return what `csv_rows` does, for cells that are in columns."""
+    parts: list[str | Strings | Piece] = []
+    for cells in columns:
+        parts += [",", escaped(cells, b',"', _csv_cell)]
+    sizes = np.diff(columns[0].edges)
+    if len(columns) == 1:  # Readers skip an empty line.
+        parts.append(where(sizes == 0, '""'))
+    return joined(len(sizes), *parts[1:], "\n")
+
+
+def csv_lines(batch: Batch, fields: Sequence[Field], style: Style) -> bytes | bytearray:
+    columns = [(field, _cells(batch, field, style)) for field in fields]
+    return csv_columns(
+        [inert_cells(cells) if field.type == "text" else cells for field, cells in columns]
+    ).data

@@ -12,7 +12,7 @@ from ibscope import limits
 from ibscope.analysis.passes import Passes
 from ibscope.errors import IbscopeError
 from ibscope.report import export
-from ibscope.report.export_files import csv_text, writer_for
+from ibscope.report.export_files import csv_bytes, writer_for
 from ibscope.traffic.generate.generator import Generator
 from ibscope.traffic.generate.registry import load_scenario
 from support import every_public, made, run, tshark_fields
@@ -21,7 +21,7 @@ from support.generating import random_healthy, scenario
 
 
 def _rows(table):
-    return list(csv.DictReader(io.StringIO("".join(csv_text(table)))))
+    return list(csv.DictReader(io.StringIO(b"".join(csv_bytes(table)).decode())))
 
 
 def _parquet(tmp_path, table):

@@ -52,7 +52,7 @@ def export(
     """
     from ibscope.analysis.passes import Passes, compile_filter
     from ibscope.report import export as tables
-    from ibscope.report.export_files import csv_text, writer_for
+    from ibscope.report.export_files import csv_bytes, writer_for
     from ibscope.units import parse_rate
 
     location = common.the_file(file, read_file)
@@ -79,6 +79,6 @@ def export(
         if write:
             write(rows)
         else:
-            common.emit(csv_text(rows))
+            common.emit(csv_bytes(rows))
     if passes.damage:
         raise passes.damage
