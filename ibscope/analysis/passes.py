@@ -113,7 +113,7 @@ class Passes:
                 batches: Iterator[Batch] = map(extended, labelled_as_filed(reading, flows, findings, count))
             else:
                 batches = reading.as_filed(count)
-            yield from running.followed(batches, hindsight)
+            yield from map(running.follower(hindsight), batches)
 
     def as_sent(self, hindsight: frozenset[str]) -> Iterator[Batch]:
         """Yield the packets in the wire's order, with these fields. `calibration` is set before the first."""
@@ -123,7 +123,9 @@ class Passes:
             flows, findings = first_pass(hindsight, reading)
             extended = with_frame_values(hindsight, reading, flows, is_as_sent=True)
             self.calibration = reading.calibration
-            yield from running.followed(map(extended, labelled_as_sent(reading, flows, findings)), hindsight)
+            yield from map(
+                running.follower(hindsight), map(extended, labelled_as_sent(reading, flows, findings))
+            )
 
     def batches(
         self, filter: "Filter | None" = None, fields: Sequence[Field] = (), count: int | None = None

@@ -3,8 +3,9 @@
 import contextlib
 import os
 import re
+import time
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,55 +54,78 @@ def earlier_run(location: str, force: bool) -> list[Destination]:
     return [Destination(path) for path in paths]
 
 
+@dataclass(frozen=True)
+class Limits:
+    """When a recording begins its next file, and when it ends. Sizes are before compression."""
+
+    file_bytes: int | None = None
+    file_ns: int | None = None
+    kept_files: int | None = None
+    most_files: int | None = None
+    most_bytes: int | None = None  # of the only file
+
+    @property
+    def is_numbered(self) -> bool:
+        return bool(self.file_bytes or self.file_ns)
+
+
 class Series(contextlib.ExitStack):
-    """Writes files of at most `file_bytes` each before compression, but at least one packet.
+    """Writes files within their limits, but at least one packet to a file that is limited in size.
 
     Before it writes numbered files, the caller removes those that `earlier_run` returns.
     """
 
-    def __init__(self, wanted: Destination, file_bytes: int | None = None, keep: int | None = None) -> None:
+    def __init__(self, wanted: Destination, limits: Limits | None = None) -> None:
         super().__init__()
         self.names: deque[str] = deque()
+        self.is_full = False  # It takes no more packets.
         self._wanted = wanted
-        self._file_bytes = file_bytes
-        self._keep = keep
+        self._limits = limits or Limits()
         self._begun = 0
         self._begin_file()
 
     def _begin_file(self) -> None:
+        limits = self._limits
+        if self._begun == (limits.most_files if limits.is_numbered else 1):
+            self.is_full = True
+            return
         self.close()
-        if len(self.names) == self._keep:
+        if len(self.names) == limits.kept_files:
             Destination(self.names.popleft()).remove()
         self._begun += 1
         wanted = self._wanted
-        if self._file_bytes:
+        if limits.is_numbered:
             wanted = destination(_numbered(wanted.name, self._begun), CAPTURE)
         self.names.append(wanted.name)
         self._writer = self.enter_context(open_writer(wanted, keep_partial=True))
-        self._used = _FILE_HEADER_BYTES
+        self._used, self._began_ns = _FILE_HEADER_BYTES, time.monotonic_ns()
 
-    def add(self, records: Records) -> None:
-        if self._file_bytes:
-            self._divide(records, self._file_bytes)
-        else:
-            self._writer.add_records(records)
+    def keep_time(self) -> None:
+        """Begin the next file if this one's time is up, whether or not it has packets."""
+        if self._limits.file_ns and time.monotonic_ns() - self._began_ns >= self._limits.file_ns:
+            self._begin_file()
+
+    def add(self, records: Records) -> int:
+        """Write the records until the series is full, and return how many were written."""
+        table, written = records.table, 0
+        room = self._limits.file_bytes or self._limits.most_bytes
+        sizes = self._writer.sizes(table) if room else np.zeros(0, np.int64)
+        while written < len(table) and not self.is_full:
+            fitting = (
+                int(np.searchsorted(np.cumsum(sizes), room - self._used, "right")) if room else len(table)
+            )
+            if not fitting and self._writer.count:
+                self._begin_file()
+                continue
+            fitting = max(fitting, 1)
+            self._writer.add_records(replace(records, table=table[written : written + fitting]))
+            self._used += int(sizes[:fitting].sum())
+            written, sizes = written + fitting, sizes[fitting:]
         self._writer.flush()
+        return written
 
     def add_drops(
         self, by_interface: int | None, by_system: int | None, span: tuple[int, int] | None
     ) -> None:
         """Record the whole run's drops in its last file, and its start and end if that is the only one."""
         self._writer.add_drops(by_interface, by_system, span if self._begun == 1 else None)
-
-    def _divide(self, records: Records, file_bytes: int) -> None:
-        table = records.table
-        sizes = self._writer.sizes(table)
-        while len(table):
-            fitting = int(np.searchsorted(np.cumsum(sizes), file_bytes - self._used, side="right"))
-            if not fitting and self._writer.count:
-                self._begin_file()
-                continue
-            fitting = max(fitting, 1)
-            self._writer.add_records(replace(records, table=table[:fitting]))
-            self._used += int(sizes[:fitting].sum())
-            table, sizes = table[fitting:], sizes[fitting:]

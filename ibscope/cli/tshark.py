@@ -91,3 +91,21 @@ def conditions(option: str, given: Iterable[str], *known: str) -> dict[str, floa
             raise IbscopeError(f"{option} {each}: use {' or '.join(f'{name}:N' for name in known)}, above 0")
         found[name] = float(number)
     return found
+
+
+def file_limits(stop: dict[str, float], ring: Iterable[str]) -> dict[str, str | int | None]:
+    """Return the options of `capture` that the conditions of -a and the texts of -b amount to."""
+    limits = conditions("-b", ring, "filesize", "duration", "files")
+    kilobytes = limits.get("filesize") or stop.get("filesize")
+    size = f"{max(int(kilobytes) * 1000, 1024)}B" if kilobytes else None
+    is_series = bool(limits) or "files" in stop  # As in dumpcap, -a filesize then ends each file.
+    if is_series and not (size or "duration" in limits):
+        raise IbscopeError(
+            "files:N needs -b filesize:KB or -b duration:S, to know when to begin the next file"
+        )
+    return {
+        "file_size" if is_series else "max_size": size,
+        "file_duration": int(limits.get("duration", 0) * 1e9) or None,
+        "files": int(limits.get("files", 0)) or None,
+        "max_files": int(stop.get("files", 0)) or None,
+    }

@@ -48,12 +48,15 @@ _FOLLOWERS: dict[str, Callable[[], Callable[[Batch], NDArray[np.int64]]]] = {
 NAMES = frozenset(_FOLLOWERS)
 
 
-def followed(batches: Iterable[Batch], names: frozenset[str]) -> Iterator[Batch]:
-    """Yields a capture's batches with those of `names` that are in NAMES added to their `hindsight`."""
+def follower(names: frozenset[str]) -> Callable[[Batch], Batch]:
+    """Returns what adds those of `names` that are in NAMES to the `hindsight` of each batch in turn."""
     followers = {name: _FOLLOWERS[name]() for name in names & NAMES}
-    for batch in batches:
-        added = {name: follow(batch) for name, follow in followers.items()}
-        yield replace(batch, hindsight={**batch.hindsight, **added}) if added else batch
+
+    def follow(batch: Batch) -> Batch:
+        added = {name: values_of(batch) for name, values_of in followers.items()}
+        return replace(batch, hindsight={**batch.hindsight, **added}) if added else batch
+
+    return follow
 
 
 def displayed(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -68,12 +71,8 @@ def displayed(batches: Iterable[Batch]) -> Iterator[Batch]:
         yield replace(batch, hindsight={**batch.hindsight, DISPLAYED: times[:-1]}, _cache={})
 
 
-def refusal(name: str) -> str:
-    subject = "`tcp.analysis` and `_ws.expert` need" if name == TCP_ANALYSIS else f"`{name}` needs"
-    return f"{subject} every earlier frame; use `ibscope read`, with -w to keep the packets"
-
-
 def known(batch: Batch, name: str) -> NDArray[np.int64]:
     if name not in batch.hindsight:
-        raise FilterError(refusal(name))
+        subject = "`tcp.analysis` and `_ws.expert` need" if name == TCP_ANALYSIS else f"`{name}` needs"
+        raise FilterError(f"{subject} every earlier frame; use `ibscope read`, with -w to keep the packets")
     return batch.hindsight[name]

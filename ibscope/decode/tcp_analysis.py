@@ -7,6 +7,7 @@ from enum import IntFlag, auto
 import numpy as np
 from numpy.typing import NDArray
 
+from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
 from ibscope.decode import gather
 from ibscope.decode.batch import Batch
@@ -18,6 +19,9 @@ _REORDERING_NS = 3_000_000  # This stands in for the round trip if the handshake
 _MOST_STREAMS = 1 << 16
 _MOST_UNACKNOWLEDGED = 10_000
 _FLAGS_AT, _WINDOW_AT = 104, 112  # in bits
+_OPTIONS_AT = 20
+_END_OF_OPTIONS, _NO_OPERATION, _WINDOW_SCALE = 0, 1, 3
+_LARGEST_SHIFT = 14
 
 
 class Flag(IntFlag):
@@ -30,6 +34,7 @@ class Flag(IntFlag):
     LOST_SEGMENT = auto()
     ACK_LOST_SEGMENT = auto()
     WINDOW_UPDATE = auto()
+    WINDOW_FULL = auto()
     KEEP_ALIVE = auto()
     KEEP_ALIVE_ACK = auto()
     DUPLICATE_ACK = auto()
@@ -46,6 +51,8 @@ class _End:
     unbroken: int = 0  # where the first gap in its segments begins
     ack: int = 0
     window: int = -1
+    shift: int | None = None  # of its windows; known only if the handshake was seen
+    limit: int = 0  # where its window ends, or 0 if that is unknown
     time: int = 0
     length: int = 0
     duplicates: int = 0
@@ -59,9 +66,29 @@ def _unwrapped(number: int, near: int) -> int:
     return near + (number - near + (1 << 31)) % (1 << 32) - (1 << 31)
 
 
+def _offered_shift(header: bytes | bytearray) -> int | None:
+    """Returns the window scale among the options of a SYN's captured header, if it is there."""
+    at, stop = _OPTIONS_AT, min(4 * (header[12] >> 4), len(header)) if header[_OPTIONS_AT:] else 0
+    while at + 2 < stop and header[at] != _END_OF_OPTIONS:
+        if header[at] == _WINDOW_SCALE:
+            return min(header[at + 2], _LARGEST_SHIFT)
+        at += 1 if header[at] == _NO_OPERATION else max(header[at + 1], 2)
+    return None
+
+
+def _note_scaling(own: _End, peer: _End, offered: int | None) -> None:
+    """Windows are scaled only if both ends' SYNs offer it."""
+    if offered is None:
+        own.shift = peer.shift = 0
+    elif own.shift is None:
+        own.shift = offered
+
+
 def _of_plain_segment(own: _End, peer: _End, seq: int, ack: int, length: int, window: int) -> int:
     """Returns the flags that only a segment without SYN, FIN and RST can have."""
     found = 0 if window else Flag.ZERO_WINDOW
+    if length and seq + length == peer.limit:
+        found |= Flag.WINDOW_FULL
     if length <= 1 and seq == own.next - 1:
         return found | Flag.KEEP_ALIVE
     if length or seq != own.next or ack != own.ack:
@@ -120,6 +147,7 @@ def _judge(own: _End, peer: _End, time: int, seq: int, ack: int, length: int, bi
     while peer.unacknowledged and peer.unacknowledged[0][1] <= ack:
         peer.unacknowledged.popleft()
     own.ack, own.window, own.time, own.flags = ack, window, time, found
+    own.limit = 0 if own.shift is None else ack + (window if bits & n.TCP_SYN else window << own.shift)
     return found
 
 
@@ -141,11 +169,16 @@ class TcpAnalysis:
         )
         segments = zip(batch.times[rows].tolist(), *numbers, bits, windows, strict=True)
         places = facts[:, [slot.TCP_STREAM, slot.SOURCE, slot.ADDRESS, slot.TCP]].tolist()
-        for row, (stream, source, size, tcp), segment in zip(rows.tolist(), places, segments, strict=True):
+        for row, (stream, source, size, tcp), flags, segment in zip(
+            rows.tolist(), places, bits, segments, strict=True
+        ):
             sender = bytes(batch.data[source : source + size] + batch.data[tcp : tcp + 2])
             known = self._streams.pop(stream) if stream in self._streams else (sender, _End(), _End())
             opener, first, second = self._streams[stream] = known
             own, peer = (first, second) if sender == opener else (second, first)
+            if flags & n.TCP_SYN:
+                end = int(batch.records.table[row, [record.START, record.CAPTURED]].sum())
+                _note_scaling(own, peer, _offered_shift(batch.data[tcp:end]))
             found[row] = _judge(own, peer, *segment)
         for stream in list(self._streams)[:-_MOST_STREAMS]:
             del self._streams[stream]

@@ -29,6 +29,7 @@ _TCP_REMARKS = {
     Flag.LOST_SEGMENT: (WARNING, "Previous segment(s) not captured (common at capture start)"),
     Flag.ACK_LOST_SEGMENT: (WARNING, "ACKed segment that wasn't captured (common at capture start)"),
     Flag.WINDOW_UPDATE: (CHAT, "TCP window update"),
+    Flag.WINDOW_FULL: (WARNING, "TCP window specified by the receiver is now completely full"),
     Flag.KEEP_ALIVE: (NOTE, "TCP keep-alive segment"),
     Flag.KEEP_ALIVE_ACK: (NOTE, "ACK to a TCP keep-alive segment"),
     Flag.DUPLICATE_ACK: (NOTE, "Duplicate ACK"),
@@ -98,8 +99,8 @@ _INSTEAD = {
     " tcp.time_delta tcp.time_relative udp.time_delta udp.time_relative": (
         "use frame.time_delta_displayed with a filter on the stream, or `ibscope flows` for latency"
     ),
-    "tcp.analysis.window_full tcp.analysis.bytes_in_flight tcp.window_size": (
-        "use tcp.window_size_value or tcp.analysis.zero_window"
+    "tcp.analysis.bytes_in_flight tcp.window_size tcp.window_size_scalefactor": (
+        "use tcp.window_size_value, tcp.analysis.window_full or tcp.analysis.zero_window"
     ),
     "tcp.analysis": "use tcp.analysis.flags, or one that `ibscope fields tcp.analysis` lists",
     "tcp.completeness tcp.connection": "use tcp.flags.syn, tcp.flags.fin or tcp.flags.reset",

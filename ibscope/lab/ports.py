@@ -87,7 +87,7 @@ def capture(
     select, wanted = live_filter(filter, ()), destination(path, kinds.CAPTURE, (), force, "force=True")
 
     def work(control: Control) -> Recorded:
-        with open_live(interface, options) as live, Series(wanted, None, None) as output:
+        with open_live(interface, options) as live, Series(wanted) as output:
 
             def stop_when_asked() -> None:
                 control.stopping.wait()

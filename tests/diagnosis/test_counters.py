@@ -272,6 +272,8 @@ def test_live_rates_count_words_of_four_bytes_and_leave_out_a_stuck_counter():
 
 def test_ports_watch_says_what_rose(errors):
     monitor = Monitor()
+    errors.write_text("")  # A rise must outlast a moment in which its counter cannot be read.
+    monitor.sample()
     errors.write_text("4\n")
     assert [each.words for each in monitor.sample()] == ["symbol_error rose by 3 (damaged symbols)"]
     lines = run("ports", "--watch", "--interval", "10ms", "-c", 2).stdout.splitlines()

@@ -16,3 +16,17 @@ def test_the_kernel_filters_what_is_printed_and_written(lab, tmp_path):
     assert writer.wait(40) == 0
     kept = [packet.data for path in sorted(tmp_path.glob("ring-*")) for packet in ibscope.open(path)]
     assert kept == frames[1::2][-4:]
+
+
+def test_a_size_ends_the_capture_and_a_duration_begins_the_next_file(lab, tmp_path):
+    frames = [bytes(quick(1, 3, 0x0A, 17, psn, 1000)) for psn in range(20)]
+    common = "-i", lab.b.port, "-f", "udp port 4791", "-a", "duration:30"
+    sized = lab.b.start(*command(*common, "-a", "filesize:5", "-w", tmp_path / "sized.pcap"))
+    assert "listening on" in sized.stderr.readline()
+    lab.a.run("tcpreplay", "-i", lab.a.port, "--topspeed", saved(tmp_path, pcap(frames), "sent.pcap"))
+    timed = lab.b.start(
+        *command(*common, "-b", "duration:0.1", "-a", "files:3", "-w", tmp_path / "timed.pcap")
+    )
+    assert (sized.wait(20), timed.wait(20)) == (0, 0)
+    assert [packet.data for packet in ibscope.open(tmp_path / "sized.pcap")] == frames[:4]
+    assert [list(ibscope.open(path)) for path in sorted(tmp_path.glob("timed-*"))] == [[], [], []]

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ibscope.analysis.diagnosis.damage import bad_crcs
 from ibscope.analysis.messages.signs import signs_of
+from ibscope.analysis.session import running_columns
 from ibscope.analysis.session.session import Session
 from ibscope.capture import constants as record
-from ibscope.decode import text
+from ibscope.decode import running, text
 from ibscope.decode.batch import Batch
 from ibscope.decode.field import Field
 from ibscope.decode.summary import summarise
@@ -51,16 +52,27 @@ class Listing:
         self._fields = fields
         self._rules = rules
         self._relative_psns = relative_psns
-        self._needs_hindsight = any(each.hindsight for each in fields) or any(
-            each.hindsight for each in rules
+        needs = frozenset[str]().union(
+            *(each.hindsight for each in fields), *(each.hindsight for each in rules)
         )
+        self._needs_hindsight = bool(needs - running.NAMES)
+        names = needs & running_columns.NAMES
+        self._running = running_columns.RunningColumns(session.index, names) if names else None
+        self._awaited: set[int] = set()  # the frames whose lines were made before `_running` reached them
         self._outcome: Outcome | None = None
         self._lines: dict[int, Line] = {}
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether a line that was given out lacks a value that is known by now."""
+        return bool(self._running and self._awaited and min(self._awaited) <= self._running.count)
+
     def lines(self, numbers: Sequence[int]) -> list[Line]:
         outcome = self._session.outcome
-        if len(self._lines) > _CACHED_LINES or (self._needs_hindsight and outcome is not self._outcome):
+        is_outdated = self.is_stale or (self._needs_hindsight and outcome is not self._outcome)
+        if is_outdated or len(self._lines) > _CACHED_LINES:
             self._lines.clear()
+            self._awaited.clear()
         self._outcome = outcome
         missing = sorted(set(numbers) - self._lines.keys())
         try:
@@ -82,6 +94,11 @@ class Listing:
 
     def _decoded(self, batch: Batch) -> list[Line]:
         batch = self._outcome.labelled(batch) if self._outcome and self._needs_hindsight else batch
+        if self._running:
+            if batch.numbers[-1] > self._running.count:
+                self._awaited.add(int(batch.numbers[-1]))
+            else:
+                batch = self._running.labelled(batch)
         known = batch.hindsight.keys()
         values: list[list[list[str]]] = [[[] for _ in self._fields] for _ in range(len(batch))]
         for column, field in enumerate(self._fields):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ibscope.analysis.passes import compile_filter
 from ibscope.capture.reader import Records
+from ibscope.decode import running
 from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.decoder import Decoder
 from ibscope.errors import IbscopeError
@@ -14,9 +15,10 @@ def live_filter(text: str | None, rules: tuple[str, ...]) -> Callable[[Records],
     decoder = Decoder(parse_rules(rules))
     if (wanted := compile_filter(text)) is None:
         return None
-    if wanted.hindsight:
+    if later := wanted.hindsight - running.NAMES:
         raise IbscopeError(
-            f"`{min(wanted.hindsight)}` is known only once a capture has ended; filter on it afterwards, with"
+            f"`{min(later)}` is known only once a capture has ended; filter on it afterwards, with"
             " `ibscope read`"
         )
-    return lambda records: wanted.apply(decoder.decode(records)).records
+    follow = running.follower(wanted.hindsight)
+    return lambda records: wanted.apply(follow(decoder.decode(records))).records

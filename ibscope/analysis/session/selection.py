@@ -14,6 +14,7 @@ from ibscope.analysis.arrays import Integers
 from ibscope.analysis.session.jobs import WAIT_SECONDS, Job, Work
 from ibscope.analysis.session.session import Session
 from ibscope.analysis.threads import ahead
+from ibscope.decode import running
 from ibscope.decode.batch import Mask
 from ibscope.errors import IbscopeError
 
@@ -117,16 +118,17 @@ class Search(Selection):
             yield None
 
     def _in_packets(self, filter: "Filter") -> Work[None]:
+        follow = running.follower(filter.hindsight)
         with closing(ahead(self.session.index.sweep())) as batches:
             for batch in batches:
                 if batch is None:
                     time.sleep(WAIT_SECONDS)
-                elif not filter.hindsight:
-                    self._add(filter.mask(batch))
+                elif filter.hindsight <= running.NAMES:
+                    self._add(filter.mask(follow(batch)))
                 elif outcome := (yield from self._hindsight(self._settled(int(batch.numbers[-1])))):
                     if "message.latency" in filter.hindsight and not outcome.latencies:
                         self._time_messages(outcome)
-                    self._add(filter.mask(outcome.labelled(batch)))
+                    self._add(filter.mask(follow(outcome.labelled(batch))))
                 yield None
 
     def _time_messages(self, outcome: "Outcome") -> None:

@@ -40,7 +40,17 @@ def _chunks(live: Live) -> Iterator[Records]:
 def record(
     live: Live, output: Series, count: int | None = None, select: Callable[[Records], Records] | None = None
 ) -> Recorded:
-    """Write packets until the stream ends or `count` are written. `select` filters each chunk, in order."""
+    """Write packets until the stream ends, the output is full or `count` are written.
+
+    `select` filters each chunk, in order.
+    """
+
+    def keep_time() -> None:
+        output.keep_time()
+        if output.is_full:
+            live.stop()
+
+    live.on_waiting = keep_time
     packets = size = filtered_out = 0
     start_ns, earlier_ns = time.time_ns(), live.elapsed_ns
     for records in _chunks(live):
@@ -48,15 +58,15 @@ def record(
         filtered_out += len(records) - len(kept)
         table = kept.table if count is None else kept.table[: count - packets]
         np.minimum(table[:, CAPTURED], live.options.snaplen, out=table[:, CAPTURED])
-        output.add(replace(kept, table=table))
+        table = table[: output.add(replace(kept, table=table))]
         packets += len(table)
         size += int(table[:, LENGTH].sum())
-        if packets == count:
+        if packets == count or output.is_full:
             break
     live.stop()
     dropped, by_interface = live.drops()
     if dropped or by_interface or not filtered_out:  # A count of 0 would say that the file has every packet.
-        is_whole = packets != count and not live.failure
+        is_whole = packets != count and not (live.failure or output.is_full)
         span = start_ns, start_ns + live.elapsed_ns - earlier_ns
         output.add_drops(by_interface, dropped, span if is_whole else None)
     return Recorded(packets, size, live.elapsed_ns, filtered_out, dropped, by_interface, tuple(output.names))

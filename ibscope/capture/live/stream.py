@@ -42,6 +42,7 @@ class Live(io.RawIOBase):
         self.description = ""
         self.failure: str | None = None
         self.on_notice: Callable[[str], None] = lambda _: None
+        self.on_waiting: Callable[[], None] = lambda: None  # called on the reading thread before each wait
         self._began_ns = time.monotonic_ns()
         self._stopped_ns: int | None = None
         self._pending = memoryview(b"")
@@ -65,6 +66,8 @@ class Live(io.RawIOBase):
         while not self._pending:
             if self.options.duration_ns is not None and self.elapsed_ns >= self.options.duration_ns:
                 self.stop()
+            if self._stopped_ns is None:
+                self.on_waiting()
             if (more := self._receive(stopping=self._stopped_ns is not None)) is None:
                 self.stop()
                 return 0

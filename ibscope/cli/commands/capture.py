@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ibscope.capture.live.stream import Live
 
 _SMALLEST_FILE = 1 << 10
+_SHORTEST_FILE_NS = 100_000_000
 _BUFFERS = range(1 << 20, (2 << 30) + 1)
 _IMPATIENCE_SECONDS = 3
 
@@ -51,7 +52,10 @@ _IMPATIENCE_SECONDS = 3
 @click.option("-p", "--no-promiscuous", is_flag=True, help="Leave out frames for other hosts.")
 @click.option("--buffer", metavar="SIZE", help="The kernel's buffer, 128MiB unless given, or ibdump's ring.")
 @click.option("--file-size", metavar="SIZE", help="Begin a new numbered file at this size, such as 100MiB.")
+@click.option("--file-duration", type=DURATION, metavar="S", help="Begin a new numbered file after so long.")
 @click.option("--files", type=click.IntRange(1), metavar="N", help="Keep only the newest N of those files.")
+@click.option("--max-files", type=click.IntRange(1), metavar="N", help="Stop when N such files are done.")
+@click.option("--max-size", metavar="SIZE", help="Stop when the one file has this size.")
 @common.as_json
 def capture(
     port: str,
@@ -67,7 +71,10 @@ def capture(
     no_promiscuous: bool,
     buffer: str | None,
     file_size: str | None,
+    file_duration: int | None,
     files: int | None,
+    max_files: int | None,
+    max_size: str | None,
     as_json: bool,
 ) -> None:
     """Record a port's packets until Ctrl-C, a count or a duration.
@@ -81,7 +88,7 @@ def capture(
     from ibscope.capture.live.opening import open_live
     from ibscope.capture.live.recording import record
     from ibscope.capture.output import NothingRecorded, unfinished_files
-    from ibscope.capture.series import Series, earlier_run
+    from ibscope.capture.series import Limits, Series, earlier_run
     from ibscope.report import recording as report
 
     options = stream.Options(
@@ -92,26 +99,37 @@ def capture(
         buffer_bytes=None if buffer is None else units.parse_size(buffer),
         capture_filter=capture_filter,
     )
-    file_bytes = None if file_size is None else units.parse_size(file_size)
+    file_bytes, most_bytes = (
+        None if each is None else units.parse_size(each) for each in (file_size, max_size)
+    )
+    limits = Limits(file_bytes, file_duration, files, max_files, most_bytes)
     if options.buffer_bytes is not None and options.buffer_bytes not in _BUFFERS:
         raise IbscopeError("--buffer must be from 1MiB to 2GiB")
-    if file_bytes is not None and file_bytes < _SMALLEST_FILE:
-        raise IbscopeError("--file-size must be at least 1KiB; write it with its unit, like 100MiB")
-    if files and not file_bytes:
-        raise IbscopeError("--files needs --file-size, to know when to begin the next file")
+    for option, size in (("--file-size", file_bytes), ("--max-size", most_bytes)):
+        if size is not None and size < _SMALLEST_FILE:
+            raise IbscopeError(f"{option} must be at least 1KiB; write it with its unit, like 100MiB")
+    if file_duration is not None and file_duration < _SHORTEST_FILE_NS:
+        raise IbscopeError("a file must last at least 0.1 seconds")
+    if (files or max_files) and not limits.is_numbered:
+        option = "--files" if files else "--max-files"
+        raise IbscopeError(
+            f"{option} needs --file-size or --file-duration, to know when to begin the next file"
+        )
+    if most_bytes and limits.is_numbered:
+        raise IbscopeError("--max-size is for one file; end a series with --max-files")
     if as_json and write == "-":
         raise IbscopeError("the capture and --json cannot both go to standard output")
     if display_filter is None:
         common.refuse_given("without -Y, since packets are written as they came", among=["decode_as"])
     select = live_filter(display_filter, decode_as)
-    earlier = earlier_run(write, force) if file_bytes else []
-    wanted = Destination(write) if file_bytes else common.output(write, CAPTURE, (), force)
-    unfinished = [] if file_bytes or write == "-" else unfinished_files(write)
+    earlier = earlier_run(write, force) if limits.is_numbered else []
+    wanted = Destination(write) if limits.is_numbered else common.output(write, CAPTURE, (), force)
+    unfinished = [] if limits.is_numbered or write == "-" else unfinished_files(write)
 
     with open_live(port, options) as live:
         for file in earlier:
             file.remove()
-        with Series(wanted, file_bytes, files) as output:
+        with Series(wanted, limits) as output:
             stop_on_signals(live)
             live.on_notice = common.notice
             common.notice(f"listening on {live.name} ({live.description}); Ctrl-C stops")

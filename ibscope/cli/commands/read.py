@@ -70,8 +70,16 @@ def _print_glossary(context: click.Context, _: object, wanted: str | None) -> No
 @common.capture_filter
 @click.option("-s", "snaplen", type=click.IntRange(0), default=0, metavar="N", help="Keep N bytes of each.")
 @click.option("-p", "no_promiscuous", is_flag=True, help="Leave out frames for other hosts.")
-@click.option("-a", "autostop", metavar="WHEN", multiple=True, help="Stop at duration:SECONDS or packets:N.")
-@click.option("-b", "ring", metavar="LIMIT", multiple=True, help="Write a ring: filesize:KB and files:N.")
+@click.option(
+    "-a",
+    "autostop",
+    metavar="WHEN",
+    multiple=True,
+    help="Stop at duration:S, packets:N, filesize:KB or files:N.",
+)
+@click.option(
+    "-b", "ring", metavar="LIMIT", multiple=True, help="Write a ring: filesize:KB, duration:S, files:N."
+)
 @click.option("-G", metavar="fields", callback=_print_glossary, expose_value=False, help="List the fields.")
 @click.option("-v", is_flag=True, callback=_print_version, expose_value=False, help="Print the version.")
 # These tshark flags are accepted and ignored, because names are never resolved, output is never held back,
@@ -116,7 +124,7 @@ def read(
 
     tree = tree or only is not None
     decode_as = (*tshark.decode_rules(disabled, preferences), *decode_as)
-    stop = tshark.conditions("-a", autostop, "duration", "packets")
+    stop = tshark.conditions("-a", autostop, "duration", "packets", "filesize", "files")
     count = min(filter(None, (count, int(stop.get("packets", 0)))), default=None)
     duration = int(stop.get("duration", 0) * 1e9) or None
     prints = not quiet and (write is None or tree or dump or format is not None or bool(fields))
@@ -133,9 +141,6 @@ def read(
     if port and write and not (prints or tables or file_type or read_filter):
         from ibscope.cli.commands.capture import capture
 
-        limits = tshark.conditions("-b", ring, "filesize", "files")
-        if limits and "filesize" not in limits:
-            raise IbscopeError("-b files:N needs -b filesize:KB, to know when to begin the next file")
         click.get_current_context().invoke(
             capture,
             port=port,
@@ -148,11 +153,12 @@ def read(
             display_filter=display_filter,
             decode_as=decode_as,
             no_promiscuous=no_promiscuous,
-            file_size=f"{max(int(limits['filesize']) * 1000, 1024)}B" if limits else None,
-            files=int(limits.get("files", 0)) or None,
+            **tshark.file_limits(stop, ring),
         )
         return
     common.refuse_given("with printing, -z, -R or -F; write the ring with -w alone", among=["ring"])
+    if stop.keys() & {"filesize", "files"}:
+        raise IbscopeError("-a filesize and -a files need -w, without printing, -z, -R or -F")
     location = None if port else common.the_file(file, read_file)
     wanted = (
         None if write is None else common.output(write, CAPTURE, [location], force, prints or bool(tables))

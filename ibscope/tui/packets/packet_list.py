@@ -116,7 +116,7 @@ class PacketList(Table):
             if frames.is_done
             else ""
         )
-        if frames.session.outcome is not self._outcome or not self.count:
+        if frames.session.outcome is not self._outcome or not self.count or self.listing.is_stale:
             self._outcome = frames.session.outcome
             self.refresh()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ibscope.analysis.diagnosis.findings import NOTE
 from ibscope.analysis.evidence.counters.changes import Values, change, is_stuck
-from ibscope.analysis.evidence.counters.meanings import RECEIVED, SENT, meaning
+from ibscope.analysis.evidence.counters.meanings import PLAIN, RECEIVED, SENT, meaning
 from ibscope.analysis.evidence.counters.verdicts import by_kind, in_words, severity_of
 from ibscope.ports.counters import read_counters
 
@@ -31,11 +31,16 @@ class Monitor:
     def sample(self) -> list[Activity]:
         """Return each port's activity since the last sample."""
         earlier, began = self._counters, self._time
-        self._counters, self._time = read_counters(), time.monotonic()
+        now, self._time = read_counters(), time.monotonic()
+        # An error counter that cannot be read just now keeps its last value, or its rise would be lost.
+        self._counters = {port: _errors(earlier.get(port, {})) | values for port, values in now.items()}
         return [
-            activity(port, earlier.get(port, {}), values, self._time - began)
-            for port, values in self._counters.items()
+            activity(port, earlier.get(port, {}), values, self._time - began) for port, values in now.items()
         ]
+
+
+def _errors(values: dict[str, int]) -> dict[str, int]:
+    return {name: value for name, value in values.items() if meaning(name).kind not in PLAIN}
 
 
 def activity(port: str, before: Values, after: Values, seconds: float) -> Activity:
