@@ -1,7 +1,7 @@
 """The bytes of pcap and pcapng headers and records, and of the ERF header."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ibscope import limits
 from ibscope.capture import constants as record
@@ -25,9 +25,11 @@ def _padded(value: bytes) -> bytes:
     return value + bytes(-len(value) % 4)
 
 
-def _block(kind: int, body: bytes, options: Iterable[tuple[int, bytes]] = ()) -> bytes:
-    listed = b"".join(struct.pack("<HH", code, len(value)) + _padded(value) for code, value in options)
-    body = _padded(body) + listed + bytes(4 if listed else 0)
+def _block(kind: int, body: bytes, options: Sequence[tuple[int, bytes]] = ()) -> bytes:
+    body = _padded(body)
+    if options:
+        body += b"".join(struct.pack("<HH", code, len(value)) + _padded(value) for code, value in options)
+        body += bytes(4)
     size = struct.pack("<I", len(body) + 12)
     return struct.pack("<I", kind) + size + body + size
 
@@ -47,7 +49,8 @@ def packet_block(
     packet: bytes, length: int, time_ns: int, interface: int, comments: Iterable[bytes] = ()
 ) -> bytes:
     head = struct.pack("<5I", interface, time_ns >> 32, time_ns & 0xFFFFFFFF, len(packet), length)
-    return _block(record.BLOCK_PACKET, head + packet, [(formats.OPTION_COMMENT, text) for text in comments])
+    options = [(formats.OPTION_COMMENT, text) for text in comments] if comments else ()
+    return _block(record.BLOCK_PACKET, head + packet, options)
 
 
 def statistics_block(

@@ -32,27 +32,32 @@ def _is_bth(head: bytes) -> bool:
     return head[2:4] in (b"\xff\xff", b"\x7f\xff") or (head[2] == 0x80 and head[3] != 0)
 
 
-def _claims(packet: bytes) -> dict[int, int]:
-    """Return the packet's length if it were of each link type, likeliest first; 0 where it cannot be."""
-    link_header = len(packet) >= 20 and packet[0] & 15 == 0 and packet[1] & 0x0E == 2 and packet[4] < 8
-    cooked = packet[:1] == b"\0" and packet[2:4] in _COOKED_HARDWARE
-    cooked_2 = packet[2:4] == b"\0\0" and packet[8:10] in _COOKED_HARDWARE
-    return {
-        record.LINK_ETHERNET: _after_ethertype(packet, 12, 14),
-        record.LINK_COOKED: cooked and _after_ethertype(packet, 14, 16),
-        record.LINK_COOKED_2: cooked_2 and _after_ethertype(packet, 0, 20),
-        record.LINK_IPOIB: packet[42:44] == b"\0\0" and _after_ethertype(packet, 40, 44),
-        record.LINK_RAW: _ip_length(packet, 4) or _ip_length(packet, 6),
-        record.LINK_INFINIBAND: link_header and 4 * int.from_bytes(packet[4:6]),
-    }
+def _other_claims(packet: bytes) -> list[tuple[int, int]]:
+    """Return the link types besides Ethernet that the packet may have, likeliest first, with its length."""
+    first = packet[0] if packet else 0
+    claims = []
+    if first == 0 and packet[2:4] in _COOKED_HARDWARE:
+        claims.append((record.LINK_COOKED, _after_ethertype(packet, 14, 16)))
+    if packet[8:10] in _COOKED_HARDWARE and packet[2:4] == b"\0\0":
+        claims.append((record.LINK_COOKED_2, _after_ethertype(packet, 0, 20)))
+    if packet[42:44] == b"\0\0":
+        claims.append((record.LINK_IPOIB, _after_ethertype(packet, 40, 44)))
+    if first >> 4 in (4, 6):
+        claims.append((record.LINK_RAW, _ip_length(packet, first >> 4)))
+    if first & 15 == 0 and len(packet) >= 20 and packet[1] & 0x0E == 2 and packet[4] < 8:
+        claims.append((record.LINK_INFINIBAND, 4 * int.from_bytes(packet[4:6])))
+    return claims
 
 
 def _best(head: bytes, size: int) -> tuple[int, int]:
-    claims = [(link, length) for link, length in _claims(head).items() if length]
+    ethernet, others = (record.LINK_ETHERNET, _after_ethertype(head, 12, 14)), _other_claims(head)
+    if ethernet[1] and not others:
+        return ethernet
+    claims = [(link, length) for link, length in (ethernet, *others) if length]
     # Up to a VCRC or an FCS may follow what the length counts.
     exact = [(link, length) for link, length in claims if 0 <= size - length <= 4]
     loose = [(link, length) for link, length in claims if link != record.LINK_INFINIBAND or size < length]
-    if not exact and size % 4 == 0 and _is_bth(head) and record.LINK_ETHERNET not in dict(claims):
+    if not exact and size % 4 == 0 and _is_bth(head) and not ethernet[1]:
         return record.LINK_TRANSPORT, size  # a BTH has no length field
     return (exact or loose or [(record.LINK_ETHERNET, 0)])[0]
 

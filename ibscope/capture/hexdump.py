@@ -1,7 +1,6 @@
 """Hex dumps, as tcpdump, Wireshark, xxd, hexdump, od and simulators print them, turned into pcapng."""
 
 import base64
-import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -11,10 +10,11 @@ from typing import NamedTuple
 from ibscope import limits
 from ibscope.capture import blocks, formats
 from ibscope.capture import constants as record
+from ibscope.capture.dump_rows import RowReader
 from ibscope.capture.dump_times import Clock, Stamp, are_gaps
 from ibscope.capture.guess_link import claimed_length, guess_link, is_evidently_packet
-from ibscope.capture.source import Readable, Rewound, SourceFailure
-from ibscope.capture.text import decode_text, open_text
+from ibscope.capture.source import Readable, SourceFailure
+from ibscope.capture.text import decode_text, text_pieces
 from ibscope.errors import CaptureError
 
 _SHORTEST_PACKET = 14
@@ -40,6 +40,10 @@ _LEADING = re.compile(rf"\s*((?:{_GROUP}(?:[ :]|$))++)", re.I)
 _INVISIBLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B|\ufeff")
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
 
+_TCPDUMP_OFFSET = "0x0000:"
+_TCPDUMP_ROW = re.compile(rf"\s*{_TCPDUMP_OFFSET}".encode())
+
+_MAGIC_SIZE = 4
 _FILE_MAGICS = (*formats.PCAP_MAGICS, record.BLOCK_SECTION.to_bytes(4))
 # hexdump and od -x print little-endian words, which swaps each pair of bytes.
 _DUMPED_MAGICS = (*_FILE_MAGICS, *(bytes([b, a, d, c]) for a, b, c, d in _FILE_MAGICS))
@@ -51,6 +55,7 @@ class Dumped(NamedTuple):
     packet: bytes
     stamp: Stamp
     has_offsets: bool
+    link: int
 
 
 def is_text(head: bytes) -> bool:
@@ -105,6 +110,7 @@ class _Parser:
     def __init__(self) -> None:
         self.finished: list[Dumped] = []
         self.saw_base64 = False
+        self.line_number = 0
         self._since_summary: list[Dumped] = []
         self._packet = bytearray()
         self._has_offsets = self._is_tcpdump = False
@@ -116,7 +122,8 @@ class _Parser:
 
     def end_packet(self) -> None:
         if len(self._packet) >= _SHORTEST_PACKET and not self._skipping:
-            self._keep(Dumped(bytes(self._packet), self._stamp, self._has_offsets))
+            packet = bytes(self._packet)
+            self._keep(Dumped(packet, self._stamp, self._has_offsets, guess_link(packet)))
         self._skipping = self._skipping and not self._packet
         self._packet.clear()
         self._has_offsets = self._is_tcpdump = self._repeating = False
@@ -140,7 +147,7 @@ class _Parser:
             self._stamp = self._clock.stamp
         if len(self._packet) + len(row) > limits.PACKET_BYTES:
             raise SourceFailure(f"a dumped packet is longer than the limit of {limits.PACKET_BYTES:,} bytes")
-        is_start = len(self._packet) < 4
+        is_start = len(self._packet) < _MAGIC_SIZE
         self._packet += row
         if is_start and not self._skipping and self._packet.startswith(_DUMPED_MAGICS):
             raise SourceFailure(
@@ -148,7 +155,31 @@ class _Parser:
                 "xxd -r turns xxd's output back into the file, and xxd -r -p plain hex"
             )
 
-    def line(self, line: str) -> None:
+    def read(self, block: bytes) -> Iterator[None]:
+        """Read whole lines of UTF-8, and pause after each line or run of rows."""
+        reader, at = RowReader(block), 0
+        while at < len(block):
+            self.line_number += 1
+            can_continue = self._has_offsets and not self._repeating and len(self._packet) >= _MAGIC_SIZE
+            if rows := reader.read(at, len(self._packet) if can_continue else 0):
+                data, offset, last_size, lines, end = rows
+                if offset == 0:
+                    self._start_rows(_TCPDUMP_ROW.match(block, at) is not None)
+                self._append(data)
+                self._last_row = data[-last_size:]
+                self.line_number += lines - 1
+            else:
+                end = block.index(b"\n", at) + 1
+                # Normalizing makes plain spaces of the no-break spaces in text from a web page.
+                self._line(unicodedata.normalize("NFKC", _INVISIBLE.sub("", block[at : end - 1].decode())))
+            at = end
+            yield
+
+    def _start_rows(self, is_tcpdump: bool) -> None:
+        self.end_packet()
+        self._has_offsets, self._is_tcpdump = True, is_tcpdump
+
+    def _line(self, line: str) -> None:
         if self._packet and line.strip() == "*":  # hexdump and od fold repeated rows
             if not self._has_offsets:
                 raise SourceFailure("rows are folded into a * with no offsets to count them; dump with -v")
@@ -173,8 +204,7 @@ class _Parser:
         if not row and rest.strip():
             return False
         if offset == 0 and row:
-            self.end_packet()
-            self._has_offsets, self._is_tcpdump = True, line.lstrip().startswith("0x0000:")
+            self._start_rows(line.lstrip().startswith(_TCPDUMP_OFFSET))
         elif not self._has_offsets:
             return False
         while self._repeating and self._last_row and len(self._packet) < offset:
@@ -222,20 +252,23 @@ class _Parser:
             self.end_packet()
 
 
-def _packets(lines: Iterable[str]) -> Iterator[Dumped]:
+def _packets(blocks_of_lines: Iterable[bytes]) -> Iterator[Dumped]:
     """Yield the runs of hex that are packets, but none until one has headers that leave no doubt."""
     parser = _Parser()
     links: set[int] = set()
     waiting: list[Dumped] = []
-    number = waiting_bytes = 0
+    waiting_bytes = 0
 
     def accepted() -> Iterator[Dumped]:
         nonlocal waiting_bytes
         for dumped in parser.finished:
+            if dumped.has_offsets and dumped.link in links:
+                yield dumped
+                continue
             waiting.append(dumped)
             waiting_bytes += len(dumped.packet)
             if is_evidently_packet(dumped.packet):
-                links.add(guess_link(dumped.packet))
+                links.add(dumped.link)
                 yield from (each for each in waiting[:-1] if _belongs(each, links))
                 yield dumped
             elif links and _belongs(dumped, links):
@@ -245,18 +278,17 @@ def _packets(lines: Iterable[str]) -> Iterator[Dumped]:
         parser.finished.clear()
 
     try:
-        for number, line in enumerate(lines, 1):
-            parser.line(line)
+        for _ in chain.from_iterable(map(parser.read, blocks_of_lines)):
             if parser.finished:
                 yield from accepted()
-            if not links and (number > _PATIENCE_LINES or waiting_bytes > limits.BLOCK_BYTES):
+            if not links and (parser.line_number > _PATIENCE_LINES or waiting_bytes > limits.BLOCK_BYTES):
                 break
         else:
             parser.end_packet()
     except SourceFailure as failure:
         parser.release()
         yield from accepted()
-        raise SourceFailure(f"line {number}: {failure}") from None
+        raise SourceFailure(f"line {parser.line_number}: {failure}") from None
     parser.release()
     yield from accepted()
     if parser.saw_base64 and not links:
@@ -267,12 +299,12 @@ def _belongs(dumped: Dumped, links: set[int]) -> bool:
     """Whether bytes with unknown or broken headers are a packet too, among packets of these link types."""
     if dumped.has_offsets:
         return True
-    if claimed_length(dumped.packet) and guess_link(dumped.packet) in links:
+    if claimed_length(dumped.packet) and dumped.link in links:
         return True
     return record.LINK_ETHERNET in links and len(dumped.packet) >= _SHORTEST_ETHERNET
 
 
-def _timed(packets: Iterator[Dumped]) -> Iterator[tuple[bytes, int]]:
+def _timed(packets: Iterator[Dumped]) -> Iterator[tuple[Dumped, int]]:
     """Yield each packet with its time in nanoseconds."""
     first: list[Dumped] = []
     size = 0
@@ -286,26 +318,29 @@ def _timed(packets: Iterator[Dumped]) -> Iterator[tuple[bytes, int]]:
     except SourceFailure as error:
         failure = error
     as_gaps = bool(first) and are_gaps([dumped.stamp for dumped in first])
-    yield from ((dumped.packet, dumped.stamp.time_ns(as_gaps)) for dumped in chain(first, packets))
+    yield from ((dumped, dumped.stamp.time_ns(as_gaps)) for dumped in chain(first, packets))
     if failure:
         raise failure
 
 
-def _lines(head: bytes, source: Readable) -> Iterator[str]:
-    text = open_text(io.BufferedReader(Rewound(head, source.fill)), head)
-    while line := text.readline(limits.HEX_LINE_BYTES + 1):
-        line = line.removesuffix("\n")
-        if len(line) > limits.HEX_LINE_BYTES:
+def _blocks_of_lines(head: bytes, source: Readable) -> Iterator[bytes]:
+    """Yield the text as UTF-8, in blocks that end with a line feed."""
+    unfinished = ""
+    for piece in text_pieces(head, source.fill):
+        if len(unfinished) + len(piece.partition("\n")[0]) > limits.HEX_LINE_BYTES:
             raise SourceFailure(f"a line is longer than the limit of {limits.HEX_LINE_BYTES:,} characters")
-        # Normalizing makes plain spaces of the no-break spaces in text from a web page.
-        yield unicodedata.normalize("NFKC", _INVISIBLE.sub("", line))
+        lines, line_feed, unfinished = (unfinished + piece).rpartition("\n")
+        if line_feed:
+            yield (lines + line_feed).encode()
+    if unfinished:
+        yield f"{unfinished}\n".encode()
 
 
 class HexAsPcapng:
     """Reads like a pcapng file that holds the dump's packets."""
 
     def __init__(self, name: str, head: bytes, source: Readable) -> None:
-        self._packets = _timed(_packets(_lines(head, source)))
+        self._packets = _timed(_packets(_blocks_of_lines(head, source)))
         self._interfaces: dict[int, int] = {}
         self._ready = bytearray(blocks.section_block())
         self._failure: str | None = None
@@ -318,13 +353,12 @@ class HexAsPcapng:
 
     def _convert_one(self) -> bool:
         try:
-            packet, time_ns = next(self._packets)
+            (packet, _, _, link), time_ns = next(self._packets)
         except StopIteration:
             return False
         except SourceFailure as failure:
             self._failure = str(failure)
             return False
-        link = guess_link(packet)
         if link not in self._interfaces:
             self._interfaces[link] = len(self._interfaces)
             self._ready += blocks.interface_block(link)

@@ -3,8 +3,12 @@
 The standard library tells the encoding from the first bytes, by the rule that it uses for JSON.
 """
 
+import codecs
 import io
+from collections.abc import Callable, Iterator
 from json import detect_encoding
+
+_PIECE_BYTES = 1 << 18
 
 
 def decode_text(data: bytes, errors: str = "replace") -> str:
@@ -15,3 +19,15 @@ def decode_text(data: bytes, errors: str = "replace") -> str:
 def open_text(stream: io.BufferedReader, head: bytes) -> io.TextIOWrapper:
     """Decode a stream as it is read. `head` is a copy of the stream's first bytes."""
     return io.TextIOWrapper(stream, detect_encoding(head), errors="replace")
+
+
+def text_pieces(head: bytes, fill: Callable[[memoryview], int]) -> Iterator[str]:
+    """Yield the text of `head` and of what `fill` then reads. Unlike `open_text`'s, no failure loses any."""
+    decoder = io.IncrementalNewlineDecoder(
+        codecs.getincrementaldecoder(detect_encoding(head))("replace"), True
+    )
+    yield decoder.decode(head)
+    buffer = memoryview(bytearray(_PIECE_BYTES))
+    while count := fill(buffer):
+        yield decoder.decode(bytes(buffer[:count]))
+    yield decoder.decode(b"", final=True)
