@@ -139,14 +139,6 @@ class Forest:
         np.maximum.at(stops[:, 1], copied[:, slot.ROW], copied[:, slot.STOP])
         return starts, stops
 
-    def source_bytes(self) -> Iterator[list[bytes]]:
-        """Yields each frame's bytes, and then those that were reassembled in it, if any."""
-        data = self.batch.data
-        for (start, copy_start), (stop, copy_stop) in zip(
-            *(each.tolist() for each in self.source_bounds), strict=True
-        ):
-            yield [bytes(data[start:stop]), *([bytes(data[copy_start:copy_stop])] if copy_start else [])]
-
     def extents(self) -> tuple[Indexes, Indexes]:
         """Returns where each branch starts and stops in its source."""
         starts, stops = (np.maximum(each, 0) for each in self._offsets)

@@ -21,7 +21,7 @@ TYPES_AS_TEXT = ("ipv4", "ipv6", "mac", "status", "date")
 _PRINTABLE = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
 
 
-def ascii_column(data: bytes) -> str:
+def ascii_column(data: bytes | bytearray) -> str:
     return data.translate(_PRINTABLE).decode()
 
 

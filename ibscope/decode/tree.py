@@ -50,4 +50,5 @@ def build_tree(batch: Batch, row: int) -> Tree:
                 top.value = value
             else:
                 top.children.append(Node(label, name, value, top.source, start, stop))
-    return Tree(nodes, next(forest.source_bytes()))
+    starts, stops = (each[0, : forest.sources.max() + 1].tolist() for each in forest.source_bounds)
+    return Tree(nodes, [bytes(batch.data[start:stop]) for start, stop in zip(starts, stops, strict=True)])

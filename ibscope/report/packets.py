@@ -1,7 +1,7 @@
 """Packets as text: summary lines, field trees and hex dumps."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +12,7 @@ from ibscope.decode import registry, text
 from ibscope.decode.batch import Batch
 from ibscope.decode.strings import Piece, Strings, numerals, strings_of, weave
 from ibscope.decode.summary import summary_pieces
-from ibscope.decode.weaving import joined, where
+from ibscope.decode.weaving import decimals, joined, runs, where, worded
 
 if TYPE_CHECKING:
     from ibscope.decode.forest import Forest
@@ -55,18 +55,27 @@ def summary_lines(batch: Batch, time_style: str = "r") -> Strings:
     return weave(len(batch), pieces)
 
 
-def hex_row(data: bytes, offset: int) -> str:
-    row = data[offset : offset + ROW_BYTES]
-    return f"{offset:04x}  {row.hex(' '):<{3 * ROW_BYTES - 1}}   {text.ascii_column(row)}"
+def _hex_rows(dumped: Strings) -> Piece:
+    """Return the rows that show each line's bytes."""
+    data, starts, stops = dumped.data, dumped.edges[:-1], dumped.edges[1:]
+    counts = (stops - starts + ROW_BYTES - 1) // ROW_BYTES
+    lines = np.repeat(np.arange(len(starts)), counts)
+    offsets = ROW_BYTES * (np.arange(len(lines)) - (np.cumsum(counts) - counts)[lines])
+    firsts = starts[lines] + offsets
+    ends = np.minimum(firsts + ROW_BYTES, stops[lines])
+    digits = runs(data.hex(" ").encode(), 3 * firsts, 3 * ends - 1)._replace(width=1 - 3 * ROW_BYTES)
+    letters = runs(text.ascii_column(data).encode(), firsts, ends)
+    rows = joined(len(lines), worded("{:04x}".format, offsets), "  ", digits, "   ", letters, "\n")
+    return Piece(rows, lines, between=b"")
 
 
-def _hex_dump(sources: list[bytes]) -> str:
-    lines = []
-    for title, data in zip(("Frame", "Reassembled"), sources, strict=False):
-        if len(sources) > 1:
-            lines.append(f"{title} ({len(data)} bytes):")
-        lines += [hex_row(data, offset) for offset in range(0, len(data), ROW_BYTES)]
-    return "\n".join([*lines, "\n"])
+def _hex_dumps(forest: "Forest") -> Iterator[Piece]:
+    starts, stops = forest.source_bounds
+    titled = np.flatnonzero(starts[:, 1])  # Only a frame with two sources needs to name them.
+    for source, title in enumerate(("Frame", "Reassembled")):
+        sizes = decimals(stops[titled, source] - starts[titled, source])
+        yield Piece(joined(len(titled), f"{title} (", sizes, " bytes):\n"), titled)
+        yield _hex_rows(joined(len(starts), runs(forest.batch.data, starts[:, source], stops[:, source])))
 
 
 def _trees(forest: "Forest", only: Collection[str]) -> Strings:
@@ -96,6 +105,4 @@ def detailed(
 
     forest = Forest(batch)
     heads = _trees(forest, only) if with_tree else joined(len(batch), summary_lines(batch, time_style), "\n")
-    if not with_bytes:
-        return heads
-    return joined(len(batch), heads, strings_of(list(map(_hex_dump, forest.source_bytes()))))
+    return joined(len(batch), heads, *_hex_dumps(forest), "\n") if with_bytes else heads

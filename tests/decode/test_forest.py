@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from random import Random
 
 import numpy as np
@@ -53,6 +54,13 @@ def test_text_has_each_trees_lines(batch, trees):
         for tree in trees
     ]
     assert packets.detailed(batch, True, False).tolist() == expected
+
+
+def test_a_hex_dump_has_each_source_of_each_tree(batch, trees):
+    for dump, tree in zip(packets.detailed(batch, False, True).tolist(), trees, strict=True):
+        rows = re.findall(r"^[0-9a-f]{4}  (.{47})   ", dump, re.MULTILINE)
+        assert bytes.fromhex(" ".join(rows)) == b"".join(tree.sources)
+        assert ("\nReassembled (" in dump) == (len(tree.sources) == 2)
 
 
 def test_json_has_each_trees_values_with_repeated_fields_as_lists(batch, trees):
