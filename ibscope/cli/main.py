@@ -82,7 +82,7 @@ def with_command(arguments: list[str]) -> list[str]:
     if first in _names() or first in _OWN_OPTIONS:
         return arguments or [first]
     if first.startswith("-") and first != "-":
-        is_tshark = any(re.match("-[nlq2]*[rwTzGvfabVceq]|-n?l$", word) for word in arguments)
+        is_tshark = any(re.match("-[nlq2]*[rwTzGvfabVceqxtoOERFPDLB]|-n?l$", word) for word in arguments)
         return ["read" if is_tshark else "view", *arguments]
     if not os.path.exists(first) and (close := difflib.get_close_matches(first, _names(), 1, 0.7)):
         raise IbscopeError(f"{first} is neither a file nor a command; did you mean {close[0]}?")

@@ -1,5 +1,6 @@
 """Translates the options of tshark and dumpcap that ibscope expresses in another way, or lacks."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 
@@ -15,7 +16,17 @@ _INSTEAD = {
     "-N -H -W": "addresses, since names are never resolved",
     "-C": "-d and -o, since there are no profiles",
     "-X": "a Python plugin",
-    "-P --print": "-T text with -w",
+    "--hexdump": "-x",
+    "--read-filter": "-R",
+    "--autostop": "-a",
+    "--ring-buffer": "-b",
+    "--snapshot-length": "-s",
+    "--no-promiscuous-mode": "-p",
+    "-g": "umask or chmod",
+    "--temp-dir": "TMPDIR",
+    "--capture-comment --discard-capture-comment": "editcap on the file",
+    "-M -y -I -k -A -K --linktype --monitor-mode --time-stamp-type --list-time-stamp-types"
+    " --list-data-link-types --log-level --elastic-mapping-filter": "the same command without it",
     "-Q": "-q",
     "-S -u --color --no-duplicate-keys": "-T fields or -T json, and format their output",
     "--export-objects -U": "`ibscope export`",
@@ -40,7 +51,7 @@ class Command(click.Command):
 
         def explaining(args: list[str]):  # type: ignore[no-untyped-def]
             try:
-                return parse(args)
+                values, extra, order = parse(args)
             except click.NoSuchOption as error:
                 for names, instead in _INSTEAD.items():
                     if error.option_name in names.split():
@@ -48,6 +59,10 @@ class Command(click.Command):
                             f"tshark's {error.option_name} is not here; use {instead}"
                         ) from None
                 raise
+            is_named = any(isinstance(values.get(name), str) for name in ("read_file", "port"))
+            if is_named and isinstance(values.get("file"), str) and not os.path.exists(values["file"]):
+                raise IbscopeError("quote a display filter after -Y, or a capture filter after -f")
+            return values, extra, order
 
         parser.parse_args = explaining  # type: ignore[method-assign]
         return parser

@@ -104,8 +104,15 @@ _INSTEAD = {
     ),
     "tcp.analysis": "use tcp.analysis.flags, or one that `ibscope fields tcp.analysis` lists",
     "tcp.completeness tcp.connection": "use tcp.flags.syn, tcp.flags.fin or tcp.flags.reset",
+    "tcp.flags.str": "use tcp.flags",
+    "tcp.options": "use a slice of the header, as in tcp[20:4]",
+    "ip.checksum.status udp.checksum.status tcp.checksum.status": (
+        "only RDMA's checksums are verified, as in icrc.status"
+    ),
+    "eth.src.oui eth.dst.oui eth.addr.oui": "use a slice, as in eth.src[0:3]",
+    "frame.encap_type": "use frame.protocols",
     "tcp.nxtseq": "use tcp.seq + tcp.len",
-    "_ws.col.Time _ws.col.cls_time": "use frame.time_relative",
+    "_ws.col.Time _ws.col.cls_time": "use frame.time_relative, or -e _ws.col.Time",
     "_ws.col.No _ws.col.number": "use frame.number",
     "_ws.col.Length _ws.col.packet_length": "use frame.len",
     "_ws.col.def_src": "use _ws.col.Source",

@@ -6,7 +6,8 @@ from itertools import chain, islice
 import numpy as np
 
 from ibscope.decode import registry
-from ibscope.decode.batch import Batch
+from ibscope.decode.batch import Batch, Column
+from ibscope.decode.field import Field
 from ibscope.decode.strings import Piece, Strings, weave
 from ibscope.decode.weaving import joined
 from ibscope.errors import IbscopeError
@@ -23,6 +24,20 @@ _SUMMARY_FIELDS = (
     "frame.len",
     "summary.info",
 )
+
+_LIST_COLUMNS = {"_ws.col.No.": "frame.number", "_ws.col.Length": "frame.len"}
+
+
+def _field(name: str, time_style: str) -> Field:
+    """Return a field, or one of tshark's columns that can only be printed."""
+
+    def times(batch: Batch) -> Column:
+        words = weave(len(batch), [packets.time_column(batch, time_style)]).tolist()
+        return Column(np.arange(len(batch)), np.array(words, object))
+
+    if name == "_ws.col.Time":
+        return Field(name, "The packet list's time column", "text", compute=times)
+    return registry.field(_LIST_COLUMNS.get(name, name))
 
 
 class Listing:
@@ -46,7 +61,7 @@ class Listing:
         self._names = names or (_SUMMARY_FIELDS if format == "csv" else ())
         self._has_trees = tree or dump or (format in ("json", "jsonl", "ek", "pdml") and not names)
         self._style = tables.Style(header=format == "csv").with_options(options)
-        self.fields = [registry.field(name) for name in self._names]
+        self.fields = [_field(name, time_style) for name in self._names]
         self._time_style, self._only = time_style, only
         self.needs = [*self.fields, registry.field(packets.TIME_FIELDS.get(time_style, "frame.time_epoch"))]
 

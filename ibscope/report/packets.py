@@ -18,8 +18,15 @@ if TYPE_CHECKING:
     from ibscope.decode.forest import Forest
 
 ROW_BYTES = 16
-_CLOCKS = {"a": "%T", "ad": "%F %T", "adoy": "%Y/%j %T", "u": "%T", "ud": "%F %T", "udoy": "%Y/%j %T"}
+CLOCKS = {"a": "%T", "ad": "%F %T", "adoy": "%Y/%j %T", "u": "%T", "ud": "%F %T", "udoy": "%Y/%j %T"}
 TIME_FIELDS = {"r": "frame.time_relative", "d": "frame.time_delta", "dd": "frame.time_delta_displayed"}
+
+
+def clock_time(second: int, style: str) -> str:
+    """Return a Unix time in one of the styles of CLOCKS."""
+    return time.strftime(
+        CLOCKS[style], time.gmtime(second) if style.startswith("u") else time.localtime(second)
+    )
 
 
 def time_column(batch: Batch, style: str) -> Piece:
@@ -29,10 +36,9 @@ def time_column(batch: Batch, style: str) -> Piece:
 
     def clock(nanoseconds: int) -> str:
         whole, fraction = divmod(nanoseconds, 1_000_000_000)
-        moment = time.gmtime(whole) if style.startswith("u") else time.localtime(whole)
-        return time.strftime(_CLOCKS[style], moment) + f".{fraction:09}"[: decimals + 1]
+        return clock_time(whole, style) + f".{fraction:09}"[: decimals + 1]
 
-    if style in _CLOCKS:
+    if style in CLOCKS:
         times = Piece(strings_of(list(map(clock, values.tolist()))), rows)
     else:
         times = Piece(numerals(values, slot.SECONDS, decimals), rows)

@@ -76,20 +76,22 @@ class TappedPasses(Passes):
             yield batch
 
 
-def statistic(request: str) -> Statistic:
+def statistic(request: str, time_style: str = "r") -> Statistic:
     name, _, rest = request.partition(",")
     if name in ("conv", "endpoints"):
         return AddressTable(rest, in_pairs=name == "conv")
     kind, _, rest = rest.partition(",")
     if name == "io" and kind in ("stat", "phs"):
-        return IoStat(rest) if kind == "stat" else Hierarchy(rest)
+        return IoStat(rest, time_style) if kind == "stat" else Hierarchy(rest)
     raise IbscopeError(
         f"-z {request}: there are io,stat, io,phs, conv, endpoints and expert[,error|warn|note];"
         " use `ibscope report` for response times, and -Y 'flow == N' to follow a stream"
     )
 
 
-EXPERT_LEVELS = {"expert,error": 1, "expert,warn": 2, "expert,note": 3, "expert,chat": 3, "expert": 3}
+EXPERT_LEVELS = {"expert,error": 1, "expert,warn": 2} | dict.fromkeys(
+    ("expert", "expert,note", "expert,chat", "expert,comment"), 3
+)
 
 
 def expert_lines(findings: Iterable["Finding"], levels: int) -> Iterator[str]:

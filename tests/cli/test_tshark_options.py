@@ -57,6 +57,13 @@ CASES = [
     ),
     *((NATIVE, tables(each), cells) for each in ("io,stat,0", "io,stat,60", "io,stat,80.5,FRAMES,BYTES()ip")),
     (IWARP, tables("io,stat,0.001"), cells),
+    (
+        NATIVE,
+        tables("io,stat,60,MAX(frame.time_delta)frame.time_delta,AVG(frame.time_delta)frame.time_delta")
+        + " -t ad",
+        cells,
+    ),
+    (ROCE, "-a packets:3 -t a -T fields -e _ws.col.No. -e _ws.col.Time -e _ws.col.Length", str),
     (PUBLIC / "vxlan-arp-icmp.pcap", tables("conv,ip", "conv,eth"), str),
     (PUBLIC / "rocev2-connectx4lx-cnp-from-hex.pcap", tables("io,phs"), lambda text: text.splitlines()[:9]),
     *((ROCE, f"-t {style}", times) for style in ("r", "a", "ad", "adoy", "d", "e", "u", "ud", "udoy")),
@@ -119,7 +126,12 @@ def test_pyshark_reads_the_same_values(path):
 
 @pytest.mark.parametrize(
     ("line", "hint"),
-    [("-D", "ibscope ports"), ("-z follow,tcp", "flow =="), ("-o gui.column.format:x", "-T fields")],
+    [
+        ("-D", "ibscope ports"),
+        ("-z follow,tcp", "flow =="),
+        ("-o gui.column.format:x", "-T fields"),
+        ("frame.len > 9", "after -Y"),
+    ],
 )
 def test_a_refusal_says_what_to_use(line, hint):
     done = subprocess.run(command("-r", ROCE, *line.split()), capture_output=True, text=True)

@@ -59,6 +59,7 @@ def _print_glossary(context: click.Context, _: object, wanted: str | None) -> No
 )
 @click.option("-O", "only", metavar="PROTOCOLS", help="As -V, but open only these protocols.")
 @click.option("-F", "file_type", type=click.Choice(("pcap", "nsecpcap", "pcapng")), help="What -w writes.")
+@click.option("-P", "--print", "also_prints", is_flag=True, help="Print the packets, even with -w.")
 @click.option("-q", "quiet", is_flag=True, help="Print no packets.")
 @click.option(
     "-z", "tables", metavar="TABLE", multiple=True, help="io,stat,1 io,phs conv,ip endpoints,ip expert"
@@ -101,6 +102,7 @@ def read(
     time_style: str,
     only: str | None,
     file_type: str | None,
+    also_prints: bool,
     quiet: bool,
     tables: tuple[str, ...],
     read_filter: str | None,
@@ -127,13 +129,17 @@ def read(
     stop = tshark.conditions("-a", autostop, "duration", "packets", "filesize", "files")
     count = min(filter(None, (count, int(stop.get("packets", 0)))), default=None)
     duration = int(stop.get("duration", 0) * 1e9) or None
-    prints = not quiet and (write is None or tree or dump or format is not None or bool(fields))
+    prints = also_prints or (
+        not quiet and (write is None or tree or dump or format is not None or bool(fields))
+    )
     if write is None:
         common.refuse_given("without -w", among=["force", "file_type", "ring"])
     if port is None:
-        common.refuse_given(
-            "without -i", among=["capture_filter", "snaplen", "no_promiscuous", "autostop", "ring"]
-        )
+        common.refuse_given("without -i", among=["capture_filter", "snaplen", "no_promiscuous", "ring"])
+        if stop.keys() - {"packets"}:
+            raise IbscopeError(
+                "without -i, -a takes only packets:N; use -Y, as in -Y 'frame.time_relative < 5'"
+            )
     else:
         common.refuse_given("with -i", among=["file", "read_file"])
     if (format or ("fields" if fields else "text")) not in ("fields", "csv"):
@@ -159,6 +165,11 @@ def read(
     common.refuse_given("with printing, -z, -R or -F; write the ring with -w alone", among=["ring"])
     if stop.keys() & {"filesize", "files"}:
         raise IbscopeError("-a filesize and -a files need -w, without printing, -z, -R or -F")
+    taps = {
+        each: statistics.statistic(each, time_style)
+        for each in tables
+        if each not in statistics.EXPERT_LEVELS
+    }
     location = None if port else common.the_file(file, read_file)
     wanted = (
         None if write is None else common.output(write, CAPTURE, [location], force, prints or bool(tables))
@@ -172,7 +183,6 @@ def read(
         time_style,
         only.split(",") if only else (),
     )
-    taps = {each: statistics.statistic(each) for each in tables if each not in statistics.EXPERT_LEVELS}
     if set(tables) - set(taps) and (count or read_filter or not os.path.isfile(location or "")):
         raise IbscopeError(
             "-z expert judges a whole file; save the packets with -w, or use `ibscope diagnose`"
