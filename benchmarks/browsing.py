@@ -48,8 +48,12 @@ class Terminal:
         self._screen = pyte.Screen(_COLUMNS, _LINES)
         self._screen.report_device_status = lambda *_, **__: None
         self._stream = pyte.ByteStream(self._screen)
-        self._output: queue.Queue[tuple[float, bytes]] = queue.Queue()
+        self._output: queue.Queue[tuple[float, float, bytes]] = queue.Queue()
         self._asked = self._drawn = time.perf_counter()
+        self._cpu_asked = self._cpu_drawn = 0.0
+        self.key_costs: list[
+            float
+        ] = []  # the CPU seconds that all threads took between each key and its answer
         self.process = subprocess.Popen(
             ["setsid", "--ctty", *command], stdin=screen, stdout=screen, stderr=screen
         )
@@ -59,7 +63,10 @@ class Terminal:
     def _listen(self) -> None:
         with contextlib.suppress(OSError):
             while data := os.read(self._keyboard, 1 << 20):
-                self._output.put((time.perf_counter(), data))
+                self._output.put((time.perf_counter(), self._cpu_seconds(), data))
+
+    def _cpu_seconds(self) -> float:
+        return time.clock_gettime(~self.process.pid << 3 | 2)  # Linux's ID for a process's CPU clock
 
     @property
     def text(self) -> str:
@@ -70,16 +77,18 @@ class Terminal:
         """Seconds from the last key, or the start, until the screen had that."""
         while not re.search(pattern, self.text):
             try:
-                self._drawn, data = self._output.get(timeout=120)
+                self._drawn, self._cpu_drawn, data = self._output.get(timeout=120)
             except queue.Empty:
                 sys.exit(f"no {pattern!r} in:\n{self.text}")
             self._stream.feed(data)
         return self._drawn - self._asked
 
     def press(self, keys: str, answer: str) -> float:
-        self._asked = time.perf_counter()
+        self._asked, self._cpu_asked = time.perf_counter(), self._cpu_seconds()
         os.write(self._keyboard, keys.encode())
-        return self.until(answer)
+        seconds = self.until(answer)
+        self.key_costs.append(max(self._cpu_drawn - self._cpu_asked, 0))
+        return seconds
 
     def frame(self) -> int:
         self.until(r"Frame [\d,]+:")
@@ -88,7 +97,7 @@ class Terminal:
     def move(self, key: str) -> float:
         time.sleep(0.1)
         while not self._output.empty():
-            self._stream.feed(self._output.get()[1])
+            self._stream.feed(self._output.get()[-1])
         return self.press(key, rf"Frame (?!({self.frame():,}|{self.frame()}):)[\d,]+:")
 
     def megabytes(self) -> float:
@@ -138,13 +147,15 @@ def _key_row(name: str, seconds: list[float]) -> None:
 
 def _keys(path: str, count: int) -> None:
     _table(f"Keys, on {count:,} packets", "Key", "Presses", "Median ms", "Worst ms")
-    busy = []
+    busy, costs = [], []
     for _ in range(3):
         with _running(*_IBSCOPE, path) as terminal:
             terminal.until(r"(reading|analysing) \d+%")
             while re.search(r"(reading|analysing) \d+%", terminal.text) and len(busy) < 300:
                 busy.append(terminal.move((_DOWN, _PAGE_DOWN)[len(busy) % 2]))
+            costs += terminal.key_costs
     _key_row("Down and Page Down, during indexing", busy)
+    _key_row("The same, in CPU time of all threads", costs)
     with _running(*_IBSCOPE, path) as terminal:
         terminal.until(_analysed(count))
         _key_row("Down and Page Down", [terminal.move(key) for key in (_DOWN, _PAGE_DOWN) * 20])

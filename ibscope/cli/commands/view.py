@@ -1,5 +1,6 @@
 """ibscope FILE"""
 
+import gc
 import os
 import sys
 
@@ -9,6 +10,7 @@ from ibscope.cli import common
 from ibscope.errors import IbscopeError
 
 _FIRST_SCREEN_SECONDS = 0.25  # for which the reading rests after its first chunk
+_OBJECTS_PER_COLLECTION = 5000
 
 
 @click.command(epilog=common.FILE_HELP)
@@ -84,6 +86,9 @@ def view(
         session.inputs.append(piped)
     shell = Shell(session, (display_filter or "").strip(), settings, speed)
     shell.join, shell.evidence = join, evidence if evidence.consulted else None
+    # A collection stops every thread, so keep each short: pass over the modules, and collect more often.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         shell.run()
     finally:

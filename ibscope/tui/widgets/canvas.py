@@ -2,12 +2,14 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import TypeAlias
 
 from rich.segment import Segment
 from rich.style import Style
 from textual.binding import Binding
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
@@ -41,6 +43,7 @@ class Canvas(ScrollView, inherit_bindings=False):
     def __init__(self, heading: str = "", id: str | None = None) -> None:
         super().__init__(id=id)
         self.heading = heading
+        self._inks: dict[Ink, Style] = {}  # for one drawing, since Textual is slow to work a style out
 
     def heading_spans(self) -> Sequence[Span]:
         return [(self.heading, "heading")]
@@ -69,9 +72,16 @@ class Canvas(ScrollView, inherit_bindings=False):
             self.scroll_to(y=top, animate=False, immediate=True, force=True)
 
     def ink(self, ink: Ink) -> Style:
-        if isinstance(ink, Style):
-            return self.rich_style + ink
-        return self.get_component_rich_style(f"ink--{ink}") if ink else self.rich_style
+        if ink not in self._inks:
+            if isinstance(ink, Style):
+                self._inks[ink] = self.rich_style + ink
+            else:
+                self._inks[ink] = self.get_component_rich_style(f"ink--{ink}") if ink else self.rich_style
+        return self._inks[ink]
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._inks.clear()
+        return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
         line = self.scroll_offset.y + y - self.HEADING_LINES
@@ -80,7 +90,9 @@ class Canvas(ScrollView, inherit_bindings=False):
             (self.heading_spans(), "heading") if is_heading else (self.spans(line), self.filler(line))
         )
         left = self.scroll_offset.x
-        strip = Strip([Segment(printable(text), self.ink(ink)) for text, ink in spans])
+        # Textual spends its time on each segment, so neighbours in one ink become one.
+        runs = (("".join(text for text, _ in run), ink) for ink, run in groupby(spans, itemgetter(1)))
+        strip = Strip([Segment(printable(text), self.ink(ink)) for text, ink in runs])
         return strip.crop_extend(left, left + self.size.width, self.ink(filler))
 
 

@@ -142,13 +142,14 @@ class Table(Rows):
         raise NotImplementedError
 
     def _fitted(self, cells: Sequence[str]) -> list[tuple[int, str]]:
-        parts, is_narrow = [], self.size.width < self.NARROW
+        parts, room = [], self.size.width
+        is_narrow = room < self.NARROW
         for at, (column, cell, width) in enumerate(zip(self.columns, cells, self._widths, strict=True)):
             if is_narrow and 0 < column.narrow < width:
                 width = column.narrow
                 # The end is kept, since that is where addresses differ.
                 cell = cell if len(cell) <= width else "…" + cell[1 - width :]
-            if self.size.width >= column.needs:
+            if room >= column.needs:
                 pad, gap = " " * (width - cell_len(cell)), " " if is_narrow else "  "
                 parts.append((at, (pad + cell if column.is_number else cell + pad) + gap))
         return parts
