@@ -6,7 +6,8 @@ kept for each speed that is possible: arrays here have a row for each.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,14 +23,17 @@ from ibscope.analysis.diagnosis.findings import (
     Paused,
     as_consequence,
 )
+from ibscope.analysis.performance import pause_runs
+from ibscope.analysis.performance.constants import ALL_PRIORITIES, FRAME, MAC_BITS, PORT, QUANTA
 from ibscope.analysis.performance.measurements import Budget, PausedFlow
 from ibscope.analysis.performance.meter import STANDARD_SPEEDS, Meter
-from ibscope.analysis.performance.pause_clocks import ALL_PRIORITIES, QUANTUM_BITS
+from ibscope.analysis.performance.pause_clocks import QUANTUM_BITS, Port
+from ibscope.analysis.performance.records import PauseRun
+from ibscope.analysis.tracking.tables import distinct
 from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds, registry, text
 from ibscope.decode.batch import Batch
-from ibscope.decode.headers import read_columns
 from ibscope.units import duration, rate, several
 from ibscope.wire import numbers as n
 
@@ -38,6 +42,8 @@ _FEWEST_OFFENDERS = 3
 _STORM_FRAMES, _STORM_NS = 10, 1_000_000
 _STALL_FRAMES, _STALL_NS, _STALL_SHARE = 3, 100_000, 0.3
 _MOST_PORTS = 1024
+_MOST_QUANTA = 0xFFFF
+_ROCE_HEADERS = (kinds.BTH, kinds.MRC_BTH)
 
 
 @dataclass(slots=True)
@@ -51,59 +57,26 @@ class _Offences:
     last_time: int = 0
 
 
-class _Port:
-    """One source's pauses on one priority. A run is a stretch in which each is renewed before it ends."""
+class _Sender(NamedTuple):
+    """A batch's RoCE packets with a payload, from one MAC to another."""
 
-    def __init__(self, speeds: Any) -> None:
-        self._speeds = speeds
-        self.count = 0
+    macs: tuple[int, int]
+    frames: Any
+    times: Any
+    priorities: Any
+
+
+class _Port:
+    """The evidence on one source's pauses of one priority."""
+
+    def __init__(self) -> None:
         self.frames: list[int] = []
         self.offences: dict[tuple[int, int], _Offences] = {}
-        self.last_time = self._frame = 0
-        self._end, self._run_start, self._run_frame, self._run_count, self._closed = np.zeros(
-            (5, len(speeds)), np.int64
-        )
-        # Of the longest run: its length, its frames' count, its first and its last.
-        self.longest = np.zeros((4, len(speeds)), np.int64)
-
-    @property
-    def paused(self) -> Any:
-        return self._closed + self._end - self.last_time
-
-    def is_one_run(self, first: int, last: int) -> bool:
-        """Whether the run between these frames has all of the pauses."""
-        return first == self.frames[0] and last == self._frame
-
-    def extend(self, frames: Any, times: Any, quanta: Any) -> tuple[Any, Any, Any, Any]:
-        """Takes a batch's pauses. Gives each one's frame and end, and its run's; first the one before."""
-        self.count += int(np.count_nonzero(quanta))
-        self.frames = [*self.frames, *frames[quanta > 0][: limits.EVIDENCE_FRAMES].tolist()][
-            : limits.EVIDENCE_FRAMES
-        ]
-        ends = np.column_stack(
-            [self._end, times + (quanta * (QUANTUM_BITS * 1e9) / self._speeds[:, None]).astype(np.int64)]
-        )
-        frames, times = np.append(self._frame, frames), np.append(self.last_time, times)
-        self._closed += np.maximum(np.minimum(ends[:, :-1], times[1:]) - times[:-1], 0).sum(axis=1)
-        positions = np.arange(len(times))
-        opens = np.column_stack(
-            [np.zeros(len(ends), bool), (times[1:] > ends[:, :-1]) | (ends[:, :-1] == times[:-1])]
-        )
-        opener = np.maximum.accumulate(opens * positions, axis=1)
-        starts = np.where(opener, times[opener], self._run_start[:, None])
-        firsts = np.where(opener, frames[opener], self._run_frame[:, None])
-        counts = positions - opener + np.where(opener, 1, self._run_count[:, None])
-        lengths = times - starts  # up to the last renewal: what follows may be cut short by the next frame
-        runs = np.stack([lengths, counts, firsts, np.broadcast_to(frames, lengths.shape)])
-        best = runs[:, np.arange(len(ends)), lengths.argmax(axis=1)]
-        self.longest = np.where(best[0] > self.longest[0], best, self.longest)
-        self.last_time, self._frame, self._end = int(times[-1]), int(frames[-1]), ends[:, -1]
-        self._run_start, self._run_frame, self._run_count = starts[:, -1], firsts[:, -1], counts[:, -1]
-        return frames, ends, starts, firsts
 
     def watch(
         self, schedule: tuple[Any, Any, Any, Any], macs: tuple[int, int], frames: Any, times: Any
     ) -> None:
+        """`schedule` has the frame and end of each pause, and the start and first frame of its run."""
         pause_frames, ends, starts, firsts = schedule
         latest = np.searchsorted(pause_frames, frames) - 1
         offends = (times < ends[:, latest]) & (times > starts[:, latest] + _GRACE_NS)
@@ -118,6 +91,14 @@ class _Port:
             if len(evidence) < limits.EVIDENCE_FRAMES and len(found := np.flatnonzero(offends[speed])):
                 evidence += [] if evidence else [int(firsts[speed, latest[found[0]]])]
                 evidence += frames[found[: limits.EVIDENCE_FRAMES - len(evidence)]].tolist()
+
+
+def _number_of(port: Port) -> int:
+    return port[1] << MAC_BITS | port[0]
+
+
+def _paused_ns(run: Any) -> int:
+    return int(run["earlier_ns"] + run["end"] - run["last_time"])
 
 
 def _held_back(
@@ -186,7 +167,9 @@ class Pauses:
         self.is_assumed = meter.given_speed is None
         self._meter = meter
         self._speeds = np.array([meter.given_speed] if meter.given_speed else STANDARD_SPEEDS)
-        self._ports: dict[tuple[int, int], _Port] = {}
+        self._ports: dict[Port, _Port] = {}
+        self._numbers = np.zeros(0, np.int64)  # of the ports, sorted
+        self._runs = np.zeros((0, len(self._speeds)), np.dtype(PauseRun))  # a row for each of those
         self._first_pfc = 0
 
     @property
@@ -202,60 +185,76 @@ class Pauses:
     def link_speed(self) -> int | None:
         return int(self._speeds[self._speed]) if self._ports or not self.is_assumed else None
 
+    @cached_property
+    def _durations(self) -> Any:
+        """The nanoseconds that a pause lasts, by its quanta and the speed."""
+        return (np.arange(_MOST_QUANTA + 1)[:, None] * (QUANTUM_BITS * 1e9) / self._speeds).astype(np.int64)
+
+    def _place(self, port: Port) -> int:
+        return int(self._numbers.searchsorted(_number_of(port)))
+
+    def _run(self, port: Port) -> Any:
+        """A port's PauseRun at the link's speed."""
+        return self._runs[self._place(port), self._speed]
+
     def observe(self, batch: Batch) -> None:
-        requests = dict(self._requests(batch)) if batch.kinds & {kinds.PAUSE, kinds.PFC} else {}
-        for key in requests:
-            if key not in self._ports and len(self._ports) < _MOST_PORTS:
-                self._ports[key] = _Port(self._speeds)
-        if not self._ports:
+        if not self._ports and batch.kinds.isdisjoint((kinds.PAUSE, kinds.PFC)):
             return
-        rows, priorities, sources, destinations = self._data(batch)
-        for (pauser, priority), port in self._ports.items():
-            pauses, quanta = requests.get((pauser, priority), (rows[:0], rows[:0]))
-            if len(pauses):
-                self._meter.pauses.add((pauser, priority), batch.numbers[pauses], batch.times[pauses], quanta)
-            schedule = port.extend(batch.numbers[pauses], batch.times[pauses], quanta)
-            is_watched = (
-                (sources != pauser)
-                & ((priorities == priority) | (priority == ALL_PRIORITIES))
-                & (batch.numbers[rows] > next(iter(port.frames), 1 << 62))
-            )
-            for macs in np.unique(np.stack([sources, destinations], axis=1)[is_watched], axis=0).tolist():
-                chosen = rows[is_watched & (sources == macs[0]) & (destinations == macs[1])]
-                port.watch(schedule, (macs[0], macs[1]), batch.numbers[chosen], batch.times[chosen])
+        requests, first_pfc = pause_runs.read_requests(batch, len(batch))
+        self._first_pfc = self._first_pfc or first_pfc
+        places = pause_runs.places_among(requests, self._numbers)
+        if len(self._ports) < _MOST_PORTS and (places < 0).any():
+            self._add_ports(distinct(requests[places < 0, PORT]))
+            places = pause_runs.places_among(requests, self._numbers)
+        senders = [] if batch.kinds.isdisjoint(_ROCE_HEADERS) else self._senders(batch)
+        before = self._runs.copy() if senders else self._runs
+        history = np.empty((len(requests), len(self._speeds), 3), np.int64) if senders else None
+        pause_runs.advance(self._runs, requests, places, self._durations, history)
+        if not senders and places.max(initial=-1) < 0:
+            return
+        for key, port in self._ports.items():
+            lacks_evidence = len(port.frames) < limits.EVIDENCE_FRAMES
+            if not (senders or lacks_evidence or self._meter.pauses.has_room(key)):
+                continue
+            place = self._place(key)
+            own = np.flatnonzero(places == place)
+            if len(own):
+                pauses = requests.take(own, 0)
+                self._meter.pauses.add(key, pauses[:, FRAME:])
+                if lacks_evidence:
+                    port.frames += pauses[pauses[:, QUANTA] > 0, FRAME][: limits.EVIDENCE_FRAMES].tolist()
+                    del port.frames[limits.EVIDENCE_FRAMES :]
+            if history is not None and port.frames:
+                last = np.stack([before[place][name] for name in ("end", "start", "first_frame")], axis=1)
+                ends, starts, firsts = np.concatenate([[last], history[own]]).T
+                frames = np.append(before[place, 0]["last_frame"], requests[own, FRAME])
+                self._watch(key, (frames, ends, starts, firsts), senders)
 
-    def _requests(self, batch: Batch) -> Iterator[tuple[tuple[int, int], tuple[Any, Any]]]:
-        """For each source and priority: the rows of its pause frames, and their quanta."""
-        found, [quanta] = read_columns(batch, kinds.PAUSE, "quanta")
-        groups = [(ALL_PRIORITIES, batch.spans[found, slot.ROW], quanta)]
-        found, [enabled, *by_priority] = read_columns(
-            batch, kinds.PFC, "enable " + " ".join(f"quanta{each}" for each in range(8))
-        )
-        for priority, quanta in enumerate(by_priority):
-            chosen = enabled >> np.uint64(priority) & np.uint64(1) != 0
-            groups.append((priority, batch.spans[found[chosen], slot.ROW], quanta[chosen]))
-        if len(found):
-            self._first_pfc = self._first_pfc or int(batch.numbers[batch.spans[found[0], slot.ROW]])
-        for priority, rows, quanta in groups:
-            sources = self._senders(batch, rows)
-            for source in np.unique(sources).tolist():
-                yield (
-                    (source, priority),
-                    (rows[sources == source], quanta[sources == source].astype(np.int64)),
+    def _add_ports(self, numbers: Any) -> None:
+        ports = [(each & (1 << MAC_BITS) - 1, each >> MAC_BITS) for each in numbers.tolist()]
+        ports.sort(key=lambda port: port[1] != ALL_PRIORITIES)
+        ports = ports[: _MOST_PORTS - len(self._ports)]
+        self._ports |= {port: _Port() for port in ports}
+        added = sorted(map(_number_of, ports))
+        places = self._numbers.searchsorted(added)
+        self._numbers = np.insert(self._numbers, places, added)
+        self._runs = np.insert(self._runs, places, np.zeros((), self._runs.dtype), axis=0)
+
+    def _watch(self, key: Port, schedule: tuple[Any, Any, Any, Any], senders: list[_Sender]) -> None:
+        (pauser, priority), port = key, self._ports[key]
+        for macs, frames, times, priorities in senders:
+            if macs[0] != pauser:
+                is_watched = ((priorities == priority) | (priority == ALL_PRIORITIES)) & (
+                    frames > port.frames[0]
                 )
-
-    def _senders(self, batch: Batch, rows: Any) -> Any:
-        """Of frames with no address but their link's, which may be in a cooked header."""
-        facts = batch.facts[rows]
-        macs = gather.numbers(batch.data, facts[:, slot.SOURCE], 0, 48)
-        return np.where(facts[:, slot.ADDRESS] == slot.MAC, macs, 0).astype(np.int64)
+                if is_watched.any():
+                    port.watch(schedule, macs, frames[is_watched], times[is_watched])
 
     def _macs(self, batch: Batch, rows: Any, offset: int) -> Any:
         starts = batch.facts[rows, slot.ETHERNET]
         return gather.numbers(batch.data, starts, offset, 48).astype(np.int64)
 
-    def _data(self, batch: Batch) -> tuple[Any, Any, Any, Any]:
-        """The RoCE packets with a payload: their rows, priorities and MACs."""
+    def _senders(self, batch: Batch) -> list[_Sender]:
         facts, priorities = batch.facts, np.zeros(len(batch), np.int64)
         for name, shift in (("dscp", 3), ("grh.tclass", 5), ("pcp", 0)):
             rows, values = registry.field(name).column(batch)
@@ -266,19 +265,26 @@ class Pauses:
             & (facts[:, slot.ETHERNET] > 0)
             & (batch.times != record.NO_TIME)
         )
-        return rows, priorities[rows], self._macs(batch, rows, 48), self._macs(batch, rows, 0)
+        macs = np.stack([self._macs(batch, rows, 48), self._macs(batch, rows, 0)], axis=1)
+        order = np.lexsort(macs.T[::-1])
+        rows, macs = rows[order], macs[order]
+        starts = np.flatnonzero(np.diff(macs, axis=0, prepend=-1).any(axis=1))
+        return [
+            _Sender(tuple(pair), batch.numbers[own], batch.times[own], priorities[own])
+            for pair, own in zip(macs[starts].tolist(), np.split(rows, starts)[1:], strict=True)
+        ]
 
     def totals(self) -> list[Paused]:
         return [
             Paused(
                 source=text.mac(source),
                 priority=None if priority == ALL_PRIORITIES else priority,
-                frames=port.count,
-                paused_ns=int(port.paused[self._speed]),
-                longest_ns=int(port.longest[0, self._speed]),
+                frames=int(run["pauses"]),
+                paused_ns=_paused_ns(run),
+                longest_ns=int(run["longest_ns"]),
             )
-            for (source, priority), port in sorted(self._ports.items())
-            if port.count
+            for source, priority in sorted(self._ports)
+            if (run := self._run((source, priority)))["pauses"]
         ]
 
     def findings(self, case: RuleContext) -> Iterator[Finding]:
@@ -287,21 +293,24 @@ class Pauses:
         )
         sure = LIKELY if self.is_assumed else CERTAIN
         for (source, priority), port in self._ports.items():
-            if not port.count:
+            run = self._run((source, priority))
+            if not (count := int(run["pauses"])):
                 continue
             who, what = (
                 case.port(source),
                 "all traffic" if priority == ALL_PRIORITIES else f"priority {priority}",
             )
-            tally = at_frames(*port.frames, count=port.count)
-            tally.stalled = int(port.paused[self._speed])
-            length, renewals, first, last = port.longest[:, self._speed].tolist()
+            tally = at_frames(*port.frames, count=count)
+            tally.stalled = _paused_ns(run)
+            length, renewals, first, last = (
+                int(run[f"longest_{name}"]) for name in ("ns", "frames", "first_frame", "last_frame")
+            )
             details = {
                 "source": text.mac(source),
                 "priority": None if priority == ALL_PRIORITIES else priority,
             }
             paused = (
-                f"{who} paused {what} with {several(port.count, 'frame')}, for {duration(tally.stalled)} in"
+                f"{who} paused {what} with {several(count, 'frame')}, for {duration(tally.stalled)} in"
                 f" all {at}."
             )
             advice = (
@@ -310,7 +319,7 @@ class Pauses:
             )
             plain = finding("congestion", NOTE, None, tally, paused, advice, confidence=sure, details=details)
             held = _held_back(case, source, None if priority == ALL_PRIORITIES else priority)
-            stall = _stall(case, plain, source, *held) if held and port.count >= _STALL_FRAMES else None
+            stall = _stall(case, plain, source, *held) if held and count >= _STALL_FRAMES else None
             if priority == ALL_PRIORITIES:
                 advice = (
                     "Global pause stops every priority, so one slow receiver blocks all traffic on the link."
@@ -321,7 +330,7 @@ class Pauses:
                 tally.frames = [first, last]
                 total, longest = duration(tally.stalled), duration(length)
                 span = f"{total} without a break"
-                if not port.is_one_run(first, last) and longest != total:
+                if (first, last) != (port.frames[0], run["last_frame"]) and longest != total:
                     span = f"{total} in all, at least {longest} of it without a break,"
                 summary = f"{who} held {what} paused for {span} {at}, renewing the pause {renewals:,} times."
                 advice = (
@@ -338,7 +347,7 @@ class Pauses:
         if priorities := {
             priority
             for (_, priority), port in self._ports.items()
-            if priority != ALL_PRIORITIES and port.count
+            if priority != ALL_PRIORITIES and port.frames
         }:
             yield from congestion.outside_paused(case, priorities, self._first_pfc)
 
@@ -379,6 +388,8 @@ class Pauses:
     def _is_guilty(self, offences: _Offences) -> bool:
         """Not if a faster link would explain it: one whose pauses end just before the traffic resumes."""
         spacing = (offences.last_time - offences.first_time) / max(offences.packets - 1, 1)
-        is_telling = 0xFFFF * QUANTUM_BITS * 1e9 / self._speeds > _GRACE_NS + _FEWEST_OFFENDERS * 2 * spacing
+        is_telling = (
+            _MOST_QUANTA * QUANTUM_BITS * 1e9 / self._speeds > _GRACE_NS + _FEWEST_OFFENDERS * 2 * spacing
+        )
         is_excused = (offences.counts == 0) & is_telling
         return bool(offences.counts[self._speed] >= _FEWEST_OFFENDERS and not is_excused[self._speed :].any())

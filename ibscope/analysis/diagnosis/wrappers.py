@@ -105,7 +105,7 @@ class Wrappers:
             self._bare.update(opcode.name if opcode else "of an unknown opcode" for opcode in opcodes)
         tracked = int(np.count_nonzero(serials))
         self._tracked += tracked
-        if tracked < len(batch):
+        if tracked < len(batch) and kinds.DATA in batch.kinds:
             self._undecoded(batch, (serials == 0) & (batch.facts[:, slot.CARRIER] == 0))
 
     def _undecoded(self, batch: Batch, is_other: Any) -> None:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.performance.constants import ALL_PRIORITIES
 from ibscope.analysis.tracking.tables import distinct
 
-ALL_PRIORITIES = 8  # as a priority: a global pause
 QUANTUM_BITS = 512
 _MOST_PENDING = 1 << 18  # of one port's pause frames, while no block of packets follows them
 
@@ -15,18 +15,21 @@ Port = tuple[int, int]  # the MAC that sends the pauses, and the priority
 
 class _Clock:
     def __init__(self) -> None:
-        self.pending = np.zeros((3, 1), np.int64)  # frames, times and quanta, from the last one read on
+        self.pending = [np.zeros((1, 3), np.int64)]  # frames, times and quanta, from the last one read on
+        self.pending_count = 1
         self._paused = 0  # before that one
         self._lifted = 0
 
     def read(self, frames: Any, times: Any, last_frame: int, speed: int) -> tuple[Any, Any]:
-        count = int(np.searchsorted(self.pending[0], last_frame))
-        numbers, starts, quanta = self.pending[:, :count]
+        pending = np.concatenate(self.pending)
+        count = int(np.searchsorted(pending[:, 0], last_frame))
+        numbers, starts, quanta = pending[:count].T
         ends = starts + (quanta * (QUANTUM_BITS * 1e9 / speed)).astype(np.int64)
         ends[:-1] = np.clip(starts[1:], starts[:-1], ends[:-1])  # the next frame replaces a pause
         before = self._paused + np.cumsum(ends - starts) - (ends - starts)
         lifted = np.maximum.accumulate(np.where(quanta > 0, ends, self._lifted))
-        self.pending, self._paused = self.pending[:, count - 1 :], int(before[-1])
+        self.pending, self._paused = [pending[count - 1 :]], int(before[-1])
+        self.pending_count = len(self.pending[0])
         self._lifted = int(lifted[-2]) if count > 1 else self._lifted
         latest = np.searchsorted(numbers, frames) - 1
         return before[latest] + np.clip(times - starts[latest], 0, (ends - starts)[latest]), lifted[latest]
@@ -36,10 +39,15 @@ class PauseClocks:
     def __init__(self) -> None:
         self._clocks: dict[Port, _Clock] = {}
 
-    def add(self, port: Port, frames: Any, times: Any, quanta: Any) -> None:
-        clock = self._clocks.setdefault(port, _Clock())
-        if clock.pending.shape[1] < _MOST_PENDING:
-            clock.pending = np.column_stack([clock.pending, np.stack([frames, times, quanta])])
+    def has_room(self, port: Port) -> bool:
+        return port not in self._clocks or self._clocks[port].pending_count < _MOST_PENDING
+
+    def add(self, port: Port, pauses: Any) -> None:
+        """Take a row of frame, time and quanta for each of a port's next pause frames."""
+        if self.has_room(port):
+            clock = self._clocks.get(port) or self._clocks.setdefault(port, _Clock())
+            clock.pending.append(pauses)
+            clock.pending_count += len(pauses)
 
     @property
     def ports(self) -> list[Port]:

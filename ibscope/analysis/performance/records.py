@@ -115,6 +115,23 @@ class FanIn(Record):
     first_full_frame: i64
 
 
+class PauseRun(Record):
+    """One port's pauses at one link speed. In a run, each pause is renewed before it ends."""
+
+    pauses: i64  # the frames that did not lift one
+    last_time: i64
+    last_frame: i64
+    end: i64  # of the last pause
+    earlier_ns: i64  # how long all before it lasted
+    start: i64  # of the current run
+    first_frame: i64
+    frames: i64
+    longest_ns: i64
+    longest_frames: i64
+    longest_first_frame: i64
+    longest_last_frame: i64
+
+
 for _record in Record.__subclasses__():
     if _record.__module__ == __name__:
         _record.lay_out()
@@ -125,3 +142,4 @@ reaction_at = Reaction.at
 load_at = Load.at
 train_at = Train.at
 fanin_at = FanIn.at
+pauserun_at = PauseRun.at

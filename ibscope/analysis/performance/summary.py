@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ibscope.analysis.performance.budgets import times_of
-from ibscope.analysis.performance.constants import BIN_NS
+from ibscope.analysis.performance.constants import ALL_PRIORITIES, BIN_NS
 from ibscope.analysis.performance.measurements import (
     PARTS,
     Balance,
@@ -21,7 +21,6 @@ from ibscope.analysis.performance.measurements import (
     SourcePort,
 )
 from ibscope.analysis.performance.meter import Meter
-from ibscope.analysis.performance.pause_clocks import ALL_PRIORITIES
 from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.tracking.tables import distinct, resized
 from ibscope.decode import text
