@@ -35,6 +35,9 @@ RECORD_MODULES = (
 # Optimizing them fully would take most of the build and gain next to nothing.
 LIGHTLY_OPTIMIZED = (
     "ibscope/analysis/protocols/",
+    "ibscope/analysis/tracking/cm_waits",
+    "ibscope/analysis/tracking/handshakes",
+    "ibscope/analysis/tracking/subnet/",
     "ibscope/analysis/tracking/iwarp/",
     "ibscope/decode/dispatch/message",
     "ibscope/decode/dispatch/stage",

@@ -1,4 +1,4 @@
-"""Shows that cost grows no faster than hostile input: python benchmarks/hostile.py [--scale 0.1] [SHAPE...]
+"""Measures `diagnose` on floods and hostile input: python benchmarks/hostile.py [--scale 0.1] [SHAPE...]
 
 docs/reference/performance.md holds the results.
 """
@@ -8,9 +8,11 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from itertools import count, islice
 from random import Random
+from typing import NamedTuple
 
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
@@ -18,9 +20,13 @@ from scapy.packet import Packet
 
 from ibscope import layers as ib
 from ibscope.capture import blocks
+from ibscope.capture.constants import LINK_ETHERNET, LINK_INFINIBAND
+from ibscope.layers.sa import SA, SAPathRecord
+from ibscope.wire import offsets
 
-_PACKETS = 100_000
-_SOURCE, _SEQUENCE, _QP, _PSN, _MAD = 27, 38, 47, 51, 62  # places in a frame
+_MILLION = 1_000_000
+_SPACING_NS = 50_000
+_SOURCE, _SEQUENCE, _QP, _PSN, _MAD, _CM = 27, 38, 47, 51, 62, 86  # places in a frame
 _Frame = tuple[bytes, int]  # what is captured, and the length on the wire
 
 
@@ -87,9 +93,44 @@ def _icrcs() -> Iterator[_Frame]:
     return (write.made((_PSN, 3, psn)) for psn in count(1))
 
 
+def _mad(body: Packet, is_reversed: bool = False) -> _Template:
+    return _Template(
+        _hosts(is_reversed) / UDP() / ib.BTH(opcode="UD SEND Only", destqp=1) / ib.DETH() / body, 4
+    )
+
+
 def _requests(body: Packet) -> Iterator[_Frame]:
-    mad = _Template(_hosts() / UDP() / ib.BTH(opcode="UD SEND Only", destqp=1) / ib.DETH() / body, 4)
-    return (mad.made((_PSN, 3, each), (_MAD + 8, 8, each), (_MAD + 24, 4, each)) for each in count(1))
+    mad = _mad(body)
+    return (mad.made((_PSN, 3, each), (_MAD + 8, 8, each), (_CM, 4, each)) for each in count(1))
+
+
+def _setups() -> Iterator[_Frame]:
+    request, ready = _mad(ib.MAD() / ib.ConnectRequest()), _mad(ib.MAD() / ib.ReadyToUse())
+    reply = _mad(ib.MAD() / ib.ConnectReply(), True)
+    for each in count(2):
+        ids = (_MAD + 8, 8, each), (_CM, 4, each)
+        yield request.made((_PSN, 3, 2 * each), *ids, (_CM + offsets.CM_REQ_QPN, 3, each))
+        yield reply.made((_PSN, 3, each), *ids, (_CM + 4, 4, each), (_CM + offsets.CM_REP_QPN, 3, each))
+        yield ready.made((_PSN, 3, 2 * each + 1), *ids, (_CM + 4, 4, each))
+
+
+def _paths() -> Iterator[_Frame]:
+    """On InfiniBand, RDMA-CM on each of 1,000 hosts asks for paths to the others."""
+
+    def message(method: int) -> _Template:
+        query = ib.MAD(method=method) / SA(componentmask=0x1_180F) / SAPathRecord()
+        return _Template(
+            ib.LRH(slid=1, dlid=1) / ib.BTH(opcode="UD SEND Only", destqp=1) / ib.DETH() / query, 6
+        )
+
+    query, answer, mad, record = message(0x01), message(0x81), 28, 84
+    for each in count():
+        asker, other = 2 + each % 1000, 2 + each // 1000 % 1000
+        both = (17, 3, each), (mad + 8, 8, each), (record + 16, 8, other), (record + 32, 8, asker)
+        yield query.made(*both, (offsets.LRH_SLID, 2, asker))
+        yield answer.made(
+            *both, (offsets.LRH_DLID, 2, asker), (record + 40, 2, other), (record + 42, 2, asker)
+        )
 
 
 def _pauses() -> Iterator[_Frame]:
@@ -116,40 +157,54 @@ def _streams(body: bytes) -> Iterator[_Frame]:
         yield from (syn.made((_SOURCE, 3, each)), data.made((_SOURCE, 3, each), (_SEQUENCE, 4, 1)))
 
 
-SHAPES: dict[str, tuple[str, Callable[[], Iterator[_Frame]]]] = {
-    "qps": ("A new connection every two packets", _qps),
-    "hosts": ("A new, unanswered host every two packets", _hosts_unanswered),
-    "naks": ("A NAK for every request", _naks),
-    "psns": ("Random PSNs", _psns),
-    "icrcs": ("Every ICRC bad", _icrcs),
-    "cm": ("Unanswered CM requests", lambda: _requests(ib.MAD() / ib.ConnectRequest())),
-    "mads": (
-        "Unanswered SA queries",
-        lambda: _requests(bytes.fromhex("01030201") + bytes(12) + b"\0\x35" + bytes(238)),
+class Shape(NamedTuple):
+    title: str
+    frames: Callable[[], Iterator[_Frame]]
+    packets: int = _MILLION
+    link: int = LINK_ETHERNET
+
+
+_SA_QUERY = bytes.fromhex("01030201") + bytes(12) + b"\0\x35" + bytes(238)
+SHAPES = {
+    "qps": Shape("A new RoCE connection every two packets", _qps, 2 * _MILLION),
+    "iwarp": Shape(
+        "A new iWARP connection every two packets", lambda: _streams(bytes(ib.MPARequest())), 2 * _MILLION
     ),
-    "pauses": ("Each PFC frame from a new port", _pauses),
-    "hole": ("A TCP hole that never fills", lambda: _holes(1)),
-    "holes": ("A TCP hole before every segment", lambda: _holes(2)),
-    "tcp": ("A new TCP connection every two packets", lambda: _streams(b"GET / HTTP/1.1\r\n\r\n....")),
-    "iwarp": ("The same, each with an MPA request", lambda: _streams(bytes(ib.MPARequest()))),
+    "hosts": Shape("A new, unanswered host every two packets", _hosts_unanswered),
+    "naks": Shape("A NAK for every request", _naks),
+    "psns": Shape("Random PSNs", _psns),
+    "icrcs": Shape("Every ICRC bad", _icrcs),
+    "cm": Shape("Unanswered CM requests", lambda: _requests(ib.MAD() / ib.ConnectRequest())),
+    "setups": Shape("CM requests, replies and confirmations", _setups),
+    "mads": Shape("Unanswered SA queries", lambda: _requests(_SA_QUERY)),
+    "paths": Shape("Answered SA queries on InfiniBand", _paths, link=LINK_INFINIBAND),
+    "pauses": Shape("Each PFC frame from a new port", _pauses),
+    "hole": Shape("A TCP hole that never fills", lambda: _holes(1)),
+    "holes": Shape("A TCP hole before every segment", lambda: _holes(2)),
+    "tcp": Shape("A new TCP connection every two packets", lambda: _streams(b"GET / HTTP/1.1\r\n\r\n....")),
 }
 
 
-def _cost(shape: str, packets: int) -> tuple[float, float]:
-    """CPU seconds, and peak MB."""
-    with tempfile.TemporaryFile() as file:
-        file.write(blocks.pcap_header(1, True))
-        frames = enumerate(islice(SHAPES[shape][1](), packets))
-        file.writelines(
-            blocks.pcap_record(*frame, 10**18 + 50_000 * number, True) for number, frame in frames
-        )
-        file.seek(0)
-        command = [sys.executable, "-m", "ibscope", "diagnose", "-"]
-        process = subprocess.Popen(command, stdin=file, stdout=subprocess.DEVNULL)
+def records(shape: Shape, packets: int) -> Iterator[bytes]:
+    """Yields the parts of a pcap file."""
+    yield blocks.pcap_header(shape.link, True)
+    for number, frame in enumerate(islice(shape.frames(), packets)):
+        yield blocks.pcap_record(*frame, 10**18 + _SPACING_NS * number, True)
+
+
+def _cost(shape: Shape, packets: int) -> tuple[float, float, float]:
+    """Returns the wall seconds, the CPU seconds and the peak MB of one whole process."""
+    with tempfile.NamedTemporaryFile(prefix="ibscope-benchmark-") as file:
+        file.writelines(records(shape, packets))
+        file.flush()
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "ibscope", "diagnose", file.name]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
     if process.returncode:
-        sys.exit(f"diagnose failed on {shape}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+        sys.exit(f"diagnose failed on: {shape.title}")
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 def main() -> None:
@@ -160,15 +215,13 @@ def main() -> None:
     if unknown := set(arguments.shapes) - set(SHAPES):
         parser.error(f"there is no shape {unknown.pop()}")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-    few = int(_PACKETS * arguments.scale)
-    print(f"| Shape | CPU seconds, {few:,} packets | {10 * few:,} | Peak MB, {few:,} | {10 * few:,} |")
-    print("| --- " * 5 + "|")
-    for shape in arguments.shapes or SHAPES:
-        (time, memory), (more_time, more_memory) = _cost(shape, few), _cost(shape, 10 * few)
-        print(
-            f"| {SHAPES[shape][0]} | {time:.1f} | {more_time:.1f} | {memory:.0f} | {more_memory:.0f} |",
-            flush=True,
-        )
+    print("| Shape | Packets | Seconds | CPU seconds | CPU µs a packet | Peak MB |")
+    print("| --- " * 6 + "|")
+    for shape in map(SHAPES.__getitem__, arguments.shapes or SHAPES):
+        packets = max(int(shape.packets * arguments.scale), 1)
+        seconds, cpu, megabytes = _cost(shape, packets)
+        costs = f"{seconds:.1f} | {cpu:.1f} | {1e6 * cpu / packets:.1f} | {megabytes:,.0f}"
+        print(f"| {shape.title} | {packets:,} | {costs} |", flush=True)
 
 
 if __name__ == "__main__":

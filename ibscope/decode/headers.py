@@ -6,7 +6,7 @@ from typing import Any
 from ibscope.decode import constants as slot
 from ibscope.decode import gather
 from ibscope.decode.batch import Batch, Indexes, Mask
-from ibscope.decode.field import Field
+from ibscope.decode.field import Field, slices
 from ibscope.decode.header_fields import header_entries
 
 
@@ -37,6 +37,14 @@ def read_headers(
     """Returns what `read_columns` does, with each column as a list."""
     found, columns = read_columns(batch, kind, names, among)
     return found, [column.tolist() for column in columns]
+
+
+def address_lists(batch: Batch, rows: Indexes) -> tuple[list[bytes], list[bytes]]:
+    """Returns the innermost sources and destinations of these frames."""
+    sizes, sources, destinations = batch.facts[rows, slot.ADDRESS : slot.DESTINATION + 1].T
+    return slices(batch, sources, sources + sizes).tolist(), slices(
+        batch, destinations, destinations + sizes
+    ).tolist()
 
 
 def addresses(batch: Batch, row: int) -> tuple[bytes, bytes]:

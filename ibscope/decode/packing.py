@@ -63,3 +63,17 @@ def unpack(kind: int, data: bytes, at: int = 0) -> dict[str, Any]:
             (_swapped(value, bits) if is_little else value) if is_number else value.to_bytes(bits // 8)
         )
     return fields
+
+
+class Fields:
+    """A whole header's fields, as `unpack` gives them. Each is read only when it is asked for."""
+
+    __slots__ = ("_layout", "_whole")
+
+    def __init__(self, kind: int, data: bytes) -> None:
+        self._layout, self._whole = _layout(kind), int.from_bytes(data)
+
+    def __getitem__(self, name: str) -> Any:
+        shift, bits, is_little, is_number = self._layout[name]
+        value = self._whole >> shift & (1 << bits) - 1
+        return (_swapped(value, bits) if is_little else value) if is_number else value.to_bytes(bits // 8)

@@ -39,7 +39,7 @@ _FIELDS = {
     "CM_REJ": "reason",
     "CM_DREQ": "remote_qpn",
     "CM_SIDR_REQ": "p_key service_id",
-    "CM_SIDR_REP": "qpn service_id q_key",
+    "CM_SIDR_REP": "status qpn service_id q_key",
     "CM_LAP": "remote_qpn local_lid remote_lid local_gid remote_gid",
     "CM_IP": "ipv sport src dst",
     "ARP_IPOIB": "src_qpn src_gid psrc dst_qpn dst_gid pdst",

@@ -112,7 +112,7 @@ def _marks_itself(case: RuleContext, serial: int) -> bool:
     return (
         _is_all_marked(case, serial)
         and case.tracks["marked"][serial] + case.tracks["marked"][peer] >= _FEWEST_OWN_MARKS
-        and (serial in case.tracker.manager.setups or (peer > 0 and _is_all_marked(case, peer)))
+        and (case.directions["connection"][serial] or (peer > 0 and _is_all_marked(case, peer)))
     )
 
 

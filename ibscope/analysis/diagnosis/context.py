@@ -110,8 +110,8 @@ class RuleContext:
 
     def is_closed(self, serial: int) -> bool:
         """Whether CM took its connection down."""
-        setup = self.tracker.manager.setups.get(serial)
-        return bool(setup and setup.is_closed)
+        setup = self.tracker.manager.connection_of(serial)
+        return bool(setup and setup.closing_frame)
 
     def messages(self, serial: int) -> int:
         return sum(self.tracks[["sends", "writes", "reads", "atomics"]][serial].tolist())

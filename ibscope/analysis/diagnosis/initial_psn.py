@@ -58,7 +58,8 @@ def _expects_lower(context: RuleContext) -> Iterator[Root]:
 
 
 def _wrong_start(context: RuleContext, serial: int, responder: int, expected: int) -> Root:
-    is_announced = context.tracker.manager.starting_psns.get(serial) == expected
+    setup = context.tracker.manager.connection_of(serial)
+    is_announced = setup is not None and setup.starting_psn == expected
     found = finding(
         "protocol-violation",
         ERROR,

@@ -20,6 +20,7 @@ from ibscope.analysis.diagnosis import (
     quality,
     refusals,
     roce_versions,
+    setups,
     stragglers,
     undeliverable,
 )
@@ -34,7 +35,6 @@ from ibscope.analysis.diagnosis.link_credits import LinkCredits
 from ibscope.analysis.diagnosis.logs import Mention, named_flows
 from ibscope.analysis.diagnosis.observers import Observers
 from ibscope.analysis.diagnosis.pauses import Pauses
-from ibscope.analysis.diagnosis.setups import Setups
 from ibscope.analysis.diagnosis.smb_interfaces import SmbInterfaces
 from ibscope.analysis.diagnosis.surroundings import Surroundings
 from ibscope.analysis.diagnosis.timetable import Timetable
@@ -47,6 +47,7 @@ from ibscope.analysis.performance.collectives.timing import Timings, timings
 from ibscope.analysis.performance.meter import Meter
 from ibscope.analysis.performance.summary import Performance
 from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.cm_waits import Waits
 from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.tracking.tables import joined
 from ibscope.analysis.tracking.tallies import Tallies
@@ -92,7 +93,7 @@ class Survey:
         self._explainer = Explainer()
         self._tracker = Tracker(self._on_block, self._explainer.explain)
         self._damage = Damage()
-        self._setups = Setups()
+        self._cm_waits = Waits()
         self._surroundings = Surroundings()
         self._smb = SmbInterfaces()
         self._meter = Meter(link_speed)
@@ -131,7 +132,7 @@ class Survey:
         serials = self._tracker.track(batch, selected, damage)
         self._observers.observe(batch, serials, damage)
         self._damage.observe(batch, serials, damage)
-        self._setups.observe(batch, serials)
+        self._cm_waits.observe(batch, serials)
         self._surroundings.observe(batch, serials)
         self._smb.observe(batch)
         self._credits.observe(batch)
@@ -283,8 +284,8 @@ class Survey:
         yield from undeliverable.addressless_offers(case)
         yield from delivery.findings(case)
         yield from roce_versions.findings(case)
-        yield from self._setups.findings(
-            case, {each.flow for each in refused if each.code == "qkey-mismatch"}
+        yield from setups.findings(
+            case, self._cm_waits, {each.flow for each in refused if each.code == "qkey-mismatch"}
         )
         yield from congestion.findings(case, capture.is_sampled)
         yield from self._pauses.findings(case)

@@ -137,14 +137,13 @@ class Trace:
 class _Setup:
     """Picks a connection's messages out of the management flow."""
 
-    def __init__(self, outcome: Outcome, connection: Connection) -> None:
+    def __init__(self, outcome: Outcome, connection: Connection, serial: int) -> None:
+        """`connection` is as the direction `serial` sees it."""
         request = outcome.entry(connection.request_frame)
         self._outcome = outcome
         self._connection = connection
         self._flow, self._active = outcome.flows_of(request)[0], outcome.sides_of(request)[0]
-        used = [each for each in connection.directions if outcome.table.of_direction[each]]
-        is_forward = connection.directions.index(used[0]) % 2 == 0
-        self._active_is_b = bool(outcome.table.from_b()[used[0]]) == is_forward
+        self._active_is_b = bool(outcome.table.from_b()[serial]) == connection.is_from_active
         self._has_ended = self._is_reused = False
 
     def among(self, first: int, entries: RecordTable) -> tuple[list[int], list[bool]]:
@@ -175,9 +174,11 @@ class _Setup:
 
 
 def traced(outcome: Outcome, flow: int, around: int = 0) -> Work[Trace]:
-    setups = outcome.table.tracker.manager.setups
+    connection_of = outcome.table.tracker.manager.connection_of
     directions = np.flatnonzero(outcome.table.of_direction == flow).tolist()
-    setup = next((_Setup(outcome, setups[each]) for each in directions if each in setups), None)
+    setup = next(
+        (_Setup(outcome, found, each) for each in directions if (found := connection_of(each))), None
+    )
     parts: deque[tuple[Any, Any, Any]] = deque(
         [(np.empty(0, np.int64), np.empty(0, ENTRY), np.empty(0, bool))]
     )

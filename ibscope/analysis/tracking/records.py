@@ -54,6 +54,38 @@ class Sequence(Record):
     marks: i32  # how many samples of (frame, PSN) there are
 
 
+class Handshake(Record):
+    """What CM said of a connection. The active side sent the REQ, and the passive side the REP."""
+
+    request_frame: i64
+    network: i64  # of the REQ
+    closing_frame: i64  # of its first DREQ
+    closing_time: i64
+    active_id: u32
+    passive_id: u32
+    active_qp: i32
+    active_psn: i32  # the first that this side expects
+    passive_psn: i32
+    carrier: u16
+    ack_timeout: u16  # its exponent
+    is_closed_by_active: u16
+    # The path that a REQ on InfiniBand names
+    names_paths: u16
+    active_lid: u16
+    passive_lid: u16
+    active_gid_high: u64
+    active_gid_low: u64
+    passive_gid_high: u64
+    passive_gid_low: u64
+    # The directions from the active side and back: between the MADs' addresses, the LIDs and the GIDs
+    forward: i32  # 0 until the REP
+    back: i32
+    local_forward: i32
+    local_back: i32
+    global_forward: i32
+    global_back: i32
+
+
 class Step(Record):
     """What transport tracking needs of one packet."""
 
@@ -354,6 +386,7 @@ for _record in Record.__subclasses__():
 
 direction_at = Direction.at
 sequence_at = Sequence.at
+handshake_at = Handshake.at
 step_at = Step.at
 recent_at = Recent.at
 window_at = Window.at

@@ -56,7 +56,10 @@ def distinct(values: Any) -> Any:
 
 
 def keep_latest(known: dict[Any, Any], key: object, value: object, most: int) -> None:
-    """Store the value, and forget the oldest key if the dictionary then has more than `most`."""
+    """Store the value, and forget the oldest key if the dictionary then has more than `most`.
+
+    A large one should be an OrderedDict, in which finding the oldest takes no longer as others go.
+    """
     known[key] = value
     if len(known) > most:
         del known[next(iter(known))]

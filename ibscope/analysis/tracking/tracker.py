@@ -73,15 +73,18 @@ class Tracker:
             self._trust.has_damage |= bool(damage.any())
             flags |= damage
         row = 0
-        for stop, handle in [*self.manager.events(batch), (len(batch), None)]:
+
+        def sort_until(stop: int) -> None:
+            nonlocal row
             while row < stop:
                 row = self.table.sort(batch, flags, serials, row, stop)
                 if self.table.step_count == self._block:
                     if len(self._waiting):
                         self._pair(int(self._waiting[-1]["frame"]))
                     self._follow_block()
-            if handle:
-                handle()
+
+        self.manager.observe(batch, sort_until)
+        sort_until(len(batch))
         self.carried.observe(batch, serials)
         self.bootstraps.read(batch, serials)
         if kinds.MAD in batch.kinds and batch.has_upper_layers:
@@ -95,7 +98,8 @@ class Tracker:
         if kinds.UET in batch.kinds:
             self.contexts.track(batch, selected)
         others = len(self.iwarp.sides) + self.contexts.sides.count // 2
-        if max(self.table.count // 2, self.manager.open_count) + others > limits.CONNECTIONS:
+        pairs = (self.table.count - self.manager.spare_directions) // 2
+        if max(pairs, self.manager.open_count) + others > limits.CONNECTIONS:
             raise CaptureError(
                 f"the capture has more than the limit of {limits.CONNECTIONS:,} connections;"
                 " cut it down with `ibscope read -c N -w OUT` or -Y"

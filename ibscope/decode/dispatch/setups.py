@@ -1,6 +1,5 @@
 """Chooses a connection's protocol from its CM or MPA set-up."""
 
-from functools import cache
 from typing import TYPE_CHECKING
 
 from ibscope import limits
@@ -9,6 +8,7 @@ from ibscope.decode import kinds, packing
 from ibscope.decode.dispatch import catalog
 from ibscope.decode.dispatch.memory import Channel
 from ibscope.decode.dispatch.protocol import SENDS, Setup
+from ibscope.decode.layouts import SIZES
 from ibscope.wire import numbers as n
 
 if TYPE_CHECKING:
@@ -18,6 +18,15 @@ _MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 _IP_HEADER_SIZE = 36
 _CM_BODY_SIZE = n.MAD_SIZE - n.MAD_HEADER_SIZE
 _OWNER = "cm"
+# Where the fields are. Unpacking whole headers is too slow for a flood of set-ups.
+_LOCAL_ID, _SERVICE_ID, _REQ_QP = (
+    packing.place_of(kinds.CM_REQ, name) for name in ("local_id", "service_id", "qpn")
+)
+_LOCAL_LID, _REMOTE_LID, _LOCAL_GID, _REMOTE_GID = (
+    packing.place_of(kinds.CM_REQ, f"prim_{name}")
+    for name in ("local_lid", "remote_lid", "local_gid", "remote_gid")
+)
+_REMOTE_ID, _REP_QP = (packing.place_of(kinds.CM_REP, name) for name in ("remote_id", "qpn"))
 
 
 def qp_key(address: bytes, qp: int) -> bytes:
@@ -29,14 +38,19 @@ def handle(stage: "Stage", kind: int, start: int, data: bytes) -> None:
     if kind >= kinds.MPA_REQUEST:
         if len(data) >= n.MPA_STARTUP_SIZE:
             _startup(stage, kind, start, data)
-    elif len(data) >= packing.size(kind):
-        (_request if kind == kinds.CM_REQ else _answer)(stage, kind, start, data)
+    elif len(data) >= SIZES[kind]:
+        if kind == kinds.CM_REQ:
+            _request(stage, start, data)
+        else:
+            _answer(stage, kind, start, data)
 
 
-def _channels(stage: "Stage", setup: Setup) -> tuple[Channel, Channel] | None:
+def _channels(
+    stage: "Stage", port: int | None, service_id: int | None, private: bytes
+) -> tuple[Channel, Channel] | None:
     """Returns the channels from the client and from the server, or None if no protocol accepts the set-up."""
-    forced = stage.forced_for_port(setup.port) if setup.port is not None else 0
-    number = max(forced, 0) if forced else _accepted(setup)
+    forced = stage.forced_for_port(port) if port is not None else 0
+    number = max(forced, 0) if forced else stage.accepted(port, service_id, private)
     if not (number or forced):
         return None
     tries = 0 if forced else limits.PROTOCOL_TRIES
@@ -44,9 +58,13 @@ def _channels(stage: "Stage", setup: Setup) -> tuple[Channel, Channel] | None:
     return forth, back
 
 
-def _accepted(setup: Setup) -> int:
-    listed = enumerate(catalog.protocols())
-    return next((number for number, each in listed if each.rides == SENDS and each.accepts(setup)), 0)
+def accepted(port: int | None, service_id: int | None, private: bytes) -> int:
+    """Returns the number of the protocol that accepts a set-up, or 0."""
+    setup = Setup(port, service_id, private)
+    for number, each in enumerate(catalog.protocols()):
+        if each.rides == SENDS and each.accepts(setup):
+            return number
+    return 0
 
 
 def _vouch(channels: tuple[Channel, ...], is_sound: bool) -> None:
@@ -54,27 +72,14 @@ def _vouch(channels: tuple[Channel, ...], is_sound: bool) -> None:
         channel.trust = slot.TRUSTED
 
 
-@cache
-def _bytes_of(kind: int, name: str) -> slice:
-    return packing.place_of(kind, name)
-
-
-def _get(kind: int, data: bytes, name: str) -> bytes:
-    """Returns one field's bytes. Unpacking all is too slow for a capture with 100,000 set-ups."""
-    return data[_bytes_of(kind, name)]
-
-
-def _request(stage: "Stage", kind: int, start: int, data: bytes) -> None:
-    service_id, at = int.from_bytes(_get(kind, data, "service_id")), packing.size(kind)
+def _request(stage: "Stage", start: int, data: bytes) -> None:
+    service_id, at = int.from_bytes(data[_SERVICE_ID]), SIZES[kinds.CM_REQ]
     port = service_id & 0xFFFF if service_id >> 24 == 1 else None
     at += _IP_HEADER_SIZE * (port is not None)
-    qp, source = int.from_bytes(_get(kind, data, "qpn")), stage.address(slot.SOURCE)
+    qp, source = int.from_bytes(data[_REQ_QP]), stage.address(slot.SOURCE)
     # On InfiniBand the data may use other LIDs than the MADs did, or GIDs.
-    local, remote = (
-        {stage.address(end), _get(kind, data, f"prim_{side}_lid"), _get(kind, data, f"prim_{side}_gid")}
-        for end, side in ((slot.SOURCE, "local"), (slot.DESTINATION, "remote"))
-    )
-    channels = _channels(stage, Setup(port, service_id, data[at:]))
+    local = {source, data[_LOCAL_LID], data[_LOCAL_GID]}
+    channels = _channels(stage, port, service_id, data[at:])
     if channels is None:
         for address in local:
             stage.renew(qp_key(address, qp), None)
@@ -84,8 +89,9 @@ def _request(stage: "Stage", kind: int, start: int, data: bytes) -> None:
             channels[0], "dissect_request", start + at, data[at:], _CM_BODY_SIZE - at
         )
         _vouch(channels, is_sound)
-    pending, key = stage.between_hosts(_OWNER), (source, _get(kind, data, "local_id"))
+    pending, key = stage.between_hosts(_OWNER), (source, data[_LOCAL_ID])
     if pending.get(key, (None,))[0] != qp:  # or it is a repeat
+        remote = {stage.address(slot.DESTINATION), data[_REMOTE_LID], data[_REMOTE_GID]}
         pending[key] = qp, channels[0].protocol, (channels, local, remote)
         if len(pending) > limits.PENDING_SETUPS:
             del pending[next(iter(pending))]
@@ -93,8 +99,8 @@ def _request(stage: "Stage", kind: int, start: int, data: bytes) -> None:
 
 def _answer(stage: "Stage", kind: int, start: int, data: bytes) -> None:
     pending = stage.between_hosts(_OWNER)
-    key, at = (stage.address(slot.DESTINATION), _get(kind, data, "remote_id")), packing.size(kind)
-    qp = int.from_bytes(_get(kind, data, "qpn")) if kind == kinds.CM_REP else None
+    key, at = (stage.address(slot.DESTINATION), data[_REMOTE_ID]), SIZES[kind]
+    qp = int.from_bytes(data[_REP_QP]) if kind == kinds.CM_REP else None
     if key not in pending:
         if qp is not None:
             stage.renew(qp_key(stage.address(slot.SOURCE), qp), None)
@@ -123,7 +129,7 @@ def _startup(stage: "Stage", kind: int, start: int, data: bytes) -> None:
             method = "dissect_rejection" if header["reject"] else "dissect_reply"
             stage.private_data(channel, method, start + at, data[at:], size)
         return
-    channels = _channels(stage, Setup(int.from_bytes(key[-2:]), None, data[at:]))
+    channels = _channels(stage, int.from_bytes(key[-2:]), None, data[at:])
     if channels and channels[0].protocol:
         _vouch(channels, stage.private_data(channels[0], "dissect_request", start + at, data[at:], size))
     for is_reversed in (False, True):

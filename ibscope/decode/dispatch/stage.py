@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 import traceback
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import cython
@@ -44,6 +45,7 @@ _SETUP_KINDS = frozenset((kinds.CM_REQ, kinds.CM_REP, kinds.CM_REJ, kinds.MPA_RE
 @cython.cclass
 class Stage:
     memory = cython.declare(object, visibility="readonly")
+    accepted = cython.declare(object, visibility="readonly")
     problems = cython.declare(i64, visibility="readonly")
     rules: PortRules
     protocols: list[Any]
@@ -65,6 +67,7 @@ class Stage:
 
     def __init__(self, rules: PortRules, keeps_journal: Flag, journal: bytes | None) -> None:
         self.memory = Memory(keeps_journal, journal)
+        self.accepted = lru_cache(setups.accepted)  # A job's many set-ups are alike.
         self.rules = rules
         self.protocols = catalog.protocols()
         self.riders = {each: [] for each in (SENDS, TCP, MADS, LLDP)}

@@ -1,5 +1,6 @@
 """Subnet management and administration, performance management and congestion control."""
 
+from ibscope.decode import packing
 from ibscope.decode.dispatch.message import Message
 from ibscope.decode.dispatch.protocol import MADS, Malformed, Protocol
 from ibscope.decode.layouts import KINDS, SIZES
@@ -11,11 +12,12 @@ TABLE_BYTES = 256 << 10  # of one RMPP transfer
 TABLES_AT_ONCE = 8  # between two hosts
 
 _PARTS = {
-    (group, attribute): [KINDS[name] for name in parts]
+    (group, attribute): tuple(KINDS[name] for name in parts)
     for group, attributes in mad.PARTS.items()
     for attribute, parts in attributes.items()
 }
-_BYTES = KINDS["MAD_ATTRIBUTE"]
+_BYTES, _SA = KINDS["MAD_ATTRIBUTE"], KINDS["SA"]
+_RMPP_FLAGS_AT = packing.place_of(_SA, "rmpp_flags").start
 # What lies before a log's events, their kind and their number
 _LOGS = {mad.SWITCH_LOG: (36, KINDS["CC_SWITCH_EVENT"], 15), mad.CA_LOG: (8, KINDS["CC_CA_EVENT"], 13)}
 
@@ -31,10 +33,10 @@ class Management(Protocol):
 
     def dissect(self, message: Message) -> None:
         header = message.peek(n.MAD_HEADER_SIZE)
-        group, attribute = header[1], int.from_bytes(header[16:18])
-        parts = _PARTS.get((group, attribute), [])
+        group, attribute = header[1], header[16] << 8 | header[17]
+        parts = _PARTS.get((group, attribute), ())
         message.skip(n.MAD_HEADER_SIZE)
-        if (group, attribute) == (mad.CONGESTION, mad.CONGESTION_LOG):
+        if group == mad.CONGESTION and attribute == mad.CONGESTION_LOG:
             _log(message)
         elif group == mad.SA:
             _administration(message, header, parts)
@@ -42,13 +44,13 @@ class Management(Protocol):
             message.take(KINDS[mad.CLASS_HEADERS[group]])
             is_smp = group in (mad.SUBNET, mad.DIRECTED)
             if is_smp and header[3] == mad.GET and attribute != mad.SM_INFO:
-                parts = []  # the data means nothing, and tools leave old answers in it
+                parts = ()  # the data means nothing, and tools leave old answers in it
             _attribute(message, parts, mad.SMP_DATA_SIZE if is_smp else n.MAD_SIZE - message.at)
             if group == mad.DIRECTED:
                 _route(message, hops=header[7])
 
 
-def _attribute(message: Message, parts: list[int], room: int) -> None:
+def _attribute(message: Message, parts: tuple[int, ...], room: int) -> None:
     for kind in parts:
         message.take(kind)
     if not parts:
@@ -73,11 +75,12 @@ def _log(message: Message) -> None:
             message.skip(SIZES[kind])
 
 
-def _administration(message: Message, header: bytes, parts: list[int]) -> None:
-    sa = message.read(KINDS["SA"])
-    if not sa["rmpp_flags"] & mad.RMPP_ACTIVE:
+def _administration(message: Message, header: bytes, parts: tuple[int, ...]) -> None:
+    at = message.take(_SA)
+    if not message.data[at + _RMPP_FLAGS_AT] & mad.RMPP_ACTIVE:
         _attribute(message, parts, mad.SA_DATA_SIZE)
         return
+    sa = packing.Fields(_SA, message.data[at : message.at])
     if sa["rmpp_type"] != mad.RMPP_DATA:
         return
     is_last = sa["rmpp_flags"] & mad.RMPP_LAST
@@ -115,7 +118,7 @@ def _collect(message: Message, transfer: bytes, segment: int, size: int, is_last
     return b"".join(segments) if is_last else None
 
 
-def _records(message: Message, parts: list[int], size: int, stride: int) -> None:
+def _records(message: Message, parts: tuple[int, ...], size: int, stride: int) -> None:
     needed = sum(SIZES[kind] for kind in parts)
     if not parts or stride < needed:  # as from an SA that predates the record's last fields
         message.take(_BYTES, size)

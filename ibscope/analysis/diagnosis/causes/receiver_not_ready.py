@@ -156,7 +156,7 @@ class RnrNakNotCaptured(Cause):
 
 def _is_below_announced_timeout(context: RuleContext, serial: int, wait: int) -> bool:
     """CM names only the listener's ACK timeout. The other end's may be a step away."""
-    setup = context.tracker.manager.setups.get(serial)
+    setup = context.tracker.manager.connection_of(serial)
     return bool(setup and setup.ack_timeout and 2 * wait < timers.ACK_TIMEOUT_UNIT_NS << setup.ack_timeout)
 
 

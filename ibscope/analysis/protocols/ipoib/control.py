@@ -1,7 +1,8 @@
 """Follows the packets that bring IPoIB up: joins, address resolution, path queries and CM."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from ibscope.analysis.tracking.tables import keep_latest
 from ibscope.decode import constants as slot
 from ibscope.decode import kinds, packing, text
 from ibscope.decode.batch import Batch, Mask
-from ibscope.decode.headers import addresses
-from ibscope.decode.layouts import KINDS
+from ibscope.decode.field import slices
+from ibscope.decode.headers import address_lists, read_columns
+from ibscope.decode.layouts import KINDS, SIZES
 from ibscope.native import be16
 from ibscope.wire import groups, mad, names, offsets
 
@@ -30,6 +32,7 @@ _SA, _MEMBER, _PATH, _PRIVATE = (
 )
 OPENERS = frozenset((_MEMBER, _PATH, _PRIVATE, kinds.ARP_IPOIB, kinds.ND_OPTION_IPOIB))
 SEQUELS = frozenset((kinds.CM_REJ, kinds.CM_RTU, kinds.CM_DREQ))
+_CONTEXT = (kinds.LRH, kinds.GRH, kinds.BTH, kinds.MAD, kinds.CM_REQ, kinds.CM_REP, kinds.ICMPV6, _SA)
 _CONNECTED_FLAGS = 0xC0
 _SOLICITATION, _ADVERTISEMENT, _REDIRECT = 135, 136, 137
 _EXACTLY, _JOIN_MTU = 2, 0x30
@@ -46,25 +49,37 @@ class _Frame(NamedTuple):
     addresses: tuple[bytes, bytes]
     headers: dict[int, bytes]
 
-    def read(self, kind: int) -> dict[str, Any]:
-        return packing.unpack(kind, self.headers[kind])
+    def read(self, kind: int) -> packing.Fields:
+        return packing.Fields(kind, self.headers[kind])
 
 
 def _frames(batch: Batch, rows: Integers) -> Iterator[_Frame]:
     few = batch.take(rows)
-    for at, (number, time) in enumerate(zip(few.numbers.tolist(), few.times.tolist(), strict=True)):
-        headers = {
-            kind: bytes(batch.data[start:stop])
-            for kind, _, start, stop, *_ in reversed(few.spans_of(at))
-            if stop - start >= packing.size(kind) and kind != kinds.DATA
-        }
+    spans = few.spans[np.isin(few.spans[:, slot.KIND], [*OPENERS, *SEQUELS, *_CONTEXT])]
+    spans = spans[spans[:, slot.STOP] - spans[:, slot.START] >= np.take(SIZES, spans[:, slot.KIND])]
+    kind, row, start, stop = spans[np.argsort(-spans[:, slot.START]), : slot.STOP + 1].T
+    by_frame: list[dict[int, bytes]] = [{} for _ in rows]
+    for at, each, header in zip(
+        row.tolist(), kind.tolist(), slices(batch, start, stop).tolist(), strict=True
+    ):
+        by_frame[at][each] = header  # The outermost of a kind comes last, and stays.
+    ends = zip(*address_lists(batch, rows), strict=True)
+    for number, time, addresses, headers in zip(
+        few.numbers.tolist(), few.times.tolist(), ends, by_frame, strict=True
+    ):
         lrh, bth = headers.get(kinds.LRH), headers.get(kinds.BTH)
-        if lrh or not bth:  # RoCE has no IPoIB
-            source, destination = (
-                (be16(lrh, offsets.LRH_SLID), be16(lrh, offsets.LRH_DLID)) if lrh else (None, None)
-            )
-            partition = be16(bth, offsets.BTH_P_KEY) & 0x7FFF if bth else 0
-            yield _Frame(number, time, source, destination, partition, addresses(few, at), headers)
+        source, destination = (
+            (be16(lrh, offsets.LRH_SLID), be16(lrh, offsets.LRH_DLID)) if lrh else (None, None)
+        )
+        partition = be16(bth, offsets.BTH_P_KEY) & 0x7FFF if bth else 0
+        yield _Frame(number, time, source, destination, partition, addresses, headers)
+
+
+def _having(batch: Batch, wanted: Iterable[int]) -> Mask:
+    """The frames with a header of one of these kinds."""
+    found = np.zeros(len(batch), bool)
+    found[batch.spans[np.isin(batch.spans[:, slot.KIND], list(wanted)), slot.ROW]] = True
+    return found
 
 
 def _mtu(code: int) -> int | None:
@@ -74,9 +89,10 @@ def _mtu(code: int) -> int | None:
 class Control:
     def __init__(self, subnet: Subnet) -> None:
         self._subnet = subnet
-        self._questions: dict[tuple[int | None, int], Join | PathQuery] = {}  # by LID and transaction
+        # By LID and transaction
+        self._questions: dict[tuple[int | None, int], Join | PathQuery] = OrderedDict()
         # A LID and a CM ID give the connection's two ends, that LID's first.
-        self._connections: dict[tuple[int | None, int], tuple[Key, Key]] = {}
+        self._connections: dict[tuple[int | None, int], tuple[Key, Key]] = OrderedDict()
 
     @property
     def kinds(self) -> frozenset[int]:
@@ -92,10 +108,28 @@ class Control:
             **dict.fromkeys(SEQUELS, self._sequel),
         }
         wanted = OPENERS | SEQUELS if _PRIVATE in batch.kinds else self.kinds
-        rows = np.unique(batch.spans[np.isin(batch.spans[:, slot.KIND], list(wanted)), slot.ROW])
-        for frame in _frames(batch, rows[is_sound[rows]]):
+        is_wanted = _having(batch, wanted - {_PATH}) | self._path_messages(batch)
+        is_roce = (batch.facts[:, slot.LRH] == 0) & _having(batch, [kinds.BTH])  # which has no IPoIB
+        for frame in _frames(batch, np.flatnonzero(is_wanted & is_sound & ~is_roce)):
             for kind in frame.headers.keys() & handlers.keys():
                 handlers[kind](frame)
+
+    def _path_messages(self, batch: Batch) -> Mask:
+        """The frames with a PathRecord that IPoIB asks for, or that may answer it."""
+        is_ours, is_answer = np.zeros((2, len(batch)), bool)
+        if _PATH not in batch.kinds:
+            return is_ours
+        found, [components] = read_columns(batch, _SA, "componentmask")
+        is_ours[batch.spans[found, slot.ROW]] = components & (_PATH_ENDS | _PATH_NOT_IPOIB) == _PATH_ENDS
+        found, [methods, transactions] = read_columns(batch, kinds.MAD, "method transactionid")
+        rows = batch.spans[found, slot.ROW]
+        is_ours[rows] &= methods == mad.GET
+        # A join can be answered with a path, and is then forgotten.
+        may_ask = is_ours[rows] | (methods == mad.SET)
+        asked = np.array([transaction for _, transaction in self._questions], np.uint64)
+        is_asked = np.isin(transactions, np.append(asked, transactions[may_ask]))
+        is_answer[rows] = is_asked & (methods == mad.GET | mad.RESPONSE)
+        return np.asarray((is_ours | is_answer) & _having(batch, [_PATH]))
 
     def _announced(self, frame: _Frame, flags: int, qp: int, gid: bytes, address: str) -> Key:
         interface = self._subnet.interface((gid, frame.partition), frame.source_lid)
@@ -163,12 +197,12 @@ class Control:
         [kind] = SEQUELS & frame.headers.keys()
         message = frame.read(kind)
         if ends := self._connections.get((frame.destination_lid, message["remote_id"])):
-            reason = message.get("reason")
+            reason = message["reason"] if kind == kinds.CM_REJ else None
             detail = "" if reason is None else names.REJECT_REASONS.get(reason, f"reason {reason}")
             step = {kinds.CM_REJ: REJECTS, kinds.CM_RTU: CONFIRMS, kinds.CM_DREQ: CLOSES}[kind]
             self._subnet.step(ends[1], ends[0], step, frame.number, detail)
 
-    def _asked(self, frame: _Frame, header: dict[str, Any], question: Join | PathQuery) -> None:
+    def _asked(self, frame: _Frame, header: packing.Fields, question: Join | PathQuery) -> None:
         keep_latest(self._questions, (frame.source_lid, header["transactionid"]), question, MOST_ENTRIES)
         question.requests.add([frame.number])
 
@@ -213,9 +247,8 @@ class Control:
     def _path(self, frame: _Frame) -> None:
         header, record, subnet = frame.read(kinds.MAD), frame.read(_PATH), self._subnet
         if header["method"] == mad.GET:
-            if frame.read(_SA)["componentmask"] & (_PATH_ENDS | _PATH_NOT_IPOIB) == _PATH_ENDS:
-                key = (record["sgid"], record["p_key"] & 0x7FFF), record["dgid"]
-                self._asked(frame, header, subnet.entry(subnet.paths, key, PathQuery))
+            key = (record["sgid"], record["p_key"] & 0x7FFF), record["dgid"]
+            self._asked(frame, header, subnet.entry(subnet.paths, key, PathQuery))
         elif header["method"] == mad.GET | mad.RESPONSE:
             query = self._questions.pop((frame.destination_lid, header["transactionid"]), None)
             if isinstance(query, PathQuery) and header["status"]:

@@ -14,6 +14,7 @@ from ibscope.analysis.reports import Report
 from ibscope.analysis.tracking.subnet.datagrams import datagrams
 from ibscope.decode.batch import Batch
 from ibscope.decode.kinds import MAD
+from ibscope.wire import mad
 
 
 class Management(Observer):
@@ -29,7 +30,8 @@ class Management(Observer):
             directions = serials.tolist()
             self._exchanges.observe(found, directions)
             for each in found:
-                self._counters.observe(each, directions[each.row])
+                if each.group == mad.PERFORMANCE and each.is_response and not each.status:
+                    self._counters.observe(each, directions[each.row])
 
     def findings(self, case: RuleContext) -> Iterator[Finding]:
         if topology := case.tracker.topology:

@@ -1,5 +1,6 @@
 """Sets a READ that was refused as invalid against the number of outstanding READs that CM agreed."""
 
+from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -49,7 +50,7 @@ class ReadDepths(Observer):
     def __init__(self, is_itemised: bool = False) -> None:
         super().__init__(is_itemised)
         # By the listener's and the client's ID: the READs that the client and the listener may have open
-        self._agreed: dict[tuple[int | None, int], tuple[int, int]] = {}
+        self._agreed: dict[tuple[int | None, int], tuple[int, int]] = OrderedDict()
         self._refused: dict[int, _Counted | None] = {}  # by requester: its first refusal
         self._depths: dict[int | None, tuple[int, int]] = {}  # by flow: outstanding and agreed
 
@@ -68,11 +69,11 @@ class ReadDepths(Observer):
 
     def findings(self, case: RuleContext) -> Iterable[Finding]:
         for serial, counted in self._refused.items():
-            setup = case.tracker.manager.setups.get(serial)
+            setup = case.tracker.manager.connection_of(serial)
             if not (counted and setup and (agreed := self._agreed.get((setup.passive_id, setup.active_id)))):
                 continue
             if counted.since_frame <= case.directions["first_frame"][serial]:
-                self._depths[case.flow(serial)] = counted.reads, agreed[setup.directions.index(serial) % 2]
+                self._depths[case.flow(serial)] = counted.reads, agreed[not setup.is_from_active]
         return ()
 
     def amend(self, findings: list[Finding]) -> list[Finding]:

@@ -61,11 +61,12 @@ class _Closing(NamedTuple):
 
 def _closing(case: RuleContext, owner: int) -> _Closing | None:
     """The DREQ that ended the connection of a direction that carries commands."""
-    if not case.is_closed(owner):
+    setup = case.tracker.manager.connection_of(owner)
+    if not (setup and setup.closing_frame):
         return None
-    setup = case.tracker.manager.setups[owner]
-    is_initiator_active = setup.directions.index(owner) % 2 == 0
-    return _Closing(setup.closing_frame, setup.closing_time, setup.is_closed_by_active != is_initiator_active)
+    return _Closing(
+        setup.closing_frame, setup.closing_time, setup.is_closed_by_active != setup.is_from_active
+    )
 
 
 def errors(case: RuleContext, totals: Totals) -> Iterator[Finding]:
@@ -147,8 +148,8 @@ def _has_first_answers(case: RuleContext, owner: int) -> bool:
         return False
     if not case.directions["requests"][target]:
         return not case.directions["responses"][owner]
-    start = case.tracker.manager.starting_psns.get(target)
-    skipped = 0 if start is None else (int(case.tracks["first_psn"][target]) - start) % PSN_COUNT
+    setup = case.tracker.manager.connection_of(target)
+    skipped = (int(case.tracks["first_psn"][target]) - setup.starting_psn) % PSN_COUNT if setup else 0
     # Each completion that was missed leaves a command open, so a wider gap has another reason.
     return not 0 < skipped <= case.tracks["sends"][owner]
 

@@ -3,13 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ibscope.analysis.tracking.subnet.datagrams import Address, Datagram
+from ibscope.analysis.tracking.subnet.datagrams import Address, Datagram, named
 from ibscope.analysis.tracking.tallies import Tally
+from ibscope.decode.packing import Fields
 from ibscope.wire import mad
 
 MOST_PORTS = 1 << 16
 
 _EXTENDED = "PERF_COUNTERS_EXTENDED"
+_COUNTERS = named("PERF_COUNTERS", _EXTENDED)
 
 
 @dataclass(slots=True)
@@ -67,36 +69,34 @@ class Counters:
         self._wide: set[Address] = set()  # those whose extended counters include the errors
 
     def observe(self, answer: Datagram, serial: int) -> None:
-        if answer.group != mad.PERFORMANCE or not answer.is_response or answer.status:
-            return
+        """Take an answer of the performance class that reports no failure."""
         agent = answer.first("MAD_CLASS_PORT_INFO")
         if agent and agent["capabilitymask2"] & mad.HAS_WIDE_ERROR_COUNTERS and len(self._wide) < MOST_PORTS:
             self._wide.add(answer.source)
-        for kind, fields in answer.each("PERF_COUNTERS", _EXTENDED):
+        for kind, fields in answer.each(_COUNTERS):
             key = answer.source, fields["portselect"]
             if key not in self.ports and len(self.ports) == MOST_PORTS:
                 return
-            port, fresh = self.ports.setdefault(key, Port()), Series(answer.time, serial)
-            if kind == _EXTENDED:
-                series = port.extended = port.extended or fresh
-                if answer.source not in self._wide:
-                    fields |= dict.fromkeys(map(str.lower, (*mad.ERROR_COUNTERS, "PortXmitWait")), 0)
-                elif not series.has_errors:  # the readings so far are nothing to compare with
-                    series = port.extended = fresh
-                    series.has_errors = True
-            else:
-                series = port.basic = port.basic or fresh
-            _read(series, answer, fields)
+            port = self.ports.get(key) or self.ports.setdefault(key, Port())
+            has_errors = kind != _EXTENDED or answer.source in self._wide
+            if kind != _EXTENDED:
+                series = port.basic = port.basic or Series(answer.time, serial)
+            elif port.extended and (port.extended.has_errors or not has_errors):
+                series = port.extended
+            else:  # Any readings so far are nothing to compare the errors with.
+                series = port.extended = Series(answer.time, serial, has_errors=has_errors)
+            _read(series, answer, fields, has_errors)
 
 
-def _read(series: Series, answer: Datagram, fields: dict[str, int]) -> None:
-    errors = {name: count for name in mad.ERROR_COUNTERS if (count := fields[name.lower()])}
-    rises = Counter(errors) - Counter(series.errors)  # one that fell was cleared, at an unknown time
-    if series.readings and rises:
+def _read(series: Series, answer: Datagram, fields: Fields, has_errors: bool) -> None:
+    errors = {name: count for name in mad.ERROR_COUNTERS if has_errors and (count := fields[name.lower()])}
+    # One that fell was cleared, at an unknown time.
+    if series.readings and errors != series.errors and (rises := Counter(errors) - Counter(series.errors)):
         series.rises += rises
         series.evidence.add([series.frame, answer.frame])
     series.errors, series.frame, series.last_time = errors, answer.frame, answer.time
-    series.traffic = {name: fields[name.lower()] for name in (*mad.TRAFFIC_COUNTERS, "PortXmitWait")}
+    series.traffic = {name: fields[name.lower()] for name in mad.TRAFFIC_COUNTERS}
+    series.traffic["PortXmitWait"] = fields["portxmitwait"] if has_errors else 0
     series.readings += 1
 
 

@@ -1,16 +1,21 @@
 """Matches management requests to their answers."""
 
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import cython
 import numpy as np
 
-from ibscope import limits
 from ibscope.analysis.tracking.latencies import Latencies
 from ibscope.analysis.tracking.subnet.datagrams import Address, Datagram
 from ibscope.analysis.tracking.tallies import Tally
+from ibscope.decode.packing import Fields
 from ibscope.wire import mad
+
+if not cython.compiled:
+    from ibscope import limits
+    from ibscope.native import Flag, i64
 
 MOST_OPEN = 1 << 14
 MOST_SUBJECTS = 1 << 12  # kinds of request, of failure and of silence, each
@@ -19,6 +24,7 @@ MOST_PAIRS = 1 << 18
 
 _SOONEST_RETRY_NS = 1_000_000  # a copy that comes sooner is the mirror's
 _ANSWERS_REMEMBERED = 32  # to know a second copy
+_FEW_HEADERS = 4  # An answer with more is a table, which is too large to keep.
 _UNASKING = (0x03, mad.TRAP_REPRESS)
 
 
@@ -38,14 +44,20 @@ class Kind(NamedTuple):
         return "{class} {method}({attribute})".format_map(self.words())
 
 
-@dataclass(slots=True)
+@cython.final
+@cython.no_gc
+@cython.cclass
 class Exchange:
-    request: Datagram
-    serial: int  # the request's direction
-    last_time: int
-    frames: list[int]
-    tries: int = 1
-    answer: Datagram | None = None
+    request = cython.declare(object, visibility="readonly")  # a Datagram
+    answer = cython.declare(object, visibility="readonly")  # likewise, or None
+    serial = cython.declare(i64, visibility="readonly")  # the request's direction
+    last_time = cython.declare(i64, visibility="readonly")
+    frames = cython.declare(list, visibility="readonly")
+    tries = cython.declare(i64, visibility="readonly")
+
+    def __init__(self, request: Any, serial: i64, frames: list[int]) -> None:
+        self.request, self.serial, self.last_time, self.frames = request, serial, request.time, frames
+        self.tries, self.answer = 1, None
 
     @property
     def kind(self) -> Kind:
@@ -77,95 +89,110 @@ class Failure(NamedTuple):
     is_routine: bool
 
 
+@cython.final
+@cython.cclass
 class Exchanges:
+    totals = cython.declare(dict, visibility="readonly")  # by Kind
+    failures = cython.declare(dict, visibility="readonly")  # a Tally by Failure, whose `first` is an Exchange
+    listed = cython.declare(list, visibility="readonly")
+    latencies = cython.declare(object, visibility="readonly")
+    last_answers = cython.declare(dict, visibility="readonly")  # frames, by pair
+    unasked = cython.declare(i64, visibility="readonly")  # answers whose request was not captured
+    _is_itemised: Flag
+    _open: Any
+    _answered: Any
+    _given_up: list[Exchange]
+    _measured: list[int]  # pairs of an owner in `latencies` and nanoseconds
+
     def __init__(self, is_itemised: bool) -> None:
-        self.totals: dict[Kind, Totals] = {}
-        self.failures: dict[Failure, Tally] = {}  # whose `first` is an Exchange
-        self.listed: list[Exchange] = []
-        self.latencies = Latencies()
-        self.last_answers: dict[tuple[object, ...], int] = {}  # frames, by pair
-        self.unasked = 0  # answers whose request was not captured
+        self.totals, self.failures, self.listed, self.last_answers = {}, {}, [], {}
+        self.latencies, self.unasked = Latencies(), 0
         self._is_itemised = is_itemised
-        self._open: dict[tuple[int, int, Address], Exchange] = {}
-        self._answered: deque[tuple[int, int, Address]] = deque(maxlen=_ANSWERS_REMEMBERED)
-        self._given_up: list[Exchange] = []
-        self._measured: list[tuple[int, int]] = []
+        self._open, self._answered = OrderedDict(), deque(maxlen=_ANSWERS_REMEMBERED)
+        self._given_up, self._measured = [], []
 
     def observe(self, datagrams: list[Datagram], serials: list[int]) -> None:
         for each in datagrams:
-            rmpp = each.first("SA")
-            if each.group == mad.SA and not rmpp:
-                continue  # snapped, and it may be an ACK
-            if (
-                rmpp
-                and rmpp["rmpp_flags"] & mad.RMPP_ACTIVE
-                and not self._follow_transfer(each, rmpp, serials)
-            ):
-                continue
+            if each.group == mad.SA:
+                if each.is_rmpp is None:
+                    continue  # snapped, and it may be an ACK
+                rmpp = each.first("SA") if each.is_rmpp else None
+                if rmpp and not self._follow_transfer(each, rmpp, serials):
+                    continue
             if each.is_response:
                 self._answer(each, serials[each.row])
             elif each.method not in _UNASKING:
                 self._ask(each, serials[each.row])
         if self._measured:
-            self.latencies.add(*np.array(self._measured, np.int64).T)
+            self.latencies.add(*np.array(self._measured, np.int64).reshape(-1, 2).T)
             self._measured.clear()
 
     def unanswered(self) -> list[Exchange]:
         return [*self._given_up, *self._open.values()]
 
-    def _follow_transfer(self, datagram: Datagram, rmpp: dict[str, int], serials: list[int]) -> bool:
+    def _follow_transfer(self, datagram: Datagram, rmpp: Fields, serials: list[int]) -> bool:
         """Note a failed RMPP transfer. Return whether this segment counts as the request or the answer."""
         if rmpp["rmpp_type"] in (mad.RMPP_STOP, mad.RMPP_ABORT):
             request = _as_request(datagram) if datagram.is_response else datagram
-            exchange = Exchange(request, serials[datagram.row], datagram.time, [], answer=datagram)
+            exchange: Exchange = Exchange(request, serials[datagram.row], [])
+            exchange.answer = datagram
             reason = mad.RMPP_STATUSES.get(rmpp["rmpp_status"], rmpp["rmpp_status"])
             self._fail(exchange, f"RMPP {mad.RMPP_TYPES[rmpp['rmpp_type']]}: {reason}", False)
         if rmpp["rmpp_type"] != mad.RMPP_DATA:
             return False
         return rmpp["segment"] == 1 or (datagram.is_response and _key(datagram) in self._open)
 
-    def _ask(self, request: Datagram, serial: int) -> None:
+    @cython.cfunc
+    def _ask(self, request: Datagram, serial: i64) -> cython.void:
         key = _key(request)
-        earlier = self._open.get(key)
-        if earlier and _question(earlier.request) == _question(request):
+        earlier: Exchange | None = self._open.get(key)
+        if earlier is not None and _question(earlier.request) == _question(request):
             if request.time - earlier.last_time >= _SOONEST_RETRY_NS:
                 earlier.tries, earlier.last_time = earlier.tries + 1, request.time
                 earlier.frames += [request.frame] * (len(earlier.frames) < limits.EVIDENCE_FRAMES)
                 self._totals(earlier).retries += 1
             return
-        exchange = self._open[key] = Exchange(request, serial, request.time, [request.frame])
+        exchange = self._open[key] = Exchange(request, serial, [request.frame])
         self._totals(exchange).requests += 1
         if self._is_itemised and len(self.listed) < MOST_LISTED:
             self.listed.append(exchange)
         if len(self._open) > MOST_OPEN:
-            oldest = self._open.pop(next(iter(self._open)))
-            self._given_up += [oldest] * (oldest.tries > 1 and len(self._given_up) < MOST_SUBJECTS)
+            oldest: Exchange = self._open.popitem(last=False)[1]
+            if oldest.tries > 1 and len(self._given_up) < MOST_SUBJECTS:
+                self._given_up.append(oldest)
 
-    def _answer(self, answer: Datagram, serial: int) -> None:
-        exchange = self._open.pop(key := _key(answer), None)
-        if not exchange and key in self._answered:
+    @cython.cfunc
+    def _answer(self, answer: Datagram, serial: i64) -> cython.void:
+        key = _key(answer)
+        exchange: Exchange | None = self._open.pop(key, None)
+        if exchange is None and key in self._answered:
             return
         self._answered.append(key)
-        if exchange:
+        if exchange is not None:
             totals = self._totals(exchange)
             totals.answered += 1
             if answer.status and len(totals.statuses) < MOST_SUBJECTS:
                 totals.statuses[answer.status] += 1
-            self._measured.append((totals.number, max(answer.time - exchange.request.time, 0)))
+            self._measured += totals.number, max(answer.time - exchange.request.time, 0)
         else:
             self.unasked += 1
-            exchange = Exchange(_as_request(answer), serial, answer.time, [])
-        exchange.answer = answer._replace(headers=[])
-        if exchange.pair in self.last_answers or len(self.last_answers) < MOST_PAIRS:
+            exchange = Exchange(_as_request(answer), serial, [])
+        exchange.answer = answer._replace(headers=[]) if len(answer.headers) > _FEW_HEADERS else answer
+        if len(self.last_answers) < MOST_PAIRS or exchange.pair in self.last_answers:
             self.last_answers[exchange.pair] = answer.frame
         if answer.status and not _is_no_failure(exchange.kind, answer.status):
             words = mad.status_name(answer.group, answer.status)
             self._fail(exchange, words, _is_routine(exchange, answer.status))
 
+    @cython.cfunc
     def _totals(self, exchange: Exchange) -> Totals:
-        totals = self.totals.get(exchange.kind) or Totals(len(self.totals), exchange.request.frame)
-        if totals.number < MOST_SUBJECTS:
-            self.totals[exchange.kind] = totals
+        request = exchange.request
+        kind: Any = request.group, request.method, request.attribute  # quicker to make than its equal, a Kind
+        totals = self.totals.get(kind)
+        if totals is None:
+            totals = Totals(len(self.totals), request.frame)
+            if totals.number < MOST_SUBJECTS:
+                self.totals[exchange.kind] = totals
         return totals
 
     def _fail(self, exchange: Exchange, words: str, is_routine: bool) -> None:
@@ -177,12 +204,14 @@ class Exchanges:
             )
 
 
+@cython.cfunc
 def _key(datagram: Datagram) -> tuple[int, int, Address]:
     asker = datagram.destination if datagram.is_response else datagram.source
     is_anonymous = datagram.group == mad.DIRECTED or datagram.method in (mad.TRAP, mad.TRAP_REPRESS)
     return datagram.group, datagram.transaction, 0 if is_anonymous else asker
 
 
+@cython.cfunc
 def _question(request: Datagram) -> tuple[object, ...]:
     return request.destination, request.method, request.attribute, request.modifier, request.route
 
@@ -190,7 +219,12 @@ def _question(request: Datagram) -> tuple[object, ...]:
 def _as_request(answer: Datagram) -> Datagram:
     """Infer an uncaptured request from its answer. GetResp stays, as it answers Get and Set alike."""
     method = answer.method if answer.method == mad.GET | mad.RESPONSE else answer.method & ~mad.RESPONSE
-    return answer._replace(source=answer.destination, destination=answer.source, method=method)
+    return answer._replace(
+        source=answer.destination,
+        destination=answer.source,
+        method=method,
+        is_response=bool(method & mad.RESPONSE),
+    )
 
 
 def _is_no_failure(kind: Kind, status: int) -> bool:

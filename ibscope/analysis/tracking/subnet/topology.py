@@ -6,15 +6,16 @@ from ipaddress import IPv6Address
 from typing import Any, NamedTuple, TypeVar
 
 from ibscope.analysis.arrays import Integers
-from ibscope.analysis.tracking.subnet.datagrams import Address, Datagram, datagrams
+from ibscope.analysis.tracking.subnet.datagrams import Address, Datagram, datagrams, named
 from ibscope.decode.batch import Batch
 from ibscope.decode.field import text_of
+from ibscope.decode.packing import Fields
 from ibscope.wire import mad
 
 MOST_KNOWN = 1 << 18  # nodes, ports, routes and GUIDs, each
 
-_ATTRIBUTES = ("SMP_NODE_INFO", "SMP_NODE_DESCRIPTION", "SMP_PORT_INFO", "SMP_SM_INFO")
-_RECORDS = ("SA_RECORD_ID", "SA_PORT_RECORD_ID", "SA_LINK_RECORD", "SA_PATH_RECORD")
+_ATTRIBUTES = named("SMP_NODE_INFO", "SMP_NODE_DESCRIPTION", "SMP_PORT_INFO", "SMP_SM_INFO")
+_RECORDS = _ATTRIBUTES | named("SA_RECORD_ID", "SA_PORT_RECORD_ID", "SA_LINK_RECORD", "SA_PATH_RECORD")
 _Value = TypeVar("_Value")
 
 
@@ -87,7 +88,7 @@ class Topology:
     def _read_smp(self, answer: Datagram) -> None:
         lid = answer.source if answer.group == mad.SUBNET and isinstance(answer.source, int) else 0
         route = _route_of(answer)
-        for kind, fields in answer.each(*_ATTRIBUTES):
+        for kind, fields in answer.each(_ATTRIBUTES):
             end = self._routes.get(route) if route else self._end_at(lid)
             end = self._learn(kind, fields, answer.frame, lid, end, answer.modifier & 0xFF)
             if kind == "SMP_NODE_INFO" and route and end:
@@ -99,22 +100,30 @@ class Topology:
 
     def _read_records(self, answer: Datagram) -> None:
         lid = port = 0
-        for kind, fields in answer.each(*_RECORDS, *_ATTRIBUTES):
-            if kind in ("SA_RECORD_ID", "SA_PORT_RECORD_ID"):
-                lid, port = fields.get("lid") or fields.get("endportlid", 0), fields.get("portnum", 0)
+        for kind, fields in answer.each(_RECORDS):
+            if kind == "SA_PATH_RECORD":
+                self._read_path(fields)
+            elif kind == "SA_RECORD_ID":
+                lid, port = fields["lid"], 0
+            elif kind == "SA_PORT_RECORD_ID":
+                lid, port = fields["endportlid"], fields["portnum"]
             elif kind == "SA_LINK_RECORD":
                 far = fields["tolid"], fields["toport"], answer.frame
                 remember(self._link_records, (fields["fromlid"], fields["fromport"]), far)
-            elif kind != "SA_PATH_RECORD":
+            else:
                 self._learn(kind, fields, answer.frame, lid, self._end_at(lid), port)
-            elif fields["sgid"][:8] == fields["dgid"][:8]:  # or else one LID is a router's
-                for side in "sd":
-                    self._assign(
-                        fields[f"{side}lid"], int.from_bytes(fields[f"{side}gid"][8:]), is_sure=False
-                    )
+
+    def _read_path(self, fields: Fields) -> None:
+        lids = fields["slid"], fields["dlid"]
+        if lids[0] in self._guids and lids[1] in self._guids:
+            return
+        gids = fields["sgid"], fields["dgid"]
+        if gids[0][:8] == gids[1][:8]:  # or else one LID is a router's
+            for lid, gid in zip(lids, gids, strict=True):
+                self._assign(lid, int.from_bytes(gid[8:]), is_sure=False)
 
     def _learn(
-        self, kind: str, fields: dict[str, Any], frame: int, lid: int, end: End | None, port: int
+        self, kind: str, fields: Fields, frame: int, lid: int, end: End | None, port: int
     ) -> End | None:
         """Record an attribute from the port at `lid` or `end`. Return where the request entered the node."""
         if kind == "SMP_NODE_INFO":
@@ -131,7 +140,7 @@ class Topology:
             self._read_port(fields, frame, end.node, port)
         return end
 
-    def _read_node(self, fields: dict[str, Any], frame: int, lid: int) -> End | None:
+    def _read_node(self, fields: Fields, frame: int, lid: int) -> End | None:
         guid, port = fields["nodeguid"], fields["localportnum"]
         if guid and guid not in self.nodes:
             remember(self.nodes, guid, Node(fields["nodetype"], fields["numports"], frame))
@@ -144,7 +153,7 @@ class Topology:
         node.name = node.name or self._names.get(lid)
         return End(guid, port)
 
-    def _read_port(self, fields: dict[str, Any], frame: int, guid: int, port: int) -> None:
+    def _read_port(self, fields: Fields, frame: int, guid: int, port: int) -> None:
         node = self.nodes[guid]
         if node.type != mad.SWITCH:
             port = port or fields["localportnum"]

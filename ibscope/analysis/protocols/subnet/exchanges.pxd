@@ -1,0 +1,2 @@
+from ibscope.native cimport *
+cimport ibscope.limits as limits

@@ -1,0 +1,5 @@
+from ibscope.analysis.tracking.records cimport *
+cimport ibscope.decode.constants as slot
+cimport ibscope.decode.kinds as kind
+cimport ibscope.wire.numbers as n
+cimport ibscope.wire.offsets as offsets
