@@ -29,7 +29,6 @@ CONSTANT_MODULES = (
 RECORD_MODULES = (
     "ibscope/analysis/performance/records.py",
     "ibscope/analysis/tracking/records.py",
-    "ibscope/traffic/generate/bulk/records.py",
 )
 # These modules spend their time in Python's own functions, yet they make most of the generated C.
 # Optimizing them fully would take most of the build and gain next to nothing.
@@ -46,6 +45,7 @@ LIGHTLY_OPTIMIZED = (
     "ibscope/traffic/endpoints/",
     "ibscope/traffic/generate/workload",
     "ibscope/traffic/peer/load",
+    "ibscope/traffic/scenario/triggers",
 )
 # Every packet goes through these, and they are faster with more inlining.
 HIGHLY_OPTIMIZED = (

@@ -79,3 +79,35 @@ def random_healthy(chance, carriers=("rocev2", "rocev2", "rocev1", "ib", "iwarp"
     link = {"speed": chance.choice(["10G", "100G"]), "delay": chance.choice(["500ns", "2us", "30us"])}
     flows = [random_flow(chance, carriers) for _ in range(chance.choice([1, 1, 2]))]
     return Draft({"seed": chance.getrandbits(32), "link": link, "flow": flows})
+
+
+def random_drop(chance, flow):
+    pick = chance.choice
+    which = [{"probability": pick([0.01, 0.05, 0.3])}] * 3 + [
+        {"every": pick([2, 3, 7, 40]), "times": pick([1, 1, 3])},
+        {"packet": pick([1, [2, 9], "3..30"]), "times": pick([1, 2, "always"])},
+        {"message": chance.randint(1, 6), "probability": 0.7},
+        {"at": "8us", "until": pick(["20us", "1ms"])},
+    ]
+    watched = ["request", "response"] * 2
+    if flow["carrier"] == "iwarp":
+        watched += ["setup", "setup-reply"]
+    elif "psn" in flow:
+        which += [{"psn": [1, flow["psn"] + 1]}] * 2
+    return {"kind": "drop", "on": pick(watched), "where": pick(["before", "after"])} | pick(which)
+
+
+def random_lossy(chance):
+    """Return a scenario whose frames are dropped, and whose timer may also run out too early."""
+    pick, flow = chance.choice, random_flow(chance, ("rocev2", "rocev2", "rocev1", "ib", "iwarp", "iwarp"))
+    flow.pop("credits", None)
+    flow["count"] = pick([3, 20, 20, 60, 200]) // (4 if "pattern" in flow else 1) + 1
+    if flow["carrier"] == "iwarp":
+        flow |= {"mtu": pick([300, 1024, 1024, 4001]), "window": pick([1, 5, 1024]), "depth": pick([2, 500])}
+    if chance.random() < 0.5:
+        flow |= {"timeout": pick(["3us", "10us", "100us"]), "retries": pick([1, 7, 7])}
+    if flow.get("pattern") == "ring" and "interval" not in flow:
+        flow |= {"op": "send", "burst": 2, "compute": "5us", "jitter": "9us"}
+    link = {"speed": pick(["10G", "100G"]), "delay": pick(["501ns", "2us", "30us"])}
+    faults = [random_drop(chance, flow) for _ in range(pick([1, 1, 2, 3]))]
+    return Draft({"seed": chance.getrandbits(32), "link": link, "flow": [flow], "fault": faults})

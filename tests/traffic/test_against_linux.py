@@ -279,8 +279,8 @@ def test_iwarp_says_what_the_real_host_did(name, side, monkeypatch):
             work = Work("write", len(ulpdu) - 14, ulpdu[14:], address=address, key=key)
         elif opcode == 1:
             sink_key, sink_address, size, key, address = struct.unpack_from(">IQIIQ", ulpdu, 18)
-            monkeypatch.setattr(rdmap, "_SINK_KEY", sink_key)
-            monkeypatch.setattr(rdmap, "_SINK_ADDRESS", sink_address)
+            monkeypatch.setattr(rdmap, "SINK_KEY", sink_key)
+            monkeypatch.setattr(rdmap, "SINK_ADDRESS", sink_address)
             work = Work("read", size, address=address, key=key)
         else:
             work = Work("send", len(ulpdu) - 18, ulpdu[18:]) if opcode == 3 else None

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from ibscope.traffic.generate.bulk.templates import can_serve
+from ibscope.traffic.generate.bulk.shortcut import can_serve
 from ibscope.traffic.generate.generator import Generator
 from ibscope.traffic.generate.registry import load_scenario
 from support.generating import codes, frames, random_healthy, scenario, written

@@ -14,6 +14,7 @@ from ibscope.wire.inet import Path, as_gid
 
 Q_KEY = n.GENERAL_SERVICES_Q_KEY_HIGH << 16
 _TIMEOUT_CODE = 18  # This CM timeout code means 1.07 s.
+TIMEOUT_NS = 4096 << _TIMEOUT_CODE
 ID_BASE = 0x1000_0000  # a connection's ID is this plus its QP number
 _SEND = 3
 _NO_LISTENER = 8
@@ -73,8 +74,8 @@ class ConnectionManager:
         self._answers.clear()
         if self._timer <= now:
             self._tries += 1
-            self._timer = now + (4096 << _TIMEOUT_CODE) if self._tries <= self._settings.retries else NEVER
-            self.expires = now + (4096 << _TIMEOUT_CODE) if self._timer == NEVER else NEVER
+            self._timer = now + TIMEOUT_NS if self._tries <= self._settings.retries else NEVER
+            self.expires = now + TIMEOUT_NS if self._timer == NEVER else NEVER
             frames.append(self._frame(self._question, self._tries > 1))
         return frames
 

@@ -19,4 +19,5 @@ cpdef i64 position(i64 index, i64 count)
 cpdef i64 packet_count(i64 size, i64 mtu)
 cpdef i64 transport_size(i64 opcode, i64 payload)
 cpdef bytearray framed(Packet packet, bytes head, i64 trailer)
+cdef i64 put_headers(WritableBytes data, i64 bth, Packet packet, i64 size) except -1
 cpdef Packet within(bytes frame, i64 bth, i64 end)

@@ -144,12 +144,18 @@ def encode(packet: Packet) -> bytes:
 
 def framed(packet: Packet, head: bytes, trailer: i64) -> bytearray:
     """Return the packet's bytes, preceded by `head` and followed by `trailer` zeros."""
-    shape: Shape = shape_of(packet.opcode)
     bth: i64 = len(head)
     size: i64 = len(packet.payload)
     frame = bytearray(bth + transport_size(packet.opcode, size) + trailer)
     data: WritableBytes = bytes_of(frame)
     copy_bytes(data, 0, head, 0, bth)
+    copy_bytes(data, put_headers(data, bth, packet, size), packet.payload, 0, size)
+    return frame
+
+
+def put_headers(data: WritableBytes, bth: i64, packet: Packet, size: i64) -> i64:
+    """Write the packet's headers for a payload of `size` bytes, and return where that payload starts."""
+    shape: Shape = shape_of(packet.opcode)
     _put32(data, bth, packet.opcode << 24 | (_MIGRATED | (-size & 3) << 4) << 16 | packet.p_key)
     _put32(data, bth + offsets.BTH_FECN, packet.congestion << 24 | packet.qp)
     _put32(data, bth + offsets.BTH_ACKREQ, packet.psn & PSN_MASK)
@@ -174,8 +180,7 @@ def framed(packet: Packet, head: bytes, trailer: i64) -> bytearray:
         _put64(data, bth + shape.atomicacketh, packet.operand)
     if shape.immediate:
         _put32(data, bth + shape.immediate, packet.immediate)
-    copy_bytes(data, bth + shape.size, packet.payload, 0, size)
-    return frame
+    return bth + shape.size
 
 
 def decode(transport: bytes | bytearray) -> Packet | None:

@@ -17,10 +17,11 @@ _CATASTROPHIC, _BAD_OPCODE, _CANNOT_INVALIDATE = 0x0207, 0x0206, 0x0109
 _BAD_QUEUE, _NO_BUFFER, _BAD_MSN, _BAD_OFFSET, _TOO_LONG = range(0x1201, 0x1206)
 _RDMAP_PROTECTION, _DDP_TAGGED = 0x0100, 0x1100  # code 0 is a bad STag, and 1 its bounds
 
-_SINK_KEY, _SINK_ADDRESS = 0x5678, 0x7E00_0000_0000
-_SEND_WITH_INVALIDATE = 4
-_COMPARE_SWAP = 2
-_ALL_BITS = (1 << 64) - 1
+READY_KEY = 1  # The STag of the ready signal, which is an empty Write.
+SINK_KEY, SINK_ADDRESS = 0x5678, 0x7E00_0000_0000
+SEND_WITH_INVALIDATE = 4
+COMPARE_SWAP = 2
+ALL_BITS = (1 << 64) - 1
 _FETCHING = ("read", "fetch-add", "compare-swap")
 _ANSWERS = (n.RDMAP_READ_RESPONSE, n.RDMAP_ATOMIC_RESPONSE)
 _MOST_QUEUED = 4096  # The most answers that may wait. A peer should ask for only READS_AT_ONCE.
@@ -88,7 +89,7 @@ class Rdmap:
         self._most_fetches = max(min(self._most_fetches, most), 1)
 
     def signal_readiness(self) -> None:
-        self._output.append(self._segments(n.RDMAP_WRITE, b"", 0, 0, 0, 1))
+        self._output.append(self._segments(n.RDMAP_WRITE, b"", 0, 0, 0, READY_KEY))
 
     def ignore_readiness(self) -> None:
         """Expect the peer's first message to be its ready signal, and keep that from the application."""
@@ -102,21 +103,21 @@ class Rdmap:
         self._begun += 1
         self._fetching += [work] * (work.op in _FETCHING)
         if work.op == "read":
-            sink = {"sink_stag": _SINK_KEY, "sink_offset": _SINK_ADDRESS, "size": work.size}
+            sink = {"sink_stag": SINK_KEY, "sink_offset": SINK_ADDRESS, "size": work.size}
             body = packing.pack(kinds.READ_REQUEST, **sink, source_stag=work.key, source_offset=work.address)
             self._small(n.RDMAP_READ_REQUEST, body, self._begun)
         elif work.op in _FETCHING:
             swaps = work.op == "compare-swap"
             body = packing.pack(
                 kinds.ATOMIC_REQUEST,
-                operation=_COMPARE_SWAP * swaps,
+                operation=COMPARE_SWAP * swaps,
                 request_id=self._begun,
                 stag=work.key,
                 offset=work.address,
                 data=work.operand,
-                mask=_ALL_BITS * swaps,
+                mask=ALL_BITS * swaps,
                 compare_data=work.compare,
-                compare_mask=_ALL_BITS,
+                compare_mask=ALL_BITS,
             )
             self._small(n.RDMAP_ATOMIC_REQUEST, body, self._begun)
         elif work.op in ("write", "write-imm"):
@@ -127,7 +128,7 @@ class Rdmap:
                 self._small(n.RDMAP_IMMEDIATE, work.immediate.to_bytes(8), self._begun)
         else:
             invalidates = work.op == "send-inv"
-            opcode = _SEND_WITH_INVALIDATE if invalidates else n.RDMAP_SEND
+            opcode = SEND_WITH_INVALIDATE if invalidates else n.RDMAP_SEND
             self._output.append(
                 self._segments(opcode, work.data, work.size, self._begun, 0, work.immediate * invalidates)
             )
@@ -254,7 +255,7 @@ class Rdmap:
             return
         asked = packing.unpack(kinds.ATOMIC_REQUEST, body)
         self._authorise(asked["stag"], asked["offset"], 8, "atomic", _RDMAP_PROTECTION)
-        compare = asked["compare_data"] if asked["operation"] == _COMPARE_SWAP else None
+        compare = asked["compare_data"] if asked["operation"] == COMPARE_SWAP else None
         original = self._application.memory.atomic(asked["stag"], asked["offset"], asked["data"], compare)
         answer = packing.pack(kinds.ATOMIC_RESPONSE, request_id=asked["request_id"], original_value=original)
         self._small(n.RDMAP_ATOMIC_RESPONSE, answer, message)

@@ -23,7 +23,7 @@ if not cython.compiled:
 
 NEVER = cython.declare(i64, endpoints.NEVER)
 INVALID_REQUEST, REMOTE_ACCESS, REMOTE_OPERATION = range(n.SYNDROME_SEQUENCE + 1, n.SYNDROME_SEQUENCE + 4)
-_MOST_QUEUED = 1 << 16  # answers; a peer that outruns the link by more loses requests
+MOST_QUEUED = 1 << 16  # answers; a peer that outruns the link by more loses requests
 _COMPARE_SWAP = packets.OPERATIONS["compare-swap"][0]
 
 
@@ -135,7 +135,7 @@ class Responder:
         return packet
 
     def receive(self, packet: Packet, now: i64) -> None:
-        if self.failure is not None or len(self._output) > _MOST_QUEUED:
+        if self.failure is not None or len(self._output) > MOST_QUEUED:
             return
         ahead: i64 = psn_distance(packet.psn, self._expected)
         try:

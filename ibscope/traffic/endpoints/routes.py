@@ -12,11 +12,11 @@ from ibscope.wire.checksums import icrc, vcrc
 from ibscope.wire.inet import IPV4_SIZE, UDP_SIZE, Path
 
 if not cython.compiled:
-    from ibscope.native import Bytes, Flag, WritableBytes, be16, bytes_of, i64, le16, le32
+    from ibscope.native import Bytes, Flag, WritableBytes, be16, bytes_of, copy_bytes, i64, le16, le32
     from ibscope.traffic.endpoints.packets import Packet, framed, transport_size, within
     from ibscope.wire import numbers as n
     from ibscope.wire import offsets
-    from ibscope.wire.checksums import checksum_of_sum, word_sum
+    from ibscope.wire.checksums import checksum_of_sum, unchecked_vcrc, word_sum
 
 _UDP_SIZE = cython.declare(i64, UDP_SIZE)
 _WORDS = struct.Struct(">HHHH")
@@ -48,7 +48,7 @@ class Route:
         elif path.carrier != n.IB_LOCAL:
             head += inet.ip_header(path, n.IP_BTH, 0)
         self._head = head  # every frame's, but for lengths, identification and checksum
-        self._carrier, self._source, self._lid = path.carrier, path.source, path.source_lid
+        self.carrier, self._source, self._lid = path.carrier, path.source, path.source_lid
         self._identification = 0
 
     def frame_size(self, opcode: i64, payload: i64) -> i64:
@@ -57,28 +57,33 @@ class Route:
     def wrap(self, packet: Packet) -> bytes:
         frame: bytearray = framed(packet, self._head, self.trailer)
         data: WritableBytes = bytes_of(frame)
-        start: i64 = self.start
         covered: i64 = len(frame) - self.trailer
+        self._identification += 1
+        self.put_head(data, 0, covered, self._identification)
+        self.put_trailer(data, 0, covered, icrc(frame, self.carrier, self.start, self.bth, covered))
+        return bytes(frame)
+
+    def put_head(self, data: WritableBytes, at: i64, covered: i64, identification: i64) -> cython.void:
+        """Write all that precedes the BTH, for a frame that starts at `at` and has its ICRC at `covered`."""
+        start: i64 = at + self.start
+        udp: i64 = at + self.bth - _UDP_SIZE
         end: i64 = covered + n.ICRC_SIZE
-        if self._carrier == n.ROCE_V2_IPV4:
-            self._identification += 1
-            _put16(data, start + offsets.IPV4_LEN, end - start)
-            _put16(data, start + offsets.IPV4_ID, self._identification)
-            _put16(data, start + offsets.IPV4_CHKSUM, 0)
-            _put16(data, start + offsets.IPV4_CHKSUM, _ipv4_checksum(data, start))
-        elif self._carrier != n.IB_LOCAL:
-            _put16(data, start + offsets.GRH_PAYLEN, end - start - n.GRH_SIZE)
-        if self._carrier >= n.ROCE_V2_IPV4:
-            _put16(data, self.bth - _UDP_SIZE + offsets.UDP_LEN, end - self.bth + _UDP_SIZE)
+        copy_bytes(data, at, self._head, 0, self.bth)
+        if self.carrier != n.IB_LOCAL:
+            finish_ip_header(data, start, end, identification)
+        if self.carrier >= n.ROCE_V2_IPV4:
+            put16(data, udp + offsets.UDP_LEN, end - udp)
         if self.is_native:
-            _put16(data, offsets.LRH_PKTLEN, end // 4)
-        crc: i64 = icrc(frame, self._carrier, start, self.bth, covered)
+            put16(data, at + offsets.LRH_PKTLEN, end - at >> 2)
+
+    def put_trailer(self, data: WritableBytes, at: i64, covered: i64, crc: i64) -> cython.void:
+        """Write this ICRC at `covered`, and then any VCRC of the frame that starts at `at`."""
+        end: i64 = covered + n.ICRC_SIZE
         data[covered], data[covered + 1] = crc & 255, crc >> 8 & 255
         data[covered + 2], data[covered + 3] = crc >> 16 & 255, crc >> 24
         if self.is_native:
-            crc = vcrc(frame, 0, end)
+            crc = unchecked_vcrc(data, at, end)
             data[end], data[end + 1] = crc & 255, crc >> 8
-        return bytes(frame)
 
     def unwrap(self, frame: bytes) -> Packet | None:
         """Return the frame's packet, or None if it is damaged or for another host. CE is given as FECN."""
@@ -98,7 +103,7 @@ class Route:
             is_ours = be16(data, offsets.LRH_DLID) == self._lid and vcrc(frame, 0, size - 2) == le16(
                 data, size - 2
             )
-        elif self._carrier == n.ROCE_V2_IPV4:
+        elif self.carrier == n.ROCE_V2_IPV4:
             end, ecn = start + be16(data, start + offsets.IPV4_LEN), data[start + offsets.IPV4_TOS] & 3
             is_ours = frame[
                 start + offsets.IPV4_DST : start + offsets.IPV4_DST + 4
@@ -106,12 +111,12 @@ class Route:
         else:
             end, ecn = start + n.GRH_SIZE + be16(data, start + offsets.GRH_PAYLEN), data[start + 1] >> 4 & 3
             is_ours = frame[start + offsets.GRH_DGID : start + n.GRH_SIZE] == self._source
-        if self._carrier >= n.ROCE_V2_IPV4 and be16(data, bth - _UDP_SIZE + offsets.UDP_DPORT) != n.PORT_ROCE:
+        if self.carrier >= n.ROCE_V2_IPV4 and be16(data, bth - _UDP_SIZE + offsets.UDP_DPORT) != n.PORT_ROCE:
             return None
         covered: i64 = end - n.ICRC_SIZE
         if not is_ours or not bth + n.BTH_SIZE <= covered <= size - n.ICRC_SIZE:
             return None
-        if icrc(frame, self._carrier, start, bth, covered) != le32(data, covered):
+        if icrc(frame, self.carrier, start, bth, covered) != le32(data, covered):
             return None
         packet: Packet | None = within(frame, bth, covered)
         if packet is not None and ecn == n.ECN_CE:
@@ -131,9 +136,18 @@ class Route:
             frame[-2:] = vcrc(frame, 0, len(frame) - 2).to_bytes(2, "little")
 
 
-@cython.cfunc
-@cython.exceptval(check=False)
-def _put16(data: WritableBytes, at: i64, value: i64) -> cython.void:
+def finish_ip_header(data: WritableBytes, start: i64, end: i64, identification: i64) -> cython.void:
+    """Set the length in a plain IP header or a GRH, and IPv4's identification and checksum."""
+    if data[start] >> 4 == 4:
+        put16(data, start + offsets.IPV4_LEN, end - start)
+        put16(data, start + offsets.IPV4_ID, identification)
+        put16(data, start + offsets.IPV4_CHKSUM, 0)
+        put16(data, start + offsets.IPV4_CHKSUM, _ipv4_checksum(data, start))
+    else:
+        put16(data, start + offsets.GRH_PAYLEN, end - start - n.GRH_SIZE)
+
+
+def put16(data: WritableBytes, at: i64, value: i64) -> cython.void:
     data[at], data[at + 1] = value >> 8 & 255, value & 255
 
 

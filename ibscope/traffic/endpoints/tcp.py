@@ -15,7 +15,7 @@ HEADER_SIZE = inet.TCP_SIZE
 _HEADER = struct.Struct(">HHIIBBHHH")
 _MASK = 0xFFFFFFFF
 _WINDOW_SCALE = 7
-_DUPLICATES_FOR_RETRY = 3
+DUPLICATES_FOR_RETRY = 3
 
 
 class TcpSettings(NamedTuple):
@@ -38,6 +38,15 @@ class _Segment(NamedTuple):
     @property
     def end(self) -> int:
         return self.sequence + len(self.data) + bool(self.flags & (n.TCP_SYN | FIN))
+
+
+def header(settings: TcpSettings, sequence: int, acknowledged: int, flags: int) -> bytes:
+    """Return a TCP header without its checksum. A SYN's has options."""
+    options = (
+        struct.pack(">BBHBBBB", 2, 4, settings.mss, 1, 3, 3, _WINDOW_SCALE) if flags & n.TCP_SYN else b""
+    )
+    numbers = settings.port, settings.peer_port, sequence & _MASK, acknowledged & _MASK
+    return _HEADER.pack(*numbers, (HEADER_SIZE + len(options)) << 2, flags, 0xFFFF, 0, 0) + options
 
 
 class Tcp:
@@ -88,24 +97,10 @@ class Tcp:
         return self._emit(segment)
 
     def _emit(self, segment: _Segment, is_repeat: bool = False) -> int:
-        settings, options = self._settings, b""
-        if segment.flags & n.TCP_SYN:
-            options = struct.pack(">BBHBBBB", 2, 4, settings.mss, 1, 3, 3, _WINDOW_SCALE)
-        header = _HEADER.pack(
-            settings.port,
-            settings.peer_port,
-            segment.sequence & _MASK,
-            (self._expected or 0) & _MASK,
-            (HEADER_SIZE + len(options)) << 2,
-            segment.flags | n.TCP_ACK * (self._expected is not None),
-            0xFFFF,
-            0,
-            0,
-        )
+        flags = segment.flags | n.TCP_ACK * (self._expected is not None)
+        head = header(self._settings, segment.sequence, self._expected or 0, flags)
         self._identification += 1
-        frame = self._link + inet.ip_packet(
-            self.path, n.IP_TCP, header + options + segment.data, self._identification
-        )
+        frame = self._link + inet.ip_packet(self.path, n.IP_TCP, head + segment.data, self._identification)
         self._output.append(Outgoing(frame, segment.purpose, segment.sequence, segment.message, is_repeat))
         self._owed, self._must_ack = 0, False
         return len(frame)
@@ -162,7 +157,7 @@ class Tcp:
     def _acknowledged(self, end: int, has_data: bool, now: int) -> None:
         if end < self._unacked[0].end:
             self._duplicates += end == self._unacked[0].sequence and not has_data
-            if self._duplicates == _DUPLICATES_FOR_RETRY and end >= self._recovery_end:
+            if self._duplicates == DUPLICATES_FOR_RETRY and end >= self._recovery_end:
                 self._retransmit()
             return
         while self._unacked and self._unacked[0].end <= end:

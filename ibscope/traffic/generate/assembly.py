@@ -62,10 +62,10 @@ class Assembly:
         return [build(*each) for each in enumerate(applications(connection, mistakes))]
 
     def management_only(self, done_time: int) -> list[Side]:
-        """Return sides that speak only CM, for a connection whose data comes from the template loop."""
+        """Return sides that speak only CM, for a connection whose data comes from the shortcut in bulk/."""
         return [self._verbs(role, Application(), done_time) for role in (0, 1)]
 
-    def _watching(self, role: int, above_tcp: bool) -> list[tuple[int, Trigger]]:
+    def watching(self, role: int, above_tcp: bool) -> list[tuple[int, Trigger]]:
         """Return the triggers that look at one side's frames, each with the purpose that it counts."""
         found = []
         for trigger in self._triggers:
@@ -83,7 +83,7 @@ class Assembly:
 
     def _side(self, role: int, end: Endpoint, sender: Route | Tcp | None) -> Side:
         damage = FrameDamage(self._flow, self._connection.link, sender)
-        return Side(end, Lane(self._connection, self._watching(role, False), damage))
+        return Side(end, Lane(self._connection, self.watching(role, False), damage))
 
     def _pacer(self, role: int) -> Pacer:
         return Pacer(self._connection.byte_ps, self._connection.pauses[role])
@@ -163,24 +163,27 @@ class Assembly:
         return 0
 
     def _iwarp(self, role: int, application: Application) -> Side:
-        connection, flow = self._connection, self._flow
-        path, settings = connection.paths[role], connection.settings[role]
-        ports = (flow.port, path.port) if role else (path.port, flow.port)
-        window = min(flow.window, _TCP_WINDOW)
-        tcp = Tcp(
-            path, TcpSettings(*ports, settings.psn << 8, flow.mss, window, settings.timeout_ns, flow.retries)
-        )
-        rejects = self._rejection(role) is not None
-        options = mpa.Options(
-            flow.mpa_revision, flow.markers, flow.crc, flow.peer_to_peer, rejects, self._private_data(role)
-        )
-        damage = StreamDamage(flow, self._watching(role, True))
+        flow = self._flow
+        tcp = Tcp(self._connection.paths[role], self.tcp_settings(role))
+        damage = StreamDamage(flow, self.watching(role, True))
         end = IwarpEnd(
             tcp,
-            options,
+            self.mpa_options(role),
             Rdmap(application, flow.mtu, flow.depth),
             self._pacer(role),
             damage,
             self._start(role),
         )
         return self._side(role, end, tcp)
+
+    def tcp_settings(self, role: int) -> TcpSettings:
+        flow, path, settings = self._flow, self._connection.paths[role], self._connection.settings[role]
+        ports = (flow.port, path.port) if role else (path.port, flow.port)
+        window = min(flow.window, _TCP_WINDOW)
+        return TcpSettings(*ports, settings.psn << 8, flow.mss, window, settings.timeout_ns, flow.retries)
+
+    def mpa_options(self, role: int) -> mpa.Options:
+        flow, rejects = self._flow, self._rejection(role) is not None
+        return mpa.Options(
+            flow.mpa_revision, flow.markers, flow.crc, flow.peer_to_peer, rejects, self._private_data(role)
+        )

@@ -17,7 +17,7 @@ from ibscope.traffic.endpoints import NEVER
 from ibscope.traffic.endpoints.packets import packet_count
 from ibscope.traffic.generate import simulation
 from ibscope.traffic.generate.assembly import Assembly
-from ibscope.traffic.generate.bulk.templates import Bulk, can_serve
+from ibscope.traffic.generate.bulk.shortcut import Bulk, can_serve
 from ibscope.traffic.generate.sniffer import sniffed
 from ibscope.traffic.scenario.plan import Connection, Neighbours, Planner
 from ibscope.traffic.scenario.schema import Flow, Scenario, Sniffer
@@ -27,7 +27,6 @@ from ibscope.traffic.sending.schedule import Schedule
 EPOCH_NS = 1_700_000_000 * 10**9  # fixed, so that the same seed gives the same file
 _MOST_EMPTY_BATCHES = 64
 _LONG_PACKETS = 1000
-_UNSEEN_STEPS = 50_000
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Generator:
         bare_ip: bool = False,
         bulk: bool = True,
     ) -> None:
-        """`bare_ip` gives only the IP packets of IPoIB flows. `bulk=False` turns the template loop off."""
+        """`bare_ip` gives only the IP packets of IPoIB flows. `bulk=False` turns the shortcut off."""
         self.scenario = scenario
         self.connections = Planner(scenario, neighbours).connections()
         self._uses_bulk = bulk
@@ -71,29 +70,26 @@ class Generator:
     def by_sender(self) -> Iterator[Frames]:
         """Yield all frames. INTERFACE holds twice the connection's index, plus 1 for its responder."""
         served = {each.index: each for each in self.connections if self._uses_bulk and can_serve(each)}
-        bulk = Bulk(list(served.values())) if served else None
+        bulk = Bulk(list(served.values()), self._hits) if served else None
         conversations = []
         for connection in self.connections:
-            assembly = Assembly(connection, self._hits)
             if not bulk or connection.index not in served:
-                conversations.append(
-                    simulation.converse(connection.index, assembly.sides(), _patience(connection))
-                )
+                sides = Assembly(connection, self._hits).sides()
+                conversations.append(simulation.converse(connection.index, sides, connection.patience))
             elif connection.flow.cm:
                 done_time = NEVER if _is_long(connection.flow) else bulk.end_time(connection)
-                conversations.append(
-                    simulation.converse(connection.index, assembly.management_only(done_time))
-                )
+                sides = Assembly(connection, self._hits).management_only(done_time)
+                conversations.append(simulation.converse(connection.index, sides))
         links = np.array([connection.link for connection in self.connections])
         simulated = simulation.batches(conversations, links)
         return simulation.merged(simulated, self._with_teardowns(bulk, links)) if bulk else simulated
 
     def _with_teardowns(self, bulk: Bulk, links: NDArray[np.int64]) -> Iterator[Frames]:
-        """Yield the template loop's frames, adding each long connection's CM teardown when it ends."""
+        """Yield the shortcut's frames, adding each long connection's CM teardown when it ends."""
         waiting: list[simulation.Seen] = []
 
         def tear_down(connection: Connection, done_time: int) -> None:
-            if connection.flow.cm and _is_long(connection.flow):
+            if _is_long(connection.flow):
                 sides = Assembly(connection, self._hits).management_only(done_time)
                 for seen in simulation.converse(connection.index, sides):
                     if seen[0] >= done_time:
@@ -155,19 +151,6 @@ class Generator:
                 yield written
             if self.scenario.capture.damaged:
                 writer.break_off()
-
-
-def _patience(connection: Connection) -> int:
-    """Return after how many steps without a captured frame a connection is ended.
-
-    An endless unreliable sender that is cut off for good would otherwise run forever.
-    """
-    may_return = any(
-        fault.until is not None or fault.is_positional
-        for _, fault in connection.faults
-        if fault.kind == "drop"
-    )
-    return _UNSEEN_STEPS if connection.flow.is_endless and not may_return else NEVER
 
 
 def _is_long(flow: Flow) -> bool:

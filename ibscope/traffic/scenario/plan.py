@@ -8,7 +8,7 @@ from itertools import permutations
 from typing import TypeAlias
 
 from ibscope.capture import constants as record
-from ibscope.traffic.endpoints import ipoib
+from ibscope.traffic.endpoints import NEVER, ipoib
 from ibscope.traffic.endpoints.pacer import Pause
 from ibscope.traffic.endpoints.packets import packet_count
 from ibscope.traffic.endpoints.settings import Settings
@@ -26,6 +26,7 @@ _FIRST_QP, _MULTICAST_QP = 0x11, 0xFFFFFF
 _HEADERS = 80  # about what a frame adds to its payload
 _GOLDEN = 0x9E3779  # steps of this spread any number of PSNs evenly
 _LINK_LOCAL = bytes.fromhex("fe80") + bytes(6)
+_UNSEEN_STEPS = 50_000
 _RC_TIMEOUT_NS, TCP_TIMEOUT_NS = 4096 << 14, 200_000_000
 
 
@@ -54,6 +55,17 @@ class Connection:
     @property
     def data_start(self) -> int:
         return self.start + 3 * self.delay * self.flow.cm
+
+    @property
+    def patience(self) -> int:
+        """After how many steps of its simulation without a captured frame the connection is ended.
+
+        An endless unreliable sender that is cut off for good would otherwise run forever.
+        """
+        if not self.flow.is_endless:
+            return NEVER
+        drops = [fault for _, fault in self.faults if fault.kind == "drop"]
+        return NEVER if any(each.until is not None or each.is_positional for each in drops) else _UNSEEN_STEPS
 
 
 def host_pairs(flow: Flow) -> list[tuple[Address, Address]]:

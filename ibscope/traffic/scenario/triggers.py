@@ -1,12 +1,19 @@
 """Which flows, connections, packets and messages a fault hits."""
 
+from __future__ import annotations
+
 import random
 from collections import Counter
 
-from ibscope.traffic.endpoints import Outgoing
+import cython
+
+from ibscope.traffic.endpoints import NEVER, Outgoing
 from ibscope.traffic.scenario.schema import PROTOCOL_FAULTS, VERB_FAULTS, Fault, Flow
 from ibscope.traffic.scenario.values import Ranges
-from ibscope.wire.psn import PSN_MASK
+
+if not cython.compiled:
+    from ibscope.native import Flag, i64
+    from ibscope.wire.psn import PSN_MASK
 
 _ON_ANY_FRAME = ("drop", "duplicate", "reorder", "delay", "corrupt", "mtu-limit", "override")
 _OF_JOINS = ("error-status", "no-answer")
@@ -14,8 +21,13 @@ _KEYED = {"write", "write-imm", "read", "fetch-add", "compare-swap", "flush", "a
 _RECEIVED = {"send", "send-imm", "send-inv", "write-imm"}
 
 
-def overlaps(ranges: Ranges, low: int, high: int) -> bool:
-    return any(first <= high and low <= last for first, last in ranges)
+def overlaps(ranges: Ranges, low: i64, high: i64) -> Flag:
+    first: i64
+    last: i64
+    for first, last in ranges:  # noqa: SIM110 (a generator is ten times slower)
+        if first <= high and low <= last:
+            return True
+    return False
 
 
 def targets(fault: Fault, flow: int, connection: int) -> bool:
@@ -67,48 +79,55 @@ class Trigger:
         self.fault = fault
         self._index = index
         self._hits = hits
-        self._chance = random.Random(salt << 16 | index) if fault.probability is not None else None
+        self._packets, self._psns, self._messages = fault.packet or (), fault.psn or (), fault.message or ()
+        self._every = fault.every or 0
+        self._is_selective = fault.is_positional or bool(fault.every)
+        self._at, self._until = fault.at, NEVER if fault.until is None else fault.until
+        self._probability = fault.probability or 0.0
+        self._draw = random.Random(salt << 16 | index).random if fault.probability is not None else None
         self._seen = 0
         self._repeats_left: dict[int, int] = {}
 
     def fires(self, out: Outgoing, now: int) -> bool:
         """Say whether the fault strikes this frame. It must be called for each frame in turn."""
-        fault = self.fault
-        self._seen += not out.is_repeat
-        if not (fault.is_positional or fault.every):
+        return self.fires_for_frame(out.sequence, out.message, out.is_repeat, now)
+
+    def fires_for_frame(self, sequence: i64, message: i64, is_repeat: Flag, now: i64) -> Flag:
+        self._seen += not is_repeat
+        if not self._is_selective:
             return self._happens(now)
-        if out.is_repeat:
-            if left := self._repeats_left.pop(out.sequence, 0):
-                self._repeats_left[out.sequence] = left - 1
+        if is_repeat:
+            if left := self._repeats_left.pop(sequence, 0):
+                self._repeats_left[sequence] = left - 1
             return left > 0
-        if not (
-            self._chooses(self._seen, 1, out.sequence, 1, out.message, self._seen) and self._happens(now)
-        ):
+        if not (self._chooses(self._seen, 1, sequence, 1, message, self._seen) and self._happens(now)):
             return False
-        if fault.times > 1:
-            self._repeats_left[out.sequence] = fault.times - 1
+        if self.fault.times > 1:
+            self._repeats_left[sequence] = self.fault.times - 1
         return True
 
     def fires_for_message(self, number: int, packets: int, psn: int, psns: int, due: int) -> bool:
         """Say whether the fault strikes this message. It must be called for each message in turn."""
         self._seen += packets
         first = self._seen - packets + 1
-        return self._chooses(first, packets, psn & PSN_MASK, psns, number, number) and self._happens(due)
+        is_chosen = self._chooses(first, packets, psn & PSN_MASK, psns, number, number)
+        return is_chosen and self._happens(min(due, NEVER))
 
-    def _chooses(self, packet: int, packets: int, psn: int, psns: int, message: int, ordinal: int) -> bool:
-        fault, wrapped = self.fault, psn - PSN_MASK - 1
+    def _chooses(self, packet: i64, packets: i64, psn: i64, psns: i64, message: i64, ordinal: i64) -> Flag:
+        wrapped: i64 = psn - PSN_MASK - 1
         return (
-            (not fault.packet or overlaps(fault.packet, packet, packet + packets - 1))
-            and (not fault.psn or any(overlaps(fault.psn, low, low + psns - 1) for low in (psn, wrapped)))
-            and (not fault.message or overlaps(fault.message, message, message))
-            and (not fault.every or ordinal % fault.every == 0)
+            (not self._packets or overlaps(self._packets, packet, packet + packets - 1))
+            and (
+                not self._psns
+                or overlaps(self._psns, psn, psn + psns - 1)
+                or overlaps(self._psns, wrapped, wrapped + psns - 1)
+            )
+            and (not self._messages or overlaps(self._messages, message, message))
+            and (not self._every or ordinal % self._every == 0)
         )
 
-    def _happens(self, now: int) -> bool:
-        fault = self.fault
-        if now < fault.at or (fault.until is not None and now > fault.until):
-            return False
-        return not self._chance or self._chance.random() < (fault.probability or 0)
+    def _happens(self, now: i64) -> Flag:
+        return self._at <= now <= self._until and (self._draw is None or self._draw() < self._probability)
 
     def count_hit(self) -> None:
         self._hits[self._index] += 1

@@ -1,1 +1,1 @@
-"""The same bytes as the endpoints give for a healthy connection, from templates in a compiled loop."""
+"""The same bytes as the endpoints give, from compiled models of them that exchange numbers and not frames."""

@@ -1,4 +1,4 @@
-"""Draws message sizes from only a salt and an index, so that the endpoints and the template loop agree."""
+"""Draws message sizes from only a salt and an index, so that the endpoints and their models agree."""
 
 from collections.abc import Sequence
 

@@ -1,7 +1,4 @@
-from ibscope.traffic.generate.bulk.records cimport *
-from ibscope.traffic.generate.bulk.timing cimport advance, data_size, position
-from ibscope.wire.checksums cimport checksum_of_sum, short_icrc, unchecked_vcrc, word_sum
+from ibscope.native cimport *
+from ibscope.traffic.generate.bulk.ends cimport NEVER, End, Flight, Queue
 cimport ibscope.capture.constants as record
 cimport ibscope.traffic.generate.bulk.constants as constants
-cimport ibscope.wire.numbers as n
-cimport ibscope.wire.offsets as offsets

@@ -1,194 +1,145 @@
-"""Copies templates into frames and patches them, taking the cursors in the order of their times."""
+"""Runs the models in simulated time, and writes their frames in the order in which they are captured."""
+
+from __future__ import annotations
 
 import cython
 import numpy as np
 from numpy.typing import NDArray
 
+from ibscope.traffic.scenario.plan import Connection
+
 if not cython.compiled:
     from ibscope.capture import constants as record
-    from ibscope.native import Bytes, Flag, Longs, WritableBytes, be16, bytes_of, copy_bytes, i64, longs_of
+    from ibscope.native import Flag, Longs, WritableBytes, bytes_of, i64, longs_of
     from ibscope.traffic.generate.bulk import constants
-    from ibscope.traffic.generate.bulk.records import Cursor, Template, cursor_at, template_at
-    from ibscope.traffic.generate.bulk.timing import advance, data_size, position
-    from ibscope.wire import numbers as n
-    from ibscope.wire import offsets
-    from ibscope.wire.checksums import checksum_of_sum, short_icrc, unchecked_vcrc, word_sum
+    from ibscope.traffic.generate.bulk.ends import NEVER, End, Flight, Queue
 
 
-def begin(cursors: NDArray[np.void], templates: NDArray[np.void], numbers: object) -> list[int]:
-    """Moves each cursor to its first frame, and gives those that have one."""
-    started = []
-    for index in range(len(cursors)):
-        if advance(cursor_at(bytes_of(cursors), index), bytes_of(templates), longs_of(numbers)):
-            started.append(index)
-    return started
+@cython.final
+@cython.cclass
+class Conversation:
+    """One connection's two ends, run as simulation.converse runs the endpoints."""
+
+    requester: End
+    responder: End
+    index: i64
+    link: i64
+    time: i64  # when the frames of the latest step pass the capture point; NEVER after the last step
+    _lead: i64  # from a step to that time
+    _patience: i64
+    _unseen: i64
+    _seen_time: i64
+
+    def __init__(self, connection: Connection, requester: End, responder: End) -> None:
+        self.requester, self.responder = requester, responder
+        self.index, self.link = connection.index, connection.link
+        self.time = self._lead = connection.delay // 2
+        self._patience, self._unseen, self._seen_time = connection.patience, 0, 0
+
+    def run_dry(self) -> None:
+        """Run to the end, and build no frames."""
+        while self.time < NEVER:
+            self.requester.passing.size = self.responder.passing.size = 0
+            self.step()
+
+    @cython.cfunc
+    def has_frames(self) -> Flag:
+        return self.requester.passing.size + self.responder.passing.size > 0
+
+    @cython.cfunc
+    def step(self) -> cython.void:
+        """Go to the next time at which something happens, and let it happen."""
+        forth: Queue = self.requester.flying
+        back: Queue = self.responder.flying
+        requester_due: i64 = min(self.requester.deadline(), _arrival(back))
+        responder_due: i64 = min(self.responder.deadline(), _arrival(forth))
+        now: i64 = max(self.time - self._lead, min(requester_due, responder_due))
+        self._unseen = 0 if self._seen_time > now else self._unseen + 1
+        if now >= NEVER or self._unseen > self._patience:
+            self.time = NEVER
+            return
+        if requester_due <= now:
+            _act(self.requester, back, now)
+        if responder_due <= now:
+            _act(self.responder, forth, now)
+        self.time = now + self._lead
+        if self.has_frames():
+            self._unseen, self._seen_time = 0, self.time
+
+
+@cython.cfunc
+@cython.inline
+def _arrival(flying: Queue) -> i64:
+    return cython.cast(Flight, flying.at(0)).arrival if flying.size else NEVER
+
+
+@cython.cfunc
+@cython.inline
+def _act(end: End, arriving: Queue, now: i64) -> cython.void:
+    while _arrival(arriving) <= now:
+        end.receive(cython.cast(Flight, arriving.pop()), now)
+    end.transmit(now)
 
 
 def fill(
-    data: bytearray,
-    table: NDArray[np.int64],
-    queue: NDArray[np.int64],
-    cursors: NDArray[np.void],
-    templates: NDArray[np.void],
-    stock: bytearray,
-    numbers: object,
+    data: bytearray, table: NDArray[np.int64], queue: NDArray[np.int64], conversations: list[Conversation]
 ) -> tuple[i64, i64]:
-    """Fill a batch, and return the number of frames and of cursors left.
+    """Fill a batch, and return the number of frames and of conversations left.
 
-    `queue` is a heap of the cursors' indexes, ordered by the time of their next frame.
+    `queue` is a heap with a row for each unfinished conversation: its time, and its place in the list.
     """
     frames: WritableBytes = bytes_of(data)
     rows: Longs = longs_of(table)
     heap: Longs = longs_of(queue)
-    sides: WritableBytes = bytes_of(cursors)
-    forms: WritableBytes = bytes_of(templates)
-    source: Bytes = bytes_of(stock)
-    values: Longs = longs_of(numbers)
     waiting: i64 = len(queue)
     most: i64 = len(table)
     room: i64 = len(data) - constants.LARGEST_FRAME
     count: i64 = 0
     at: i64 = 0
-    with cython.nogil:
-        while waiting and count < most and at <= room:
-            c: Cursor = cursor_at(sides, heap[0])
-            size: i64 = _build(frames, at, c, forms, source, values)
+    steps: i64 = 0
+    while waiting and count < most and at <= room and steps < constants.MOST_STEPS:
+        talk: Conversation = conversations[heap[1]]
+        if talk.has_frames():
+            role: i64 = not talk.requester.passing.size
+            end: End = talk.responder if role else talk.requester
+            size: i64 = end.build(cython.cast(Flight, end.passing.pop()), frames, at)
             row: i64 = count * record.WIDTH
-            rows[row + record.START], rows[row + record.TIME] = at, c.time
+            rows[row + record.START], rows[row + record.TIME] = at, talk.time
             rows[row + record.CAPTURED] = rows[row + record.LENGTH] = size
-            rows[row + record.LINK], rows[row + record.INTERFACE] = c.link, c.sender
+            rows[row + record.LINK], rows[row + record.INTERFACE] = talk.link, 2 * talk.index + role
             rows[row + record.ERF] = -1
             rows[row + record.OPTIONS] = rows[row + record.OPTIONS_END] = 0
             count += 1
             at += size
-            if not advance(c, forms, values):
-                waiting -= 1
-                heap[0] = heap[waiting]
-            _sink(heap, waiting, sides)
+        while not talk.has_frames() and talk.time < NEVER and steps < constants.MOST_STEPS:
+            talk.step()
+            steps += 1
+        if talk.time < NEVER:
+            _sink(heap, waiting, talk.time, heap[1])
+        else:
+            waiting -= 1
+            _sink(heap, waiting, heap[2 * waiting], heap[2 * waiting + 1])
     return count, waiting
 
 
 @cython.cfunc
 @cython.inline
-@cython.nogil
 @cython.exceptval(check=False)
-def _is_before(sides: WritableBytes, one: i64, other: i64) -> Flag:
-    lead: i64 = cursor_at(sides, other).time - cursor_at(sides, one).time
-    return lead > 0 or (lead == 0 and one < other)
+def _is_before(heap: Longs, row: i64, time: i64, place: i64) -> Flag:
+    return (heap[2 * row] < time) | (heap[2 * row] == time) & (heap[2 * row + 1] < place)
 
 
 @cython.cfunc
 @cython.inline
-@cython.nogil
 @cython.exceptval(check=False)
-def _sink(heap: Longs, size: i64, sides: WritableBytes) -> cython.void:
-    """Move the heap's top down to its place."""
-    sinking: i64 = heap[0]
+def _sink(heap: Longs, size: i64, time: i64, place: i64) -> cython.void:
+    """Replace the heap's top row by this one, and move that down to where it belongs."""
     at: i64 = 0
     child: i64 = 1
     while child < size:
-        child += child + 1 < size and _is_before(sides, heap[child + 1], heap[child])
-        if _is_before(sides, sinking, heap[child]):
+        child += child + 1 < size and _is_before(heap, child + 1, heap[2 * child], heap[2 * child + 1])
+        if not _is_before(heap, child, time, place):
             break
-        heap[at] = heap[child]
+        heap[2 * at], heap[2 * at + 1] = heap[2 * child], heap[2 * child + 1]
         at, child = child, 2 * child + 1
-    heap[at] = sinking
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _put(data: WritableBytes, at: i64, size: i64, value: i64) -> cython.void:
-    """Write a big-endian number of `size` bytes."""
-    byte: i64
-    for byte in range(size):
-        data[at + byte] = value >> 8 * (size - 1 - byte) & 255
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _build(
-    data: WritableBytes, at: i64, c: Cursor, forms: WritableBytes, source: Bytes, values: Longs
-) -> i64:
-    """Write the cursor's frame at `at`, and return its size."""
-    form: Template = template_at(
-        forms, (c.responses if c.is_responder else c.requests) + c.operation + position(c)
-    )
-    payload: i64 = data_size(c) if (c.verb == n.VERB_READ) == (c.is_responder != 0) else 0
-    pad: i64 = -payload & 3
-    bth: i64 = at + c.bth
-    body: i64 = at + form.size
-    end: i64 = body + payload + pad
-    copy_bytes(data, at, source, form.start, form.size)
-    copy_bytes(data, body, source, c.payload, payload)
-    _put(data, body + payload, pad, 0)
-
-    data[bth + offsets.BTH_PADCNT] |= pad << 4
-    data[bth + offsets.BTH_ACKREQ] = 0x80 if c.asks_ack and not c.is_responder else 0
-    _put(data, bth + offsets.BTH_PSN, 3, c.first_psn + c.index)
-    if form.verb == n.VERB_ATOMIC:
-        if form.swaps:
-            _put(data, body - 16, 8, c.atomics + 1)
-            _put(data, body - 8, 8, c.atomics)
-    elif form.target:
-        _put(data, bth + form.target, 8, c.address + (c.message - 1) % c.memory_slots * c.slot_size)
-        _put(data, bth + form.target + offsets.RETH_DMALEN, 4, c.size)
-    elif form.answer:
-        _put(
-            data,
-            bth + form.answer + offsets.AETH_MSN,
-            3,
-            c.message - (c.verb < n.VERB_READ and c.index < c.packets - 1),
-        )
-        if c.verb == n.VERB_ATOMIC:
-            _put(data, body - 8, 8, c.atomics)
-    if form.has_immediate:
-        _put(data, body - 4, 4, c.message)
-    _route(data, at, c, end + n.ICRC_SIZE)
-
-    crc: i64
-    if payload == c.mtu:
-        crc = short_icrc(data, c.carrier, at + c.route, bth, body)
-        effect: i64 = c.payload_crc
-        crc = (
-            values[effect + (crc & 255)]
-            ^ values[effect + 256 + (crc >> 8 & 255)]
-            ^ values[effect + 512 + (crc >> 16 & 255)]
-            ^ values[effect + 768 + (crc >> 24)]
-        )
-    else:
-        crc = short_icrc(data, c.carrier, at + c.route, bth, end)
-    data[end], data[end + 1], data[end + 2], data[end + 3] = (
-        crc & 255,
-        crc >> 8 & 255,
-        crc >> 16 & 255,
-        crc >> 24,
-    )
-    if c.carrier <= n.IB_GLOBAL:
-        crc = unchecked_vcrc(data, at, end + n.ICRC_SIZE)
-        data[end + 4], data[end + 5] = crc & 255, crc >> 8
-    return end + c.trailer - at
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _route(data: WritableBytes, at: i64, c: Cursor, end: i64) -> cython.void:
-    """Set the lengths in the routing headers, and IPv4's ID and checksum. `end` is after the ICRC."""
-    route: i64 = at + c.route
-    if c.carrier <= n.IB_GLOBAL:
-        _put(data, at + offsets.LRH_PKTLEN, 2, end - at >> 2)
-    if c.carrier >= n.ROCE_V2_IPV4:
-        _put(data, at + c.bth - 8 + offsets.UDP_LEN, 2, end - (at + c.bth - 8))
-    if c.carrier == n.ROCE_V2_IPV4:
-        c.identification += 1
-        _put(data, route + offsets.IPV4_LEN, 2, end - route)
-        _put(data, route + offsets.IPV4_ID, 2, c.identification)
-        total: i64 = word_sum(data, route, route + 20) - be16(data, route + offsets.IPV4_CHKSUM)
-        _put(data, route + offsets.IPV4_CHKSUM, 2, checksum_of_sum(total))
-    elif c.carrier != n.IB_LOCAL:
-        _put(data, route + offsets.GRH_PAYLEN, 2, end - route - n.GRH_SIZE)
+    heap[2 * at], heap[2 * at + 1] = time, place
