@@ -7,7 +7,6 @@ cimport ibscope.traffic.generate.bulk.constants as constants
 cdef i64 NEVER
 
 @cython.final
-@cython.no_gc
 cdef class Queue:
     cdef i64 size, _head
     cdef list _ring
@@ -17,7 +16,6 @@ cdef class Queue:
     cdef object pop(self)
 
 @cython.final
-@cython.no_gc
 cdef class Message:
     cdef i64 number, op, size, due, immediate, atomics, first, end
     cdef u64 address
@@ -36,16 +34,17 @@ cdef class Workload:
 @cython.no_gc
 cdef class Flight:
     cdef i64 arrival, identification, purpose, sequence, message
-    cdef Flag is_repeat
+    cdef Flag is_repeat, is_lost
+    cdef Flight later
 
 cdef class End:
     cdef public object on_done
-    cdef Queue passing, flying
+    cdef Flight passing, flying, _newest
     cdef Message work
     cdef Workload workload
     cdef i64 free_time, byte_ps, salt, start, _spare_ps, _delay, _identification
     cdef object posted
-    cdef list _drops
+    cdef tuple _drops
 
     cdef i64 deadline(self)
     cdef void transmit(self, i64 now)
@@ -55,4 +54,4 @@ cdef class End:
     cdef void charge(self, i64 size, i64 now) noexcept
     cdef void refund(self, i64 now) noexcept
     cdef void send(self, Flight flight, i64 now)
-    cdef Flag _is_dropped(self, Flight flight, i64 now) except -1
+    cdef Trigger _drop_of(self, Flight flight, i64 now)

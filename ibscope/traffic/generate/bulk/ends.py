@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """What the models of all endpoints share: their work, their pace, and a link that drops frames."""
 
 from __future__ import annotations
@@ -22,8 +23,11 @@ if not cython.compiled:
     from ibscope.traffic.scenario.triggers import Trigger
 
 NEVER = endpoints.NEVER
+_WORD = cython.declare(i64, 0xFFFFFFFF)
 
 
+@cython.no_gc
+@cython.cclass
 class Queue:
     """A deque that compiled code uses without calling into Python. Lowering `size` drops its newest items."""
 
@@ -48,6 +52,8 @@ class Queue:
         return item
 
 
+@cython.no_gc
+@cython.cclass
 class Message:
     """A work request. On InfiniBand and RoCE, its PSNs run from `first` up to `end`, and never wrap."""
 
@@ -81,20 +87,24 @@ class Workload:
             return None
         made: Message = Message.__new__(Message)
         made.number, made.atomics, made.due = index + 1, atomics, sender.start
-        made.op = self._ops[index % len(self._ops)]
-        made.immediate = self._window_key if made.op == constants.SEND_INV else made.number & 0xFFFFFFFF
+        made.op = self._ops[index % len(self._ops) if len(self._ops) > 1 else 0]
+        made.immediate = self._window_key if made.op == constants.SEND_INV else made.number & _WORD
         made.size, made.address = constants.ATOMIC_SIZE, self._address
         if made.op <= constants.READ:
             made.size = drawn_size(self._sizes, 0, sender.salt, index)
             made.address += index % self._slots * self._slot_size
-        made.is_signalled = made.number % self._ack_every == 0 or made.number == self._count
-        if self._interval or sender.posted:
+        made.is_signalled = (
+            self._ack_every == 1 or made.number % self._ack_every == 0 or made.number == self._count
+        )
+        if self._interval or sender.posted is not None:
             burst: i64 = index // self._burst
-            made.due += sender.posted[burst] if sender.posted else burst * self._interval
+            made.due += burst * self._interval if sender.posted is None else cython.cast(i64, sender.posted[burst])
             made.is_signalled |= made.number % self._burst == 0
         return made
 
 
+@cython.no_gc
+@cython.cclass
 class Flight:
     """A frame that has been sent. Its bytes are made only when it is captured. See endpoints.Outgoing."""
 
@@ -104,6 +114,8 @@ class Flight:
     sequence: int
     message: int
     is_repeat: bool
+    is_lost: bool  # after the capture point
+    later: Flight | None  # the next from the same end to pass the capture point
 
 
 class End:
@@ -114,14 +126,22 @@ class End:
     ) -> None:
         """Each of the `drops` is paired with the purpose of the frames that it looks at."""
         self.on_done: Callable[[int], None] | None = None  # It gets the time at which CM may disconnect.
-        self.passing = Queue()  # the flights that are yet to be captured
-        self.flying = Queue()  # those that are yet to arrive
+        self.passing: Flight | None = None  # the first flight that is yet to be captured
+        self.flying: Flight | None = None  # the first that is yet to arrive
+        self._newest: Flight | None = None
         self.byte_ps, self.free_time, self._spare_ps = connection.byte_ps, 0, 0
-        self.salt, self.start, self.posted = connection.salt, connection.data_start, connection.posted
+        self.salt, self.start = connection.salt, connection.data_start
+        self.posted = connection.posted or None
         self.workload = work
         self.work = None if role else work.message(0, 0, self)  # the next message
         self._delay, self._identification = connection.delay, 0
-        self._drops = list(drops)
+        self._drops = tuple(drops)
+
+    def __del__(self) -> None:
+        """Free the flights one by one, since freeing a long chain at once would overflow C's stack."""
+        self.passing = None
+        while self.flying is not None:
+            self.flying = self.flying.later
 
     def deadline(self) -> i64:
         raise NotImplementedError
@@ -154,25 +174,30 @@ class End:
     def send(self, flight: Flight, now: i64) -> cython.void:
         self._identification += 1
         flight.arrival, flight.identification = now + self._delay, self._identification
-        if not (self._drops and self._is_dropped(flight, now)):
-            self.passing.push(flight)
-            self.flying.push(flight)
+        flight.is_lost, flight.later = False, None
+        if self._drops and (drop := self._drop_of(flight, now)) is not None:
+            drop.count_hit()
+            flight.is_lost = True
+            if drop.fault.where != "after":
+                return
+        if self._newest is not None:
+            self._newest.later = flight
+        self._newest = flight
+        if self.passing is None:
+            self.passing = flight
+        if self.flying is None:
+            self.flying = flight
 
-    def _is_dropped(self, flight: Flight, now: i64) -> Flag:
-        """Show the frame to every trigger. If it is dropped after the capture point, it still passes that."""
+    def _drop_of(self, flight: Flight, now: i64) -> Trigger | None:
+        """Show the frame to every trigger, and return the one that strikes first along the link, if any."""
         purpose: i64
         trigger: Trigger
-        striking: Trigger | None = None
+        first: Trigger | None = None
         for purpose, trigger in self._drops:
-            if purpose != flight.purpose:
-                continue
-            if trigger.fires_for_frame(flight.sequence, flight.message, flight.is_repeat, now) and (
-                striking is None or striking.fault.where == "after" != trigger.fault.where
+            if (
+                purpose == flight.purpose
+                and trigger.fires_for_frame(flight.sequence, flight.message, flight.is_repeat, now)
+                and (first is None or first.fault.where == "after" != trigger.fault.where)
             ):
-                striking = trigger
-        if striking is None:
-            return False
-        striking.count_hit()
-        if striking.fault.where == "after":
-            self.passing.push(flight)
-        return True
+                first = trigger
+        return first

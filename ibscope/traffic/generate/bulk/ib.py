@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Models of endpoints.Requester and endpoints.Responder, for InfiniBand and RoCE.
 
 A method does what its namesake there does, given that the link only drops frames and no request is refused.
@@ -215,7 +216,7 @@ class Requester(_QueuePair):
             self._highest = max(self._highest, self._cursor)
             self._sent += self._cursor == work.end
             if not self.is_reliable:
-                self.flying.size = 0  # Nothing would answer it.
+                self.flying = None  # Nothing would answer it.
                 self._acknowledge(self._cursor, now, False)
             elif packet.asks_ack:
                 self._asked = self._cursor

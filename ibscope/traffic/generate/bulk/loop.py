@@ -12,7 +12,7 @@ if not cython.compiled:
     from ibscope.capture import constants as record
     from ibscope.native import Flag, Longs, WritableBytes, bytes_of, i64, longs_of
     from ibscope.traffic.generate.bulk import constants
-    from ibscope.traffic.generate.bulk.ends import NEVER, End, Flight, Queue
+    from ibscope.traffic.generate.bulk.ends import NEVER, End, Flight
 
 
 @cython.final
@@ -39,29 +39,29 @@ class Conversation:
     def run_dry(self) -> None:
         """Run to the end, and build no frames."""
         while self.time < NEVER:
-            self.requester.passing.size = self.responder.passing.size = 0
+            self.requester.passing = self.responder.passing = None
             self.step()
 
     @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
     def has_frames(self) -> Flag:
-        return self.requester.passing.size + self.responder.passing.size > 0
+        return self.requester.passing is not None or self.responder.passing is not None
 
     @cython.cfunc
     def step(self) -> cython.void:
         """Go to the next time at which something happens, and let it happen."""
-        forth: Queue = self.requester.flying
-        back: Queue = self.responder.flying
-        requester_due: i64 = min(self.requester.deadline(), _arrival(back))
-        responder_due: i64 = min(self.responder.deadline(), _arrival(forth))
+        requester_due: i64 = min(self.requester.deadline(), _arrival(self.responder))
+        responder_due: i64 = min(self.responder.deadline(), _arrival(self.requester))
         now: i64 = max(self.time - self._lead, min(requester_due, responder_due))
         self._unseen = 0 if self._seen_time > now else self._unseen + 1
         if now >= NEVER or self._unseen > self._patience:
             self.time = NEVER
             return
         if requester_due <= now:
-            _act(self.requester, back, now)
+            _act(self.requester, self.responder, now)
         if responder_due <= now:
-            _act(self.responder, forth, now)
+            _act(self.responder, self.requester, now)
         self.time = now + self._lead
         if self.has_frames():
             self._unseen, self._seen_time = 0, self.time
@@ -69,15 +69,19 @@ class Conversation:
 
 @cython.cfunc
 @cython.inline
-def _arrival(flying: Queue) -> i64:
-    return cython.cast(Flight, flying.at(0)).arrival if flying.size else NEVER
+@cython.exceptval(check=False)
+def _arrival(sender: End) -> i64:
+    return NEVER if sender.flying is None else sender.flying.arrival
 
 
 @cython.cfunc
 @cython.inline
-def _act(end: End, arriving: Queue, now: i64) -> cython.void:
-    while _arrival(arriving) <= now:
-        end.receive(cython.cast(Flight, arriving.pop()), now)
+def _act(end: End, peer: End, now: i64) -> cython.void:
+    while peer.flying is not None and peer.flying.arrival <= now:
+        flight: Flight = peer.flying
+        peer.flying = flight.later
+        if not flight.is_lost:
+            end.receive(flight, now)
     end.transmit(now)
 
 
@@ -99,10 +103,11 @@ def fill(
     steps: i64 = 0
     while waiting and count < most and at <= room and steps < constants.MOST_STEPS:
         talk: Conversation = conversations[heap[1]]
-        if talk.has_frames():
-            role: i64 = not talk.requester.passing.size
-            end: End = talk.responder if role else talk.requester
-            size: i64 = end.build(cython.cast(Flight, end.passing.pop()), frames, at)
+        role: i64 = talk.requester.passing is None
+        end: End = talk.responder if role else talk.requester
+        if end.passing is not None:
+            size: i64 = end.build(end.passing, frames, at)
+            end.passing = end.passing.later
             row: i64 = count * record.WIDTH
             rows[row + record.START], rows[row + record.TIME] = at, talk.time
             rows[row + record.CAPTURED] = rows[row + record.LENGTH] = size

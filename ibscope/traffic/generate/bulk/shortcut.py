@@ -17,7 +17,7 @@ from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import numbers as n
 
 _OPERATIONS = frozenset(constants.OPERATIONS)
-_ROWS, _BYTES = 8192, 1 << 20
+_ROWS, _BYTES = 4096, 1 << 20
 
 
 def can_serve(connection: Connection) -> bool:
