@@ -17,7 +17,7 @@ from ibscope.traffic.scenario.plan import Connection
 from ibscope.wire import numbers as n
 
 _OPERATIONS = frozenset(constants.OPERATIONS)
-_ROWS, _BYTES = 4096, 1 << 20
+_ROWS, _BYTES = 8192, 1 << 20
 
 
 def can_serve(connection: Connection) -> bool:
@@ -70,6 +70,8 @@ class Bulk:
         ]
         heap = np.zeros((len(conversations), 2), np.int64)
         heap[:, 1] = range(len(heap))
+        # glibc keeps twice the largest block yet freed. With less, each batch faults its pages in again.
+        scratch_bytes(4 * _BYTES)
         while len(heap):
             data, table = scratch_bytes(_BYTES), np.empty((_ROWS, record.WIDTH), np.int64)
             count, left = loop.fill(data, table, heap, conversations)
