@@ -30,6 +30,19 @@ RECORD_MODULES = (
     "ibscope/analysis/performance/records.py",
     "ibscope/analysis/tracking/records.py",
 )
+# Their functions become inline C functions in each hot loop that imports them, since a call between compiled
+# modules goes through a pointer. They have only imports, integer constants and functions that need no GIL.
+INLINED_MODULES = (
+    "ibscope/analysis/tracking/events.py",
+    "ibscope/analysis/tracking/steps.py",
+    "ibscope/wire/ipoib.py",
+    "ibscope/wire/mrc.py",
+    *(
+        str(path)
+        for path in Path("ibscope/analysis/tracking/ib").glob("[a-z]*.py")
+        if path.stem != "transport"
+    ),
+)
 # These modules spend their time in Python's own functions, yet they make most of the generated C.
 # Optimizing them fully would take most of the build and gain next to nothing.
 LIGHTLY_OPTIMIZED = (
@@ -86,6 +99,25 @@ def declared_records(module: str) -> Iterator[str]:
             yield f"    return <{name}>table + index"
 
 
+def declared_inline(module: str) -> Iterator[str]:
+    for node in ast.parse(Path(module).read_text()).body:
+        if isinstance(node, ast.Import):
+            yield f"c{ast.unparse(node)}"
+        elif isinstance(node, ast.ImportFrom):
+            for each in node.names:
+                if Path(*node.module.split("."), f"{each.name}.py").exists():
+                    yield f"cimport {node.module}.{each.name} as {each.asname or each.name}"
+                else:
+                    yield f"from {node.module} cimport {ast.unparse(each)}"
+        elif isinstance(node, ast.Assign):
+            yield f"cdef enum:\n    {ast.unparse(node)}"
+        elif isinstance(node, ast.FunctionDef):
+            result = ast.unparse(node.returns).replace("None", "void")
+            arguments = ", ".join(f"{ast.unparse(each.annotation)} {each.arg}" for each in node.args.args)
+            yield f"cdef inline {result} {node.name}({arguments}) noexcept nogil:"
+            yield from ast.unparse(node).splitlines()[1:]
+
+
 def write_declarations(module: str, lines: Iterable[str]) -> None:
     text = "\n".join(lines) + "\n"
     target = GENERATED / Path(module).with_suffix(".pxd")
@@ -112,6 +144,8 @@ class CompileHotLoops(build_ext):
             write_declarations(module, declared_constants(module))
         for module in RECORD_MODULES:
             write_declarations(module, declared_records(module))
+        for module in INLINED_MODULES:
+            write_declarations(module, declared_inline(module))
         gc.set_threshold(500_000)  # Cython would spend much of its time in the garbage collector.
         translated = cythonize(
             self.extensions,

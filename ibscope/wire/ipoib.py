@@ -1,10 +1,7 @@
 """Recognising IPoIB in a SEND's payload, which nothing in the transport headers announces."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope.native import Bytes, Flag, be16, i64
-    from ibscope.wire import numbers as n
+from ibscope.native import Bytes, Flag, be16, i64
+from ibscope.wire import numbers as n
 
 
 def opens_ipoib(data: Bytes, at: i64, captured: i64, length: i64) -> Flag:

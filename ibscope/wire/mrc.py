@@ -1,10 +1,7 @@
 """Recognising MRC, whose opcodes lie in the range that any manufacturer may use."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope.native import Bytes, Flag, be16, be24, be32, i64
-    from ibscope.wire import numbers as n
+from ibscope.native import Bytes, Flag, be16, be24, be32, i64
+from ibscope.wire import numbers as n
 
 
 def is_mrc_opcode(opcode: i64) -> Flag:
@@ -35,9 +32,6 @@ def opens_mrc(data: Bytes, at: i64, captured: i64, length: i64, is_trimmed: Flag
     return be24(data, at + 5) == n.MRC_ENDPOINT_QP
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _control_size(opcode: i64) -> i64:
     if opcode == n.MRC_SACK or opcode == n.MRC_ENDPOINT_RESPONSE:
         return 36
@@ -46,9 +40,6 @@ def _control_size(opcode: i64) -> i64:
     return 20 if opcode == n.MRC_NACK else 4 if opcode == n.MRC_ACK else 0
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _fits_write(data: Bytes, at: i64, captured: i64, length: i64, on_own_port: Flag) -> Flag:
     """Check an MRC WRITE packet, each of which has a RETH with the length of the whole WRITE."""
     opcode: i64 = data[at]

@@ -1,11 +1,8 @@
 """The log of facts that the hot loops write. Row 0's `count` is the number of rows used."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope.analysis.tracking.records import Event, event_at
-    from ibscope.native import WritableBytes, i64
-    from ibscope.wire.psn import PSN_MASK
+from ibscope.analysis.tracking.records import Event, event_at
+from ibscope.native import WritableBytes, i64
+from ibscope.wire.psn import PSN_MASK
 
 
 def emit(events: WritableBytes, kind: i64, direction: i64, psn: i64, frame: i64) -> Event:

@@ -1,15 +1,12 @@
 """Reduces a packet to the step that transport tracking needs."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.records import Step
-    from ibscope.capture import constants as record
-    from ibscope.decode import constants as slot
-    from ibscope.native import Bytes, Flag, Ints, Longs, be16, be24, be32, be64, i64, le32
-    from ibscope.wire import numbers as n
-    from ibscope.wire import offsets
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.records import Step
+from ibscope.capture import constants as record
+from ibscope.decode import constants as slot
+from ibscope.native import Bytes, Flag, Ints, Longs, be16, be24, be32, be64, i64, le32
+from ibscope.wire import numbers as n
+from ibscope.wire import offsets
 
 
 def inner_length(records: Longs, facts: Ints, row: i64) -> i64:
@@ -75,10 +72,6 @@ def describe(step: Step, data: Bytes, facts: Ints, fact: i64, opcodes: Ints, cap
     step.hop = hop
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _past_switch_headers(data: Bytes, at: i64, stop: i64) -> i64:
     """Return where the first EtherType lies that is neither a VN-Tag's nor that of Arista's timestamp."""
     while at + 14 < stop:
@@ -91,10 +84,6 @@ def _past_switch_headers(data: Bytes, at: i64, stop: i64) -> i64:
     return at
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _content(data: Bytes, at: i64, stop: i64) -> i64:
     content: i64 = 0
     while at + 4 <= stop:

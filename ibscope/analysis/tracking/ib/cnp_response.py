@@ -2,14 +2,13 @@
 
 import cython
 
-if not cython.compiled:
-    from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.events import emit
-    from ibscope.analysis.tracking.records import Event, Rate, Step, Track
-    from ibscope.native import Flag, WritableBytes, i64
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.events import emit
+from ibscope.analysis.tracking.records import Event, Rate, Step, Track
+from ibscope.native import Flag, WritableBytes, i64
 
-_BURST_GAP_NS = cython.declare(i64, 1_000_000)
-_FEWEST_PACKETS = cython.declare(i64, 8)
+_BURST_GAP_NS = 1_000_000
+_FEWEST_PACKETS = 8
 
 
 def sample(rate: Rate, track: Track) -> Flag:
@@ -62,9 +61,6 @@ def judge(events: WritableBytes, rate: Rate, direction: i64) -> Flag:
     return True
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _measure(rate: Rate, track: Track) -> Flag:
     if track.seen - rate.start_packets >= _FEWEST_PACKETS:
         rate.after_bytes, rate.after_ns = (
@@ -74,8 +70,5 @@ def _measure(rate: Rate, track: Track) -> Flag:
     return True
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _bits_per_second(size: i64, nanoseconds: i64) -> i64:
     return cython.cast(i64, min(8e9 * size / nanoseconds, 1e15))

@@ -1,25 +1,22 @@
 """Tells a second sighting of one packet, as a mirror or a bond gives, from a packet that was sent again."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.events import emit
-    from ibscope.analysis.tracking.ib.psns import recent_packet, unwrapped
-    from ibscope.analysis.tracking.ib.windows import hole_with
-    from ibscope.analysis.tracking.records import (
-        Context,
-        Episode,
-        Event,
-        Recent,
-        Step,
-        Track,
-        Window,
-        episode_at,
-        window_at,
-    )
-    from ibscope.native import Flag, i64, serial_distance
-    from ibscope.wire import numbers as n
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.events import emit
+from ibscope.analysis.tracking.ib.psns import recent_packet, unwrapped
+from ibscope.analysis.tracking.ib.windows import hole_with
+from ibscope.analysis.tracking.records import (
+    Context,
+    Episode,
+    Event,
+    Recent,
+    Step,
+    Track,
+    Window,
+    episode_at,
+    window_at,
+)
+from ibscope.native import Flag, i64, serial_distance
+from ibscope.wire import numbers as n
 
 
 def is_copy(c: Context, step: Step, track: Track, verb: i64) -> Flag:
@@ -65,10 +62,6 @@ def is_copy(c: Context, step: Step, track: Track, verb: i64) -> Flag:
     return False
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _has_used_ip_id(c: Context, step: Step, track: Track, verb: i64) -> Flag:
     """Whether this is a copy whose original another packet has displaced. A retry would have a new IP ID."""
     if not step.ip_id or not -state.IP_ID_REACH < serial_distance(step.ip_id, track.last_ip_id, 16) <= 0:
@@ -83,9 +76,6 @@ def _has_used_ip_id(c: Context, step: Step, track: Track, verb: i64) -> Flag:
     return is_known and not hole_with(c.holes, window, psn) and not step.flags & state.UNTRUSTED
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _has_passed_a_router(c: Context, step: Step, recent: Recent, verb: i64) -> Flag:
     """Whether this is a copy with a lower TTL, which a retry would not have.
 
@@ -100,11 +90,7 @@ def _has_passed_a_router(c: Context, step: Step, recent: Recent, verb: i64) -> F
     )
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _note_ip_id(c: Context, step: Step, track: Track) -> cython.void:
+def _note_ip_id(c: Context, step: Step, track: Track) -> None:
     """Many senders count their packets in the IPv4 ID, which then shows the order in which they were sent."""
     distance: i64 = serial_distance(step.ip_id, track.last_ip_id, 16) if track.seen else 0
     is_near: Flag = -state.IP_ID_REACH < distance < state.IP_ID_REACH
@@ -114,17 +100,10 @@ def _note_ip_id(c: Context, step: Step, track: Track) -> cython.void:
         track.last_ip_id = step.ip_id
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _counts_ip_ids(track: Track) -> Flag:
     return track.rising_ip_ids > 0 and 2 * track.rising_ip_ids + 2 >= track.seen
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _is_twin(c: Context, step: Step, track: Track, recent: Recent, verb: i64) -> Flag:
     """Whether a packet with the same bytes as an earlier one is that packet, and was not sent again."""
     lag: i64 = max(step.time - recent.time, recent.time - step.time)
@@ -146,9 +125,6 @@ def _is_twin(c: Context, step: Step, track: Track, recent: Recent, verb: i64) ->
     return not _is_asked_for(c, step, track, recent, verb, is_mirrored)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _is_asked_for(c: Context, step: Step, track: Track, recent: Recent, verb: i64, is_mirrored: Flag) -> Flag:
     """Whether a request that looks like a mirror's copy is better explained as part of a rewind."""
     window: Window = window_at(c.windows, 2 * step.direction)

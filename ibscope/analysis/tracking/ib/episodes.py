@@ -4,24 +4,21 @@ Trouble is a NAK or a repeated request. Nothing here guesses at its cause. An ep
 as that costs nothing, so that whoever explains it also sees what came afterwards.
 """
 
-import cython
-
-if not cython.compiled:
-    from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.ib.psns import fewest_bytes
-    from ibscope.analysis.tracking.records import (
-        Context,
-        Episode,
-        Run,
-        Step,
-        Track,
-        episode_at,
-        run_at,
-        track_at,
-        window_at,
-    )
-    from ibscope.native import Flag, i64, serial_distance
-    from ibscope.wire import numbers as n
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.ib.psns import fewest_bytes
+from ibscope.analysis.tracking.records import (
+    Context,
+    Episode,
+    Run,
+    Step,
+    Track,
+    episode_at,
+    run_at,
+    track_at,
+    window_at,
+)
+from ibscope.native import Flag, i64, serial_distance
+from ibscope.wire import numbers as n
 
 
 def begin_run(c: Context, requester: i64, step: Step, kind: i64, psn: i64) -> i64:
@@ -124,10 +121,7 @@ def forget(c: Context, requester: i64) -> None:
     _trim(c, requester, window_at(c.windows, 2 * requester).highest + state.TURN, 0)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _trim(c: Context, requester: i64, below: i64, keep: i64) -> cython.void:
+def _trim(c: Context, requester: i64, below: i64, keep: i64) -> None:
     """Drop runs that end below a PSN, oldest first, until `keep` are left. Drop others if too many remain."""
     episode: Episode = episode_at(c.episodes, requester)
     track: Track = track_at(c.tracks, requester)
@@ -154,9 +148,6 @@ def _trim(c: Context, requester: i64, below: i64, keep: i64) -> cython.void:
     episode.trim_at = episode.runs + state.RUNS_KEPT + episode.runs // 2
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _shape(c: Context, episode: Episode, track: Track) -> i64:
     """Hash all that can decide the cause of the commonest episode: one sequence NAK, obeyed at once.
 
@@ -188,28 +179,16 @@ def _shape(c: Context, episode: Episode, track: Track) -> i64:
     return shape + 1 if naks == 1 and rewinds <= 1 else 0
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _near(distance: i64) -> i64:
     return min(max(distance, -2), 2) + 2
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _large_prime() -> i64:
     one: i64 = 1  # a literal this large would be a Python object
     return (one << 49) - 81
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _copy(copy: Run, run: Run) -> cython.void:
+def _copy(copy: Run, run: Run) -> None:
     copy.kind, copy.flags, copy.opcode, copy.syndrome = run.kind, run.flags, run.opcode, run.syndrome
     copy.psn, copy.frame, copy.time, copy.size = run.psn, run.frame, run.time, run.size
     copy.last_psn, copy.last_frame, copy.last_time = run.last_psn, run.last_frame, run.last_time

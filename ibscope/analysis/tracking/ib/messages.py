@@ -3,11 +3,8 @@
 All queues share one table. Its row 0 keeps the free list in `next` and the rows used in `first`.
 """
 
-import cython
-
-if not cython.compiled:
-    from ibscope.analysis.tracking.records import Message, Step, Track, message_at
-    from ibscope.native import Flag, WritableBytes, i64
+from ibscope.analysis.tracking.records import Message, Step, Track, message_at
+from ibscope.native import Flag, WritableBytes, i64
 
 
 def begin(messages: WritableBytes, track: Track, step: Step, value: i64, most: i64) -> Message:

@@ -1,25 +1,22 @@
 """What tracking does differently for Omni-Path and MRC. RoCE and InfiniBand never come here."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.events import emit
-    from ibscope.analysis.tracking.ib.episodes import close
-    from ibscope.analysis.tracking.ib.psns import unwrapped
-    from ibscope.analysis.tracking.ib.windows import is_new
-    from ibscope.analysis.tracking.records import (
-        Context,
-        Direction,
-        Event,
-        Step,
-        Track,
-        Window,
-        window_at,
-    )
-    from ibscope.decode import constants as slot
-    from ibscope.native import Bytes, Flag, Ints, be24, be32, i64, le16, le32, serial_distance
-    from ibscope.wire import numbers as n
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.events import emit
+from ibscope.analysis.tracking.ib.episodes import close
+from ibscope.analysis.tracking.ib.psns import unwrapped
+from ibscope.analysis.tracking.ib.windows import is_new
+from ibscope.analysis.tracking.records import (
+    Context,
+    Direction,
+    Event,
+    Step,
+    Track,
+    Window,
+    window_at,
+)
+from ibscope.decode import constants as slot
+from ibscope.native import Bytes, Flag, Ints, be24, be32, i64, le16, le32, serial_distance
+from ibscope.wire import numbers as n
 
 
 def amend(key: Direction, step: Step, data: Bytes, facts: Ints, fact: i64, verb: i64) -> i64:
@@ -44,9 +41,6 @@ def naming_opcode(step: Step) -> i64:
     return n.ANY_PSM if step.opcode < n.OPA_TID_RDMA else n.TRANSPORT_RC
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _amend_omni_path(key: Direction, step: Step, data: Bytes, facts: Ints, fact: i64) -> Flag:
     bth: i64 = facts[fact + slot.BTH]
     route: i64 = facts[fact + slot.ROUTE]
@@ -68,9 +62,6 @@ def _amend_omni_path(key: Direction, step: Step, data: Bytes, facts: Ints, fact:
     return True
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _amend_mrc(key: Direction, step: Step, data: Bytes, facts: Ints, fact: i64) -> Flag:
     bth: i64 = facts[fact + slot.BTH]
     step.flags |= state.LOOSE | state.MRC
@@ -138,9 +129,6 @@ def count_loosely(c: Context, step: Step, track: Track) -> Flag:
     return True
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _count_verb(c: Context, step: Step, track: Track, opcode: i64) -> Flag:
     entry: i64 = opcode * slot.OPCODE_WIDTH
     verb: i64 = c.opcodes[entry + slot.OPCODE_VERB]
@@ -166,10 +154,6 @@ def _count_verb(c: Context, step: Step, track: Track, opcode: i64) -> Flag:
     return True
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _ones() -> i64:
     one: i64 = 1  # a literal this large would be a Python object
     return (one << 32) - 1

@@ -1,14 +1,11 @@
 """The transport rules that a new packet and the one before it can break."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.events import emit
-    from ibscope.analysis.tracking.records import Event, Step, Track
-    from ibscope.decode import constants as slot
-    from ibscope.native import Flag, Ints, WritableBytes, i64
-    from ibscope.wire import numbers as n
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.events import emit
+from ibscope.analysis.tracking.records import Event, Step, Track
+from ibscope.decode import constants as slot
+from ibscope.native import Flag, Ints, WritableBytes, i64
+from ibscope.wire import numbers as n
 
 
 def check_packet(events: WritableBytes, opcodes: Ints, step: Step, track: Track, previous: i64) -> Flag:

@@ -1,22 +1,19 @@
 """What requests and responses both need to know of a PSN."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope import limits
-    from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.records import (
-        Context,
-        Message,
-        Recent,
-        Track,
-        Window,
-        message_at,
-        recent_at,
-    )
-    from ibscope.decode import constants as slot
-    from ibscope.native import Flag, i64, serial_distance
-    from ibscope.wire import numbers as n
+from ibscope import limits
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.records import (
+    Context,
+    Message,
+    Recent,
+    Track,
+    Window,
+    message_at,
+    recent_at,
+)
+from ibscope.decode import constants as slot
+from ibscope.native import Flag, i64, serial_distance
+from ibscope.wire import numbers as n
 
 
 def unwrapped(window: Window, psn: i64) -> i64:

@@ -1,40 +1,37 @@
 """Tracks a requester's packets: which are new, which late and which repeated, and the messages they make."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope import limits
-    from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.events import emit
-    from ibscope.analysis.tracking.ib.episodes import forget
-    from ibscope.analysis.tracking.ib.messages import begin
-    from ibscope.analysis.tracking.ib.packet_rules import check_packet, violation
-    from ibscope.analysis.tracking.ib.psns import (
-        fewest_bytes,
-        lacks_request,
-        most_bytes,
-        through_read,
-        unwrapped,
-    )
-    from ibscope.analysis.tracking.ib.runs import note_request, takes_receive
-    from ibscope.analysis.tracking.ib.windows import close_first, hole_with, is_new
-    from ibscope.analysis.tracking.records import (
-        Context,
-        Event,
-        Hole,
-        Message,
-        Step,
-        Track,
-        Window,
-        episode_at,
-        hole_at,
-        message_at,
-        track_at,
-        window_at,
-    )
-    from ibscope.decode import constants as slot
-    from ibscope.native import Flag, i64
-    from ibscope.wire import numbers as n
+from ibscope import limits
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.events import emit
+from ibscope.analysis.tracking.ib.episodes import forget
+from ibscope.analysis.tracking.ib.messages import begin
+from ibscope.analysis.tracking.ib.packet_rules import check_packet, violation
+from ibscope.analysis.tracking.ib.psns import (
+    fewest_bytes,
+    lacks_request,
+    most_bytes,
+    through_read,
+    unwrapped,
+)
+from ibscope.analysis.tracking.ib.runs import note_request, takes_receive
+from ibscope.analysis.tracking.ib.windows import close_first, hole_with, is_new
+from ibscope.analysis.tracking.records import (
+    Context,
+    Event,
+    Hole,
+    Message,
+    Step,
+    Track,
+    Window,
+    episode_at,
+    hole_at,
+    message_at,
+    track_at,
+    window_at,
+)
+from ibscope.decode import constants as slot
+from ibscope.native import Flag, i64
+from ibscope.wire import numbers as n
 
 
 def track_request(c: Context, step: Step, track: Track, entry: i64, verb: i64) -> Flag:
@@ -95,11 +92,7 @@ def track_request(c: Context, step: Step, track: Track, entry: i64, verb: i64) -
     return not is_repeat
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _count_read_span(track: Track, psn: i64) -> cython.void:
+def _count_read_span(track: Track, psn: i64) -> None:
     """A READ takes one PSN for each response, so the PSN of the request after it shows the sender's MTU."""
     if track.cursor_length > n.SMALLEST_MTU and psn > track.cursor and track.read_spans < state.MOST_SPANS:
         track.read_spans += 1
@@ -110,20 +103,13 @@ def _count_read_span(track: Track, psn: i64) -> cython.void:
             track.mtu_misfits += is_misfit << state.SPAN_BITS * doublings
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _follow_read(step: Step, track: Track, psn: i64, verb: i64) -> cython.void:
+def _follow_read(step: Step, track: Track, psn: i64, verb: i64) -> None:
     """Remember the newest READ."""
     if verb == n.VERB_READ and psn >= track.read_psn:
         track.read_psn, track.read_frame, track.read_end = psn, step.frame, step.address + step.dma_length
         track.read_length = max(step.dma_length, 1)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _starts_anew(c: Context, step: Step, track: Track, window: Window, psn: i64) -> Flag:
     """Whether a finished connection's QP is used again from the same first PSN. If so, forget the old one."""
     if psn != window.lowest or step.time - track.last_time < state.LONG_SILENCE_NS:
@@ -146,11 +132,7 @@ def _starts_anew(c: Context, step: Step, track: Track, window: Window, psn: i64)
     return True
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _advance(c: Context, step: Step, track: Track, window: Window, psn: i64, entry: i64) -> cython.void:
+def _advance(c: Context, step: Step, track: Track, window: Window, psn: i64, entry: i64) -> None:
     """Take a request that lies above all before it: note any gap, check the rules, and queue its message."""
     verb: i64 = c.opcodes[entry + slot.OPCODE_VERB]
     if track.read_psn:
@@ -177,13 +159,7 @@ def _advance(c: Context, step: Step, track: Track, window: Window, psn: i64, ent
     _follow_read(step, track, psn, verb)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _add_to_message(
-    c: Context, step: Step, track: Track, psn: i64, entry: i64, is_sound: Flag
-) -> cython.void:
+def _add_to_message(c: Context, step: Step, track: Track, psn: i64, entry: i64, is_sound: Flag) -> None:
     begins: Flag = c.opcodes[entry + slot.OPCODE_BEGINS] != 0
     message: Message = message_at(c.messages, track.last_message)
     if begins or not track.messages or message.last:
@@ -208,10 +184,7 @@ def _add_to_message(
                 violation(c.events, step, state.WRONG_LENGTH, size, message.length)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _note_credit_wait(c: Context, step: Step, track: Track) -> cython.void:
+def _note_credit_wait(c: Context, step: Step, track: Track) -> None:
     """This request follows an ACK with no credits. It was waiting only if it follows a grant at once.
 
     A skewed clock may show the grant just after it. Until then, `granted_frame` is minus this frame.
@@ -234,9 +207,6 @@ def _note_credit_wait(c: Context, step: Step, track: Track) -> cython.void:
     track.starved_frame = track.granted_frame = 0
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _fills_gap(c: Context, step: Step, track: Track, window: Window, psn: i64, verb: i64) -> Flag:
     """Whether the capture shows this PSN for the first time, though it has shown later ones."""
     if is_new(c.holes, window, psn, step.frame) or _was_not_dropped(c, step, track, psn, verb):
@@ -259,9 +229,6 @@ def _fills_gap(c: Context, step: Step, track: Track, window: Window, psn: i64, v
     )
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _was_not_dropped(c: Context, step: Step, track: Track, psn: i64, verb: i64) -> Flag:
     """Take back the last report of a sniffer's drop, if this is the packet, stamped after its own answer."""
     if not track.dropped_start <= psn < track.dropped_stop or c.origin_frame or psn > track.sent:
@@ -280,10 +247,7 @@ def _was_not_dropped(c: Context, step: Step, track: Track, psn: i64, verb: i64) 
     return True
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _follows_its_answer(c: Context, step: Step, track: Track, psn: i64, verb: i64) -> cython.void:
+def _follows_its_answer(c: Context, step: Step, track: Track, psn: i64, verb: i64) -> None:
     """Take the newest request, though its answer came first: a tap's two directions can be out of step."""
     count: i64 = 1
     if verb == n.VERB_READ and step.dma_length:
@@ -293,27 +257,16 @@ def _follows_its_answer(c: Context, step: Step, track: Track, psn: i64, verb: i6
     _take_back_drop(c, step, psn, count)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _take_back_drop(c: Context, step: Step, psn: i64, count: i64) -> cython.void:
+def _take_back_drop(c: Context, step: Step, psn: i64, count: i64) -> None:
     event: Event = emit(c.events, state.DROPPED, step.direction, psn, 0)
     event.count, event.detail = -count, True
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _is_in_read(track: Track, psn: i64) -> Flag:
     """Whether the responses to the last READ surely take this PSN."""
     return track.read_psn < psn <= track.read_psn + (track.read_length - 1) // most_bytes(track)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _fill_read(c: Context, step: Step, track: Track, window: Window, psn: i64) -> i64:
     """A READ that fills a gap takes the PSNs of its responses too. Return how many more that are."""
     hole: Hole = hole_at(c.holes, hole_with(c.holes, window, psn + 1))
@@ -325,9 +278,6 @@ def _fill_read(c: Context, step: Step, track: Track, window: Window, psn: i64) -
     return more
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _reuses(c: Context, step: Step, track: Track, window: Window, psn: i64) -> Flag:
     """Report it if this is another request than the one that had its PSN, and say whether it is."""
     if step.flags & (state.CORRUPT | state.MALFORMED):
@@ -347,9 +297,6 @@ def _reuses(c: Context, step: Step, track: Track, window: Window, psn: i64) -> F
     return False
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _reused(c: Context, step: Step, earlier_frame: i64, is_in_read: Flag) -> Flag:
     event: Event = emit(c.events, state.REUSED, step.direction, step.psn, earlier_frame)
     event.frame_2, event.detail = step.frame, is_in_read
@@ -359,10 +306,6 @@ def _reused(c: Context, step: Step, earlier_frame: i64, is_in_read: Flag) -> Fla
     return True
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _resumes_read(step: Step, track: Track, psn: i64) -> Flag:
     """Whether the last READ, answered in part, is asked again from the middle, on a PSN that no request
     had.

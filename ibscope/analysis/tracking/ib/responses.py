@@ -1,33 +1,30 @@
 """Tracks a responder's packets. An ACK, a NAK or a response changes the state of its peer, the requester."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.events import emit
-    from ibscope.analysis.tracking.ib.messages import finish_first
-    from ibscope.analysis.tracking.ib.packet_rules import check_packet, violation
-    from ibscope.analysis.tracking.ib.psns import lacks_request, recent_packet, through_read, unwrapped
-    from ibscope.analysis.tracking.ib.runs import note_answer, note_nak
-    from ibscope.analysis.tracking.ib.windows import close_first, hole_with, is_new, skip_to
-    from ibscope.analysis.tracking.records import (
-        Context,
-        Event,
-        Hole,
-        Message,
-        Recent,
-        Step,
-        Track,
-        Window,
-        episode_at,
-        hole_at,
-        message_at,
-        track_at,
-        window_at,
-    )
-    from ibscope.decode import constants as slot
-    from ibscope.native import Flag, i64
-    from ibscope.wire import numbers as n
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.events import emit
+from ibscope.analysis.tracking.ib.messages import finish_first
+from ibscope.analysis.tracking.ib.packet_rules import check_packet, violation
+from ibscope.analysis.tracking.ib.psns import lacks_request, recent_packet, through_read, unwrapped
+from ibscope.analysis.tracking.ib.runs import note_answer, note_nak
+from ibscope.analysis.tracking.ib.windows import close_first, hole_with, is_new, skip_to
+from ibscope.analysis.tracking.records import (
+    Context,
+    Event,
+    Hole,
+    Message,
+    Recent,
+    Step,
+    Track,
+    Window,
+    episode_at,
+    hole_at,
+    message_at,
+    track_at,
+    window_at,
+)
+from ibscope.decode import constants as slot
+from ibscope.native import Flag, i64
+from ibscope.wire import numbers as n
 
 
 def track_response(c: Context, step: Step, track: Track, entry: i64, verb: i64) -> Flag:
@@ -81,18 +78,10 @@ def report_missed_responses(c: Context, direction: i64, requester: Track) -> Non
     requester.missed_count = 0
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _fills(is_fresh: Flag, requester: Track, psn: i64) -> i64:
     return state.FILLS if is_fresh and psn <= requester.answered else 0
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _less_damaged(requester: Track, missing: i64) -> i64:
     """How many of these missing packets are not accounted for by damaged ones that were left out."""
     damaged: i64 = min(missing, requester.untracked)
@@ -100,9 +89,6 @@ def _less_damaged(requester: Track, missing: i64) -> i64:
     return missing - damaged
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _read_response(c: Context, step: Step, track: Track, requester: Track, entry: i64) -> Flag:
     """Note a READ response's PSN and check it against the rules. Return True if it was not seen before."""
     window: Window = window_at(c.windows, 2 * step.direction + 1)
@@ -159,10 +145,7 @@ def _read_response(c: Context, step: Step, track: Track, requester: Track, entry
     return True
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _note_missed(c: Context, step: Step, track: Track, psn: i64, count: i64) -> cython.void:
+def _note_missed(c: Context, step: Step, track: Track, psn: i64, count: i64) -> None:
     """So many READ responses are missing before this one. Whose loss it is shows only later."""
     peer: i64 = c.peers[step.direction]
     requester: Track = track_at(c.tracks, peer)
@@ -176,10 +159,7 @@ def _note_missed(c: Context, step: Step, track: Track, psn: i64, count: i64) -> 
         requester.missed_count += count
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _note_unseen_read(c: Context, step: Step, peer: i64, requester: Track) -> cython.void:
+def _note_unseen_read(c: Context, step: Step, peer: i64, requester: Track) -> None:
     """Until the MTU is known, a READ that the capture lacks may leave no hole. Its response shows it."""
     window: Window = window_at(c.windows, 2 * peer)
     psn: i64 = unwrapped(window, step.psn)
@@ -190,10 +170,6 @@ def _note_unseen_read(c: Context, step: Step, peer: i64, requester: Track) -> cy
             emit(c.events, state.DROPPED, peer, psn, step.frame)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _was_sent(c: Context, step: Step, requester: Track, window: Window, psn: i64) -> Flag:
     """Whether an answer's PSN can be the requester's. If the capture lacks the request, that leaves a
     hole.
@@ -209,10 +185,6 @@ def _was_sent(c: Context, step: Step, requester: Track, window: Window, psn: i64
     return True
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _acknowledge(c: Context, step: Step, requester: Track, window: Window, psn: i64, entry: i64) -> Flag:
     """Finish the messages up to this PSN, and time them.
 
@@ -253,10 +225,7 @@ def _acknowledge(c: Context, step: Step, requester: Track, window: Window, psn: 
     return skips
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _check_read_length(c: Context, step: Step, read: Message, psn: i64) -> cython.void:
+def _check_read_length(c: Context, step: Step, read: Message, psn: i64) -> None:
     """Compare a READ's length with its responses, where they are surely its own and none is missing."""
     responder: Track = track_at(c.tracks, step.direction)
     is_only: Flag = c.opcodes[step.opcode * slot.OPCODE_WIDTH + slot.OPCODE_BEGINS] != 0
@@ -273,10 +242,7 @@ def _check_read_length(c: Context, step: Step, read: Message, psn: i64) -> cytho
         violation(c.events, step, state.WRONG_READ_LENGTH, size, read.length)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _close_holes(c: Context, direction: i64, requester: Track, window: Window, psn: i64) -> cython.void:
+def _close_holes(c: Context, direction: i64, requester: Track, window: Window, psn: i64) -> None:
     """The responder got every PSN up to this one, so it was the capture that missed those in holes."""
     count: i64 = 0
     frame: i64 = 0
@@ -295,10 +261,7 @@ def _close_holes(c: Context, direction: i64, requester: Track, window: Window, p
         emit(c.events, state.DROPPED, direction, first, frame).count = count
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _nak(c: Context, step: Step, track: Track, psn: i64, syndrome: i64) -> cython.void:
+def _nak(c: Context, step: Step, track: Track, psn: i64, syndrome: i64) -> None:
     """A NAK acknowledges everything before its PSN, and is trouble for the requester."""
     peer: i64 = c.peers[step.direction]
     requester: Track = track_at(c.tracks, peer)
@@ -318,10 +281,7 @@ def _nak(c: Context, step: Step, track: Track, psn: i64, syndrome: i64) -> cytho
             _refused(c, step, requester, psn, syndrome)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _stray_nak(c: Context, step: Step, track: Track, syndrome: i64) -> cython.void:
+def _stray_nak(c: Context, step: Step, track: Track, syndrome: i64) -> None:
     """The NAK's requester is unknown, so the responder's own direction gets the event."""
     track.stray_naks += 1
     if syndrome > n.SYNDROME_SEQUENCE:
@@ -333,10 +293,7 @@ def _stray_nak(c: Context, step: Step, track: Track, syndrome: i64) -> cython.vo
         emit(c.events, state.LOSS, step.direction, step.psn, step.frame)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _refused(c: Context, step: Step, requester: Track, psn: i64, syndrome: i64) -> cython.void:
+def _refused(c: Context, step: Step, requester: Track, psn: i64, syndrome: i64) -> None:
     """Log a fatal NAK, with the address, key and length of the request that it refuses."""
     event: Event = emit(c.events, state.REFUSED, c.peers[step.direction], psn, 0)
     event.frame_2, event.detail = step.frame, syndrome
@@ -346,11 +303,7 @@ def _refused(c: Context, step: Step, requester: Track, psn: i64, syndrome: i64) 
         event.address, event.key, event.length = message.address, message.key, message.length
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _note_credits(c: Context, step: Step, requester: Track, syndrome: i64, psn: i64) -> cython.void:
+def _note_credits(c: Context, step: Step, requester: Track, syndrome: i64, psn: i64) -> None:
     """Note when the responder last said that it has no receives, and when it then granted more."""
     if not syndrome:
         if not requester.starved_frame or requester.granted_frame or psn > requester.acked:

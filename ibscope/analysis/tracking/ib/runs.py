@@ -1,26 +1,23 @@
 """Predicts a reliable connection's next packet. That packet extends a run, and any other begins a new one."""
 
-import cython
-
-if not cython.compiled:
-    from ibscope.analysis.tracking import constants as state
-    from ibscope.analysis.tracking.ib.episodes import begin_run, extend, note_trouble, turn_back
-    from ibscope.analysis.tracking.ib.psns import most_bytes, recent_packet
-    from ibscope.analysis.tracking.records import (
-        Context,
-        Episode,
-        Recent,
-        Run,
-        Step,
-        Track,
-        episode_at,
-        message_at,
-        run_at,
-        track_at,
-    )
-    from ibscope.decode import constants as slot
-    from ibscope.native import Flag, i64
-    from ibscope.wire import numbers as n
+from ibscope.analysis.tracking import constants as state
+from ibscope.analysis.tracking.ib.episodes import begin_run, extend, note_trouble, turn_back
+from ibscope.analysis.tracking.ib.psns import most_bytes, recent_packet
+from ibscope.analysis.tracking.records import (
+    Context,
+    Episode,
+    Recent,
+    Run,
+    Step,
+    Track,
+    episode_at,
+    message_at,
+    run_at,
+    track_at,
+)
+from ibscope.decode import constants as slot
+from ibscope.native import Flag, i64
+from ibscope.wire import numbers as n
 
 
 def note_request(c: Context, step: Step, track: Track, psn: i64, kind: i64, flags: i64) -> None:
@@ -95,10 +92,6 @@ def takes_receive(opcode: i64) -> Flag:
     return n.OPERATIONS_WITH_RECEIVE >> (opcode & 31) & 1 != 0
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _is_paused(c: Context, requester: i64, run: Run, step: Step) -> Flag:
     """Whether a silence ends the run. It does until an episode is over, since it may be a timer's wait."""
     if step.time - run.last_time < state.SHORTEST_TIMER_NS:
@@ -107,19 +100,12 @@ def _is_paused(c: Context, requester: i64, run: Run, step: Step) -> Flag:
     return episode.has_timer != 0 or episode.recovery_psn > track_at(c.tracks, requester).acked
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _unanswered_psn(c: Context, requester: i64, run: Run) -> i64:
     """The PSN that the trouble is about: a run that only continues a rewind keeps the episode's."""
     episode: Episode = episode_at(c.episodes, requester)
     return episode.psn if episode.recovery_psn and not run.flags & state.GOES_BACK else run.psn
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _begin_requests(c: Context, step: Step, track: Track, psn: i64, kind: i64, flags: i64) -> Run:
     episode: Episode = episode_at(c.episodes, step.direction)
     if flags & state.GOES_BACK:

@@ -3,12 +3,9 @@
 All windows share one table of holes. Its row 0 keeps the free list in `next` and the rows used in `stop`.
 """
 
-import cython
-
-if not cython.compiled:
-    from ibscope import limits
-    from ibscope.analysis.tracking.records import Hole, Window, hole_at
-    from ibscope.native import Flag, WritableBytes, i64
+from ibscope import limits
+from ibscope.analysis.tracking.records import Hole, Window, hole_at
+from ibscope.native import Flag, WritableBytes, i64
 
 
 def is_new(holes: WritableBytes, window: Window, value: i64, frame: i64) -> Flag:
@@ -48,9 +45,6 @@ def close_first(holes: WritableBytes, window: Window, stop: i64) -> Flag:
     return hole.stop <= stop and _remove(holes, window, 0, window.first_hole)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _fill(holes: WritableBytes, window: Window, value: i64) -> Flag:
     before: i64 = 0
     index: i64 = window.first_hole
@@ -70,9 +64,6 @@ def _fill(holes: WritableBytes, window: Window, value: i64) -> Flag:
     return True
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _insert(holes: WritableBytes, window: Window, before: i64, start: i64, stop: i64, frame: i64) -> Flag:
     if start >= stop:
         return False
@@ -100,9 +91,6 @@ def _insert(holes: WritableBytes, window: Window, before: i64, start: i64, stop:
     return True
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def _remove(holes: WritableBytes, window: Window, before: i64, index: i64) -> Flag:
     hole: Hole = hole_at(holes, index)
     if before:
