@@ -1,14 +1,14 @@
 """Seeded properties of generated traffic, and how the endpoints answer each fault."""
 
 import random
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 
 import pytest
 
 from ibscope.traffic.generate.bulk.shortcut import can_serve
 from ibscope.traffic.generate.generator import Generator
 from ibscope.traffic.generate.registry import load_scenario
-from support.generating import codes, frames, random_healthy, scenario, written
+from support.generating import codes, frames, random_healthy, random_lossy, scenario, written
 
 
 def column(capture, field, display_filter=None):
@@ -23,14 +23,31 @@ def test_random_healthy_scenarios_have_no_finding(tmp_path, seed):
     assert all(one <= other for one, other in pairwise(packet.time_ns for packet in capture))
 
 
-def test_the_template_loop_and_the_endpoints_give_the_same_frames():
+def test_the_shortcut_and_the_endpoints_give_the_same_frames():
     served = 0
     for seed in range(80):
-        draft = random_healthy(random.Random(seed), ("rocev2", "rocev1", "ib"))
+        draft = random_healthy(random.Random(seed), ("rocev2", "rocev1", "ib", "iwarp"))
         made = load_scenario(draft)
         served += any(map(can_serve, Generator(made).connections))
         assert frames(made) == frames(made, bulk=False), draft.as_toml()
-    assert served > 40
+    assert served > 70
+
+
+@pytest.mark.parametrize("first_seed", [0, 100])
+def test_the_shortcut_recovers_from_loss_as_the_endpoints_do(first_seed):
+    for seed in range(first_seed, first_seed + 100):
+        draft = random_lossy(random.Random(seed))
+        shortcut, endpoints = (Generator(load_scenario(draft), bulk=bulk) for bulk in (True, False))
+        assert all(map(can_serve, shortcut.connections))
+        made, expected = ([list(batch.each()) for batch in each.captured()] for each in (shortcut, endpoints))
+        assert list(chain(*made)) == list(chain(*expected)), draft.as_toml()
+        assert shortcut.idle_faults() == endpoints.idle_faults(), draft.as_toml()
+
+
+def test_a_run_can_be_abandoned_with_many_frames_in_flight():
+    link = {"speed": "400G", "delay": "50ms"}
+    made = scenario(size=8, count="endless", window=32768, timeout="1ms", tables={"link": link})
+    assert sum(len(batch.table) for batch in islice(Generator(made).batches(), 30)) > 200_000
 
 
 def test_both_paths_agree_across_batches():
@@ -38,10 +55,11 @@ def test_both_paths_agree_across_batches():
     assert frames(made) == frames(made, bulk=False)
 
 
+@pytest.mark.parametrize("faults", [[], [{"kind": "drop", "probability": 0.01}]])
 @pytest.mark.parametrize(("transport", "op"), [("rc", "write"), ("rc", "read"), ("uc", "send")])
-def test_long_connections_are_torn_down_in_their_place(transport, op):
+def test_long_connections_are_torn_down_in_their_place(transport, op, faults):
     flow = {"transport": transport, "op": op, "size": "1..2000", "cm": True, "qps": 2}
-    made = scenario(tables={"flow": [flow | {"count": 600}, flow | {"count": 1500}]})
+    made = scenario(*faults, tables={"flow": [flow | {"count": 600}, flow | {"count": 1500}]})
     assert all(map(can_serve, Generator(made).connections))
     assert frames(made) == frames(made, bulk=False)
 

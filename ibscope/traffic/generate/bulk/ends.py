@@ -98,7 +98,9 @@ class Workload:
         )
         if self._interval or sender.posted is not None:
             burst: i64 = index // self._burst
-            made.due += burst * self._interval if sender.posted is None else cython.cast(i64, sender.posted[burst])
+            made.due += (
+                burst * self._interval if sender.posted is None else cython.cast(i64, sender.posted[burst])
+            )
             made.is_signalled |= made.number % self._burst == 0
         return made
 
