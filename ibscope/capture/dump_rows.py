@@ -10,11 +10,11 @@ if not cython.compiled:
     from ibscope.native import Bytes, Flag, WritableBytes, bytes_of, i64, joined_bytes
 
 # What each byte is. A hex digit is its own value, from 0 to 15.
-_DIGIT_VALUES = cython.declare(cython.int, 16)
-_BLANK = cython.declare(cython.int, 16)
-_LINE_END = cython.declare(cython.int, 17)
-_VISIBLE = cython.declare(cython.int, 18)
-_UNUSUAL = cython.declare(cython.int, 19)  # This may be invisible, or may stand for another character.
+_DIGIT_VALUES = cython.declare(i64, 16)
+_BLANK = cython.declare(i64, 16)
+_LINE_END = cython.declare(i64, 17)
+_VISIBLE = cython.declare(i64, 18)
+_UNUSUAL = cython.declare(i64, 19)  # This may be invisible, or may stand for another character.
 _CLASSES = bytes(
     (
         dict.fromkeys(range(ord("!"), ord("~") + 1), _VISIBLE)

@@ -1,6 +1,5 @@
 """Finds the command, runs it, and turns every expected failure into one line and an exit status."""
 
-import atexit
 import difflib
 import gc
 import os
@@ -102,16 +101,7 @@ def _unwind_on_signals() -> None:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
-def _exit_if(succeeded: list[bool]) -> None:
-    """End a successful command before Python frees every module, which takes a tenth of a short run."""
-    if succeeded:
-        sys.stdout.flush()
-        os._exit(0)
-
-
 def main() -> None:
-    succeeded: list[bool] = []
-    atexit.register(_exit_if, succeeded)  # registered first, it runs after the command's own clean-up
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread per core for nothing
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     _unwind_on_signals()
@@ -124,7 +114,6 @@ def main() -> None:
         with commands.make_context("ibscope", with_command(sys.argv[1:])) as context:
             commands.invoke(context)
         sys.stdout.flush()
-        succeeded.append(True)
     except click.exceptions.Exit as done:
         sys.exit(done.exit_code)
     except IbscopeError as error:

@@ -124,9 +124,9 @@ class Forest:
     def sources(self) -> Indexes:
         """Returns 0 for each branch that lies in its frame's bytes, and 1 if in reassembled bytes."""
         starts = self._spans[:, slot.START]
-        return ((starts >= self._spans[self.roots[self.rows], slot.STOP]) & (self._kinds != _FRAME)).astype(
-            int
-        )
+        is_reassembled: Mask = starts >= self._spans[self.roots[self.rows], slot.STOP]
+        is_reassembled &= self._kinds != _FRAME
+        return is_reassembled.astype(int)
 
     @cached_property
     def source_bounds(self) -> tuple[Indexes, Indexes]:

@@ -42,9 +42,8 @@ def read_headers(
 def address_lists(batch: Batch, rows: Indexes) -> tuple[list[bytes], list[bytes]]:
     """Returns the innermost sources and destinations of these frames."""
     sizes, sources, destinations = batch.facts[rows, slot.ADDRESS : slot.DESTINATION + 1].T
-    return slices(batch, sources, sources + sizes).tolist(), slices(
-        batch, destinations, destinations + sizes
-    ).tolist()
+    first, second = (slices(batch, starts, starts + sizes).tolist() for starts in (sources, destinations))
+    return first, second
 
 
 def addresses(batch: Batch, row: int) -> tuple[bytes, bytes]:

@@ -71,7 +71,7 @@ class Fields:
     __slots__ = ("_layout", "_whole")
 
     def __init__(self, kind: int, data: bytes) -> None:
-        self._layout, self._whole = _layout(kind), int.from_bytes(data)
+        self._layout, self._whole = _layout(kind), int.from_bytes(data[: size(kind)])
 
     def __getitem__(self, name: str) -> Any:
         shift, bits, is_little, is_number = self._layout[name]

@@ -39,11 +39,11 @@ class AddressTable:
         self._directions, self._traffic = Directions(), Traffic()
 
     def observe(self, batch: Batch) -> None:
-        rows, *keys = packets_with(batch.data, batch.spans, self._kind)
+        rows, starts, sizes, ports = packets_with(batch.data, batch.spans, self._kind)
         if self._filter:
             kept = self._filter.mask(batch)[rows]
-            rows, keys = rows[kept], [each[kept] for each in keys]
-        numbers, records = self._directions.number(batch.data, *keys), batch.records
+            rows, starts, sizes, ports = rows[kept], starts[kept], sizes[kept], ports[kept]
+        numbers, records = self._directions.number(batch.data, starts, sizes, ports), batch.records
         self._traffic.add(numbers, rows, batch.numbers, records.table, records.place.origin_ns)
 
     def _sums(self) -> _Sums:

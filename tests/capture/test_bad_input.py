@@ -142,7 +142,7 @@ def _use_everything(path):
         for name in registry.names():
             rows = registry.field(name).column(batch).rows
             assert not len(rows) or 0 <= rows.min() <= rows.max() < len(batch)
-        frames += len(list(detailed(batch, True, True)))
+        frames += len(detailed(batch, True, True).tolist())
     assert sum(flow.packets for flow in passes.flows()) <= 2 * frames
     return frames
 

@@ -47,10 +47,10 @@ def test_chunk_size_never_changes_a_result(path, chunk_bytes):
 def test_the_index_shows_chunks_in_any_order_as_the_first_pass_did(path):
     index = CaptureIndex(Store(path, 3000), PortRules())
     list(index.store.fill()), list(index.build())
-    first = [list(detailed(batch, True, True)) for batch in Passes(path, (), 3000).batches()]
-    again = [list(detailed(index.scan(chunk), True, True)) for chunk in reversed(range(index.chunk_count))]
+    first = [detailed(batch, True, True).tolist() for batch in Passes(path, (), 3000).batches()]
+    again = [detailed(index.scan(chunk), True, True).tolist() for chunk in reversed(range(index.chunk_count))]
     assert first == again[::-1] != []
-    swept = [line for batch in index.sweep() for line in detailed(batch, True, True)]
+    swept = [line for batch in index.sweep() for line in detailed(batch, True, True).tolist()]
     assert swept == [line for lines in first for line in lines]
 
 

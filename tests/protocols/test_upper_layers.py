@@ -78,10 +78,12 @@ def test_another_program_on_a_known_port_is_left_alone(tmp_path, port, flow):
 @pytest.mark.parametrize("name", WITH_UPPER_LAYER)
 def test_chunks_read_again_in_any_order_show_the_same(name):
     whole = Passes(made(name))
-    expected = [line for batch in whole.batches() for line in detailed(batch, True, False)]
+    expected = [line for batch in whole.batches() for line in detailed(batch, True, False).tolist()]
     index = CaptureIndex(Store(made(name), 700), PortRules())
     list(index.store.fill()), list(index.build())
-    again = [list(detailed(index.scan(chunk), True, False)) for chunk in reversed(range(index.chunk_count))]
+    again = [
+        detailed(index.scan(chunk), True, False).tolist() for chunk in reversed(range(index.chunk_count))
+    ]
     assert "".join(line for lines in reversed(again) for line in lines) == "".join(expected)
     assert Passes(made(name), chunk_bytes=700).diagnose() == whole.diagnose()
 
@@ -114,7 +116,7 @@ def test_wrong_bytes_and_short_snapshots_break_no_dissector(tmp_path, name):
     for change in (garble, snap) * 4:
         capture = _spoilt(name, tmp_path / "spoilt.pcapng", change)
         for batch in Passes(tmp_path / "spoilt.pcapng").batches():
-            assert "dissector failed" not in "".join(detailed(batch, True, False))
+            assert "dissector failed" not in "".join(detailed(batch, True, False).tolist())
         found = codes(capture)
         assert change is garble or "malformed" not in found
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibscope.analysis.arrays import Integers, RecordTable
 from ibscope.analysis.calibration.repair import Calibration
@@ -90,7 +91,7 @@ class Outcome:
         from_b = self._from_b[entries["owner"]] | (entries["signs"] & sign.FROM_SECOND != 0)
         return self._with_contexts(from_b, entries, self._side_is_b)
 
-    def _with_contexts(self, values: Any, entries: RecordTable, by_side: Any) -> Any:
+    def _with_contexts(self, values: NDArray[Any], entries: RecordTable, by_side: Any) -> NDArray[Any]:
         """Give each Ultra Ethernet entry the value of its side."""
         if self.table.contexts:
             rows = np.flatnonzero(entries["signs"] & sign.UET)

@@ -58,9 +58,9 @@ class Faults(Assembly):
         return self._rejection(1)
 
     def gate(self, side: int, sender: Route) -> Gate | None:
-        watching = self._watching(side, False)
+        watching = self.watching(side, False)
         damage = FrameDamage(self._flow, self._connection.link, sender)
         return Gate(Lane(self._connection, watching, damage)) if watching else None
 
     def above_tcp(self, side: int) -> StreamDamage:
-        return StreamDamage(self._flow, self._watching(side, True))
+        return StreamDamage(self._flow, self.watching(side, True))

@@ -36,9 +36,10 @@ class Strides:
         self._table[constants.RESPONSE_PSN, :-1] = np.where(is_asked, spans[askers], own_spans)
         self._table[constants.MSN, :-1] = np.where(is_asked, np.asarray(messages)[askers], own_spans)
         self._starting: dict[int, int] = {}
-        for direction, psn in tracker.manager.starting_psns.items():
-            key = int(self._directions["qp"][direction]) << n.PSN_BITS | psn
-            self._starting[key] = max(self._starting.get(key, 0), int(spans[direction]))
+        for direction in np.flatnonzero(self._directions["connection"]).tolist():
+            if setup := tracker.manager.connection_of(direction):
+                key = int(self._directions["qp"][direction]) << n.PSN_BITS | setup.starting_psn
+                self._starting[key] = max(self._starting.get(key, 0), int(spans[direction]))
 
     def _first_psns(self) -> NDArray[np.int64]:
         """Return each direction's first PSN, allowing for a capture that begins amid READ responses."""

@@ -188,7 +188,7 @@ class Exchanges:
     def _totals(self, exchange: Exchange) -> Totals:
         request = exchange.request
         kind: Any = request.group, request.method, request.attribute  # quicker to make than its equal, a Kind
-        totals = self.totals.get(kind)
+        totals: Totals | None = self.totals.get(kind)
         if totals is None:
             totals = Totals(len(self.totals), request.frame)
             if totals.number < MOST_SUBJECTS:

@@ -17,7 +17,7 @@ from ibscope.traffic.scenario.plan import Connection
 from ibscope.traffic.scenario.schema import MEMORY_SLOTS, Flow
 
 if not cython.compiled:
-    from ibscope.native import Flag, WritableBytes, i64, longs_of
+    from ibscope.native import WritableBytes, i64, longs_of
     from ibscope.traffic.generate.bulk import constants
     from ibscope.traffic.generate.bulk.draws import drawn_size
     from ibscope.traffic.scenario.triggers import Trigger

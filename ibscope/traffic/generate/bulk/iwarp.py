@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import cython
 
@@ -253,7 +254,7 @@ class IwarpEnd(_Tcp):
     _is_active: Flag
     _connect_time: i64
     _options: mpa.Options
-    _framing: object
+    _framing: Any
     _mtu: i64
     _key: object
     _most_fetches: i64
