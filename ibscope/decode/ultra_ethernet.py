@@ -74,21 +74,26 @@ def payload_sizes(batch: Batch) -> Indexes:
     return np.maximum(sizes, 0) * has_ses
 
 
-def _crc_statuses(batch: Batch) -> Column:
+def crc_places(batch: Batch) -> Iterator[tuple[int, int, int]]:
+    """Returns each packet whose CRC was captured: its row, where the cover starts, and where the CRC lies."""
     packets, _, ends = _ends(batch)
-    rows, data = packets[:, slot.ROW], batch.data
-    is_clear = gather.numbers(data, packets[:, slot.START].copy(), 0, 5) > 1  # TSS has no CRC.
-    whole = np.flatnonzero(
-        is_clear & (ends <= packets[:, slot.LIMIT]) & (ends - uet.CRC_SIZE > packets[:, slot.START])
-    )
-    statuses = np.full(len(rows), slot.UNCHECKED, np.uint64)
-    statuses[whole] = [
-        slot.GOOD if uet.crc(data[start : end - uet.CRC_SIZE]) == data[end - uet.CRC_SIZE : end] else slot.BAD
-        for start, end in zip(
-            batch.facts[rows[whole], slot.SOURCE].tolist(), ends[whole].tolist(), strict=True
-        )
-    ]
-    return Column(rows, statuses)
+    is_clear = gather.numbers(batch.data, packets[:, slot.START].copy(), 0, 5) > 1  # TSS has no CRC.
+    places = ends - uet.CRC_SIZE
+    whole = is_clear & (ends <= packets[:, slot.LIMIT]) & (places > packets[:, slot.START])
+    rows = packets[whole, slot.ROW]
+    return zip(rows.tolist(), batch.facts[rows, slot.SOURCE].tolist(), places[whole].tolist(), strict=True)
+
+
+def has_good_crc(data: bytearray, start: int, at: int) -> bool:
+    return uet.crc(data[start:at]) == data[at : at + uet.CRC_SIZE]
+
+
+def _crc_statuses(batch: Batch) -> Column:
+    statuses = np.full(len(batch), slot.UNCHECKED, np.uint64)
+    for row, start, at in crc_places(batch):
+        statuses[row] = slot.GOOD if has_good_crc(batch.data, start, at) else slot.BAD
+    rows = batch.spans[gather.find(batch.spans, kinds.UET, 0), slot.ROW]
+    return Column(rows, statuses[rows])
 
 
 TRIMMED = Field("uet.trimmed", "A switch trimmed this Ultra Ethernet packet", "bool", compute=_trimmed)

@@ -14,6 +14,7 @@ from ibscope.wire.uet import crc
 from support import PUBLIC, ROOT, run
 from support.craft import ether, pcap, saved
 from support.piloting import browsing, synchronous
+from support.rewriting import rewritten, story, values
 
 
 def _crafted(name):
@@ -180,3 +181,17 @@ async def test_the_ui_lists_the_flow_and_draws_its_ladder(tmp_path):
         await terminal.shows("Flow 1 · 4 packets")
         arrows = [line for line in terminal.text("#ladder").splitlines() if "PDC=" in line]
         assert ["│<" in line for line in arrows] == [False, True, False, True]
+
+
+@pytest.mark.parametrize("options", ["--anonymize", "--map-ip 192.0.2.0/24=10.0.0.0/24"])
+def test_rewriting_keeps_the_flow_and_the_crcs_and_anonymizing_hides_the_rest(tmp_path, options):
+    secrets = {"job_id": 0xA1B2C3, "buffer_offset": 0x7F1122334455, "mem_key_match_bits": 0xD4E5F60718}
+    request = uet.PDSRequest(psn=7, spdcid=3, dpdcid=4) / uet.SESRequest(**secrets) / b"private words"
+    whole = bytes(_sent(request))
+    path = saved(tmp_path, pcap([whole, whole[:-1] + b"?"]))
+    out = rewritten(path, tmp_path, options)
+    names = "uet.crc.status", "uet.pds.psn", "uet.pds.spdcid", "uet.pds.dpdcid"
+    assert values(out, *names) == [["good", 7, 3, 4], ["bad", 7, 3, 4]]
+    assert story(out) == story(path)
+    private = [b"private words", *(each.to_bytes(8).lstrip(b"\0") for each in secrets.values())]
+    assert [each in out.read_bytes() for each in private] == [options != "--anonymize"] * 4

@@ -76,7 +76,7 @@ def _as_bytes(text, kind):
 
 def _with_unknown_headers(paths):
     """For each frame, whether it has headers that tshark may show as plain bytes."""
-    known = [*PAYLOAD_KINDS, kinds.MRC_BTH]
+    known = [*PAYLOAD_KINDS, kinds.MRC_BTH, kinds.UET]
     for batch in (batch for path in paths for batch in Passes(path).batches(None)):
         # A TCP segment may hold the headers of an FPDU that ends in a later one.
         is_storage_on_iwarp = kinds.FPDU in batch.kinds and batch.has_upper_layers

@@ -84,6 +84,12 @@ _PAYLOADS = {
     "UCX_CONNECT": "qpn:QP",
     "DAPL_CM": "version..dport private_length reads..mtu family lid:LID qpn:QP gid:GID port..qp_type"
     " cm_sqpn:QP cm_dqpn:QP",
+    "UET_STANDARD": "opcode..message_id request_length",
+    "UET_MEDIUM UET_SMALL": "opcode..som req_length",
+    "UET_ATOMIC": "atomic_opcode..sem_ctl",
+    "UET_RESPONSE": "list..message_id mod_length",
+    "UET_RESPONSE_DATA": "list..message_id read_req_message_id payload_length..message_offset",
+    "UET_RESPONSE_SMALL": "list..return_code payload_length request_psn",
     "CC_SWITCH_EVENT": "slid:LID dlid:LID sl timestamp",
     "CC_CA_EVENT": "local_qp:QP sl service_type remote_qp:QP local_lid:LID remote_lid:LID timestamp",
     "CC_LOG": "key:M_KEY logtype..events",

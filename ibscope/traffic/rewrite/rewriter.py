@@ -17,7 +17,7 @@ from ibscope.decode.batch import Batch
 from ibscope.decode.decode_as import parse_rules
 from ibscope.decode.decoder import Decoder
 from ibscope.decode.field import Field
-from ibscope.traffic.rewrite import fabrics
+from ibscope.traffic.rewrite import fabrics, ultra_ethernet
 from ibscope.traffic.rewrite.carriers import Converter
 from ibscope.traffic.rewrite.checksum_repair import Sealer
 from ibscope.traffic.rewrite.copies import Copies
@@ -128,6 +128,7 @@ class Rewriter:
 
     def _finished(self, draft: Draft, kept: NDArray[np.bool_]) -> Records:
         plan = self._plan
+        ultra_ethernet.finish(draft, plan.fixes)
         with_fcs = Sealer(draft.batch, draft.new, plan.fixes, plan.anonymizes).seal()[kept]
         table = draft.batch.records.table[kept]
         table[:, record.ERF] = np.maximum(table[:, record.ERF], -1)  # a reassembled packet is written whole
