@@ -35,6 +35,7 @@ RECORD_MODULES = (
 INLINED_MODULES = (
     "ibscope/analysis/tracking/events.py",
     "ibscope/analysis/tracking/steps.py",
+    "ibscope/decode/templates.py",
     "ibscope/wire/ipoib.py",
     "ibscope/wire/mrc.py",
     *(
@@ -50,11 +51,8 @@ LIGHTLY_OPTIMIZED = (
     "ibscope/analysis/tracking/cm_waits",
     "ibscope/analysis/tracking/handshakes",
     "ibscope/analysis/tracking/subnet/",
-    "ibscope/analysis/tracking/iwarp/",
     "ibscope/decode/dispatch/message",
     "ibscope/decode/dispatch/stage",
-    "ibscope/decode/mpa",
-    "ibscope/decode/tcp",
     "ibscope/traffic/endpoints/",
     "ibscope/traffic/generate/workload",
     "ibscope/traffic/peer/load",
@@ -62,11 +60,14 @@ LIGHTLY_OPTIMIZED = (
 )
 # Every packet goes through these, and they are faster with more inlining.
 HIGHLY_OPTIMIZED = (
+    "ibscope/analysis/performance/gaps",
     "ibscope/analysis/tracking/directions",
+    "ibscope/analysis/tracking/ib/transport",
+    "ibscope/capture/walker",
     "ibscope/decode/scanner",
 )
 # These declare only inline functions, so their .py files are not compiled.
-HEADER_ONLY = {Path("ibscope/native.pxd"), Path("ibscope/wire/psn.pxd")}
+HEADER_ONLY = {Path("ibscope/native.pxd"), Path("ibscope/wire/crc32c.pxd"), Path("ibscope/wire/psn.pxd")}
 GENERATED = Path("build/pxd")
 # Without `binding`, a module needs no copy of Cython's introspectable function type.
 DIRECTIVES = {"language_level": 3, "cdivision": True, "binding": False}
@@ -75,6 +76,12 @@ C_FLAGS = [
     "-fno-plt",  # Calls into Python skip one jump.
     "-DCYTHON_SMALL_CODE=__attribute__((cold, optimize(0)))",  # This marks code that runs once, on import.
     "-w",  # Warnings about generated C help nobody who installs it.
+]
+HIGH_FLAGS = [
+    "-O3",
+    "-fno-tree-vectorize",  # A wide load of fields that were just stored one by one stalls the processor.
+    "--param=max-inline-insns-single=1000",
+    "--param=large-function-growth=1000",
 ]
 
 
@@ -169,8 +176,7 @@ class CompileHotLoops(build_ext):
 
 def hot_loop(source: Path) -> Extension:
     level = "-O1" if str(source).startswith(LIGHTLY_OPTIMIZED) else "-O2"
-    # A wide load of fields that were just stored one by one stalls the processor, so vectors are off.
-    flags = ["-O3", "-fno-tree-vectorize"] if str(source).startswith(HIGHLY_OPTIMIZED) else [level]
+    flags = HIGH_FLAGS if str(source).startswith(HIGHLY_OPTIMIZED) else [level]
     name = ".".join(source.with_suffix("").parts)
     return Extension(name, [str(source)], extra_compile_args=[*flags, *C_FLAGS])
 

@@ -61,6 +61,12 @@ cdef inline void prefetch(Bytes data, i64 at) noexcept nogil:
 cdef inline void copy_bytes(WritableBytes target, i64 at, Bytes source, i64 start, i64 size) noexcept nogil:
     memcpy(target + at, source + start, size)
 
+cdef inline void copy_pair(Ints values, i64 to, i64 source, i64 first, i64 second) noexcept nogil:
+    cdef u64 pair
+    memcpy(&pair, values + source, 8)
+    pair += (<u64>first << 32) + second if _IS_BIG_ENDIAN else (<u64>second << 32) + first
+    memcpy(values + to, &pair, 8)
+
 # One load and one swap each. Compilers do not make that of shifts by bytes whose result is 64 bits wide.
 
 cdef inline i64 be16(Bytes data, i64 at) noexcept nogil:

@@ -44,6 +44,11 @@ def copy_bytes(target: WritableBytes, at: i64, source: Bytes, start: i64, size: 
     target[at : at + size] = source[start : start + size]
 
 
+def copy_pair(values: Ints, to: i64, source: i64, first: i64, second: i64) -> None:
+    """Copies two neighbours with `first` and `second` added. They must not be negative, before or after."""
+    values[to], values[to + 1] = values[source] + first, values[source + 1] + second
+
+
 def view_of(data: Bytes, start: i64, stop: i64) -> memoryview:
     """Returns a view of some bytes. The compiled form does not keep them alive, so never store the view."""
     return memoryview(data)[start:stop]

@@ -20,6 +20,8 @@ from ibscope.capture.walker import Walker, with_room
 from ibscope.errors import CaptureError, DamagedCaptureError
 
 CHUNK_BYTES = 2 << 20
+# Each chunk has a fixed cost, so a file of long packets is read in larger ones, to have about so many rows.
+_WANTED_ROWS, _LARGEST_CHUNK = 8192, 4 * CHUNK_BYTES
 _SHORTEST_RECORD = 16
 _SNIFF_BYTES = 1 << 17
 
@@ -175,10 +177,11 @@ class Reader:
     def __iter__(self) -> Iterator[Records]:
         _keep_freed_memory()
         place = Place(0, 0, self.format, 1, record.NO_TIME, record.NO_TIME)
-        starved = len(self._unread) <= 4
+        starved, wanted = len(self._unread) <= 4, self._chunk_bytes
+        may_grow = wanted == CHUNK_BYTES and bool(self.source.size)
         while True:
             try:
-                if starved and not self._read_more(self._chunk_bytes):
+                if starved and not self._read_more(wanted):
                     if self._unread:
                         part = "a record" if place.offset else "its header"
                         raise self._damaged(place, f"the file is cut short in {part}")
@@ -193,6 +196,8 @@ class Reader:
             starved = len(table) < record.ROWS_PER_CHUNK and not (
                 used and formats.by_magic(bytes(self._unread[:4]))
             )
+            if may_grow and len(table):
+                wanted = min(max(_WANTED_ROWS * used // len(table), CHUNK_BYTES), _LARGEST_CHUNK)
             times = table[:, record.TIME]
             if len(times) and record.NO_TIME in (times[0], times[-1]):
                 times = times[times != record.NO_TIME]

@@ -11,7 +11,6 @@ from typing import Any
 
 import cython
 import numpy as np
-from fastcrc import crc32
 
 from ibscope.decode import kinds
 from ibscope.decode.batch import Table
@@ -24,15 +23,17 @@ if not cython.compiled:
     from ibscope.decode import kinds as kind
     from ibscope.native import Bytes, Flag, Ints, be16, be32, bytes_of, i64, ints_of, le32, view_of
     from ibscope.wire import numbers as n
+    from ibscope.wire.crc32c import crc32c
 
-_crc32c = cython.declare(object, crc32.iscsi)
 _KEYS = (iwarp.REQUEST_KEY, iwarp.REPLY_KEY)
 _QUEUES = [message.queue if (message := iwarp.MESSAGES.get(opcode)) else -1 for opcode in range(16)]
-_BODIES = {
-    opcode: getattr(kinds, message.header) for opcode, message in iwarp.MESSAGES.items() if message.header
-}
-_SIZES = HEADER_SIZES.tolist()
-_LONGEST_HEAD = 128 << 10  # two of the largest FPDUs
+_BODY_TABLE = np.zeros((16, 2), np.int32)  # by opcode, the kind and size of the header that follows DDP's
+for _opcode, _message in iwarp.MESSAGES.items():
+    if _message.header:
+        _BODY_TABLE[_opcode] = getattr(kinds, _message.header), HEADER_SIZES[getattr(kinds, _message.header)]
+_BODIES = cython.declare(Ints, ints_of(_BODY_TABLE))
+_SPANS_PER_PDU = cython.declare(i64, 6)  # at most, apart from its markers
+_LONGEST_HEAD = cython.declare(i64, 128 << 10)  # two of the largest FPDUs
 _MOST_CANDIDATES = 64
 _MOST_HIDDEN = 1 << 22
 # Above its flags, a frame's TCP_NOTE counts the bytes of FPDUs whose headers the snapshot cut off.
@@ -72,6 +73,7 @@ class Output:
         self.table = np.empty((self.capacity, slot.SPAN_WIDTH), np.int32)
         self.spans = ints_of(self.table)
 
+    @cython.ccall
     def begin_segment(self, row: i64, position: i64, start: i64, captured: i64) -> None:
         self.row = row
         self.segment_position = position
@@ -80,6 +82,7 @@ class Output:
 
     def plain_data(self, row: i64, start: i64, captured: i64, length: i64) -> None:
         self.row = row
+        self.make_room(1)
         self.span(kind.DATA, start, start + captured, start + captured, length)
 
     def found(self) -> Table:
@@ -87,11 +90,11 @@ class Output:
 
     @cython.cfunc
     @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
     def span(self, header: i64, start: i64, stop: i64, limit: i64, note: i64) -> Flag:
-        """Records what was captured of the header, and says whether that is all of it."""
+        """Records what was captured of the header, and says whether that is all of it. There must be room."""
         if start < limit:
-            if self.count == self.capacity:
-                self._grow()
             entry: i64 = self.count * slot.SPAN_WIDTH
             self.spans[entry + slot.KIND] = header
             self.spans[entry + slot.ROW] = self.row
@@ -104,10 +107,11 @@ class Output:
         return stop <= limit
 
     @cython.cfunc
-    def _grow(self) -> cython.void:
-        self.capacity *= 2
-        self.table = np.resize(self.table, (self.capacity, slot.SPAN_WIDTH))
-        self.spans = ints_of(self.table)
+    def make_room(self, spans: i64) -> cython.void:
+        if self.count + spans > self.capacity:
+            self.capacity = 2 * self.capacity + spans
+            self.table = np.resize(self.table, (self.capacity, slot.SPAN_WIDTH))
+            self.spans = ints_of(self.table)
 
     @cython.cfunc
     def place(self, buffer: bytearray, at: i64, size: i64, position: i64) -> i64:
@@ -130,6 +134,8 @@ class Output:
         self.facts[fact] = count * HIDDEN_UNIT
 
     @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
     def problem(self, problem: i64) -> cython.void:
         self.facts[self.row * slot.FACT_WIDTH + slot.PROBLEM] = problem
 
@@ -164,14 +170,16 @@ class Session:
         self.peer, peer.peer = peer, self
 
     @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
     def uses_crc(self) -> i64:
         """Returns 1 if the connection uses CRCs, 0 if it does not, or UNKNOWN."""
-        peer: Session = self.peer
-        if (self.flags >= 0 and self.flags & n.MPA_CRC) or (peer.flags >= 0 and peer.flags & n.MPA_CRC):
+        peer_flags: i64 = self.peer.flags
+        if (self.flags >= 0 and self.flags & n.MPA_CRC) or (peer_flags >= 0 and peer_flags & n.MPA_CRC):
             return 1
-        if self.flags >= 0 and peer.flags >= 0:
+        if self.flags >= 0 and peer_flags >= 0:
             return 0
-        return 1 if self.crc_verified or peer.crc_verified else slot.UNKNOWN
+        return 1 if self.crc_verified or self.peer.crc_verified else slot.UNKNOWN
 
     @cython.cfunc
     def marker_origin(self) -> i64:
@@ -181,10 +189,34 @@ class Session:
         return self.markers
 
 
-def feed_aligned(run: Any, position: i64, row: i64, start: i64, length: i64, output: Any) -> Flag:
-    """Gives a Framer a segment without copying it, but only if that is next and holds whole FPDUs."""
+# Another compiled module can call a function without Python's overhead, but not a method.
+
+
+def feed_aligned(run: Any, position: i64, row: i64, output: Any) -> Flag:
+    """Gives a Framer a row's segment without copying it, but only if that is next and holds whole FPDUs."""
+    return bool(cython.cast(Framer, run).take_whole(position, row, cython.cast(Output, output)))
+
+
+def feed_next(run: Any, position: i64, row: i64, output: Any) -> Flag:
+    """Gives a Framer a row's segment, but only if that is next."""
     framer: Framer = run
-    return framer.take_whole(position, row, start, length, output)
+    found: Output = output
+    if framer.end != position:
+        return False
+    framer.session.ruled_out = False
+    fact: i64 = row * slot.FACT_WIDTH
+    start: i64 = found.facts[fact + slot.TCP_DATA]
+    captured: i64 = found.facts[fact + slot.TCP_CAPTURED]
+    missing: i64 = found.facts[fact + slot.TCP_LENGTH] - captured
+    found.begin_segment(row, position, start, captured)
+    framer.feed(view_of(found.data, start, start + captured), missing, found)
+    return True
+
+
+def held_by(run: Any) -> i64:
+    """Returns how many bytes a Framer keeps."""
+    framer: Framer = run
+    return len(framer.buffer) + len(framer.head)
 
 
 def worth_a_look(chunk: bytearray, start: i64, captured: i64, length: i64) -> Flag:
@@ -199,14 +231,17 @@ def worth_a_look(chunk: bytearray, start: i64, captured: i64, length: i64) -> Fl
 
 @cython.cfunc
 @cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
 def _fpdu_size(length: i64) -> i64:
     return (length + 5 & ~3) + 4
 
 
 @cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
 def _crc_matches(data: Bytes, at: i64, size: i64) -> Flag:
-    expected: i64 = _crc32c(view_of(data, at, at + size - 4))
-    return expected == le32(data, at + size - 4)
+    return crc32c(data, at, at + size - 4) == le32(data, at + size - 4)
 
 
 @cython.cfunc
@@ -224,6 +259,8 @@ def _is_marker(position: i64, origin: i64) -> Flag:
 
 @cython.cfunc
 @cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
 def _plausible(data: Bytes, at: i64) -> Flag:
     """Returns whether four bytes could open an FPDU: both versions are 1 and the reserved bits are clear."""
     if data[at + 2] & 0x3F != 1 or data[at + 3] >> 4 != 4:
@@ -277,13 +314,11 @@ class Framer:
             if boundary >= start:
                 self.mode, self.next, self.first_found = slot.FRAMED, boundary, boundary
 
-    def held(self) -> i64:
-        return len(self.buffer) + len(self.head)
-
     def forget(self) -> None:
         self.head.clear()
         self._jump(self.end)
 
+    @cython.ccall
     def feed(self, data: Any, missing: i64, output: Output) -> None:
         """Takes the next captured bytes, and the count of those after them that were not captured."""
         self.segment_start = self.end
@@ -307,18 +342,25 @@ class Framer:
 
     @cython.cfunc
     @cython.inline
-    def take_whole(self, position: i64, row: i64, start: i64, length: i64, output: Output) -> Flag:
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def take_whole(self, position: i64, row: i64, output: Output) -> Flag:
+        start: i64 = output.facts[row * slot.FACT_WIDTH + slot.TCP_DATA]
+        length: i64 = output.facts[row * slot.FACT_WIDTH + slot.TCP_LENGTH]
         if not (
             self.mode == slot.FRAMED
             and 0 <= self.first_found <= position == self.end == self.next
             and self.session.markers == slot.NO_MARKERS
+            and output.facts[row * slot.FACT_WIDTH + slot.TCP_CAPTURED] == length
         ):
             return False
         data: Bytes = output.data
         at: i64 = start
+        room: i64 = output.capacity - output.count
         while at + 4 <= start + length and _plausible(data, at):
             at += _fpdu_size(be16(data, at))
-        if at != start + length:
+            room -= _SPANS_PER_PDU
+        if at != start + length or room < 0:
             return False
         output.row = row
         while start < at:
@@ -447,6 +489,7 @@ class Framer:
             return False
         start: i64 = output.place(self.buffer, at, min(size, available), self.next)
         limit: i64 = start + min(size, available)
+        output.make_room(_SPANS_PER_PDU)
         output.span(kind.MPA_REQUEST if data[at + 9] == 0x71 else kind.MPA_REPLY, start, limit, limit, 0)
         session.flags = data[at + 16]
         if session.flags & n.MPA_ENHANCED and data[at + 17] >= 2:
@@ -469,6 +512,8 @@ class Framer:
     # FPDUs
 
     @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
     def _crc_status(self, data: Bytes, at: i64, size: i64) -> i64:
         uses_crc: i64 = self.session.uses_crc()
         if uses_crc == 0:
@@ -487,6 +532,7 @@ class Framer:
             self._crc_status(bytes_of(self.buffer), at, size) if available == size else slot.UNCHECKED
         )
         self.suspect = status == slot.BAD
+        output.make_room(_SPANS_PER_PDU + available // n.MARKER_INTERVAL + 1)
         if origin < 0 or ((origin - position) & (n.MARKER_INTERVAL - 1)) >= available:
             start: i64 = output.place(self.buffer, at, available, position)
             self._dissect(bytes_of(self.buffer), at, available, start, status, output)
@@ -499,6 +545,8 @@ class Framer:
         return self._found(position, size)
 
     @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
     def _dissect(
         self, data: Bytes, at: i64, available: i64, start: i64, status: i64, output: Output
     ) -> cython.void:
@@ -517,9 +565,9 @@ class Framer:
             if tagged:
                 self.session.last_stag = be32(data, at + 4)
             elif be32(data, at + 16) == 0:
-                following = _BODIES.get(data[at + 3] & 15, kind.NONE)
+                following = _BODIES[2 * (data[at + 3] & 15)]
         if following != kind.NONE:
-            stop: i64 = body + _SIZES[following]
+            stop: i64 = body + _BODIES[2 * (data[at + 3] & 15) + 1]
             if following == kind.TERMINATE:
                 stop = max(stop, end)
             output.span(following, body, stop, limit, 0)

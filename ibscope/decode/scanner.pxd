@@ -1,4 +1,5 @@
 from ibscope.native cimport *
+from ibscope.decode.templates cimport TEMPLATE_WIDTH, TEMPLATES, copy_model, fits, is_due, learn, template_for
 from ibscope.wire.ipoib cimport opens_ipoib
 from ibscope.wire.mrc cimport is_mrc_opcode, opens_mrc
 cimport ibscope.capture.constants as record

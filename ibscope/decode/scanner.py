@@ -3,6 +3,8 @@
 Three offsets describe the walk: `at` is the next header, `end` is where the enclosing packet ended on
 the wire, and `captured` is where its captured bytes end. A header that crosses `end` is malformed; one
 that only crosses `captured` was snapped. No byte is read before `_take` or a comparison with `captured`.
+
+Most frames skip the walk; see templates.py, which must know of every bit that is read for a common header.
 """
 
 import cython
@@ -17,11 +19,22 @@ if not cython.compiled:
     from ibscope.capture import constants as record
     from ibscope.decode import constants as slot
     from ibscope.decode import kinds as kind
+    from ibscope.decode.templates import (
+        TEMPLATE_WIDTH,
+        TEMPLATES,
+        copy_model,
+        fits,
+        is_due,
+        learn,
+        template_for,
+    )
     from ibscope.native import (
         Bytes,
         Flag,
         Ints,
         Longs,
+        Words,
+        WritableBytes,
         be16,
         be24,
         be32,
@@ -31,6 +44,7 @@ if not cython.compiled:
         le16,
         longs_of,
         prefetch,
+        words_of,
     )
     from ibscope.wire import numbers as n
     from ibscope.wire import offsets
@@ -70,6 +84,8 @@ class Scanner:
     trailer: i64
     network: i64
     end_is_known: Flag
+    opcode_place: i64  # where in its frame the last model's BTH was
+    misses: i64  # frames that fitted no template
 
     def __init__(self, udp_rules: bytes) -> None:
         self.udp_rules = udp_rules
@@ -87,7 +103,10 @@ class Scanner:
         records: Longs = longs_of(table)
         self.data = bytes_of(chunk)
         self.facts = ints_of(facts)
-        fact_rows: Bytes = bytes_of(facts)
+        fact_bytes: WritableBytes = bytes_of(facts.view(np.uint8))
+        template_table = np.zeros((TEMPLATES, TEMPLATE_WIDTH), np.uint64)
+        templates: Words = words_of(template_table)
+        self.opcode_place = self.misses = 0
         present = np.zeros(kind.COUNT, np.int32)
         self.kinds = ints_of(present)
         self.span_count = self.problems = 0
@@ -104,13 +123,51 @@ class Scanner:
                     soon: i64 = min(row + record.PREFETCH_ROWS, count - 1) * record.WIDTH
                     prefetch(self.data, records[soon + record.START])
                     prefetch(self.data, records[soon + record.START] + 60)
-                    prefetch(fact_rows, (row + record.PREFETCH_ROWS) * slot.FACT_WIDTH * 4)
-                    prefetch(fact_rows, (row + record.PREFETCH_ROWS) * slot.FACT_WIDTH * 4 + 64)
-                    self._frame(records, row)
+                    prefetch(fact_bytes, (row + record.PREFETCH_ROWS) * slot.FACT_WIDTH * 4)
+                    prefetch(fact_bytes, (row + record.PREFETCH_ROWS) * slot.FACT_WIDTH * 4 + 64)
+                    template: i64 = template_for(self.data, records, row, self.opcode_place)
+                    if fits(templates, template, self.data, records, row):
+                        self.span_count += copy_model(
+                            templates,
+                            template,
+                            records,
+                            row,
+                            self.facts,
+                            fact_bytes,
+                            self.spans,
+                            self.span_count,
+                        )
+                    else:
+                        self._frame(records, row)
+                        self.misses += 1
+                        if is_due(self.misses):
+                            self._make_model(templates, records, row)
                     row += 1
             if self.span_count == self.span_room:
                 raise RuntimeError("a frame has more spans than SPANS_PER_STEP leaves room for")
         return spans[: self.span_count], facts, present
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _make_model(self, templates: Words, records: Longs, row: i64) -> cython.void:
+        """Offers the frame that was just scanned as the model for others like it."""
+        if self.facts[self.fact + slot.BTH]:
+            self.opcode_place = self.facts[self.fact + slot.BTH] - records[row * record.WIDTH + record.START]
+        template: i64 = template_for(self.data, records, row, self.opcode_place)
+        learn(
+            templates,
+            template,
+            self.data,
+            records,
+            row,
+            self.facts,
+            self.spans,
+            self.first_span,
+            self.span_count,
+            self.opcodes,
+            self.has_rules,
+        )
 
     @cython.cfunc
     @cython.nogil

@@ -9,7 +9,11 @@ from hypothesis import strategies as st
 
 from ibscope import layers as ib
 from ibscope import limits
-from support.craft import conversation, decoded, opened, pcap, segment
+from ibscope.analysis.passes import Passes
+from ibscope.capture.reader import Reader
+from ibscope.decode.decode_as import parse_rules
+from ibscope.decode.decoder import Decoder
+from support.craft import conversation, decoded, opened, pcap, saved, segment
 from support.fpdu_stream import FIRST_SEQUENCE, Stream
 
 _OPENING = 4  # frames before the first FPDU
@@ -119,3 +123,51 @@ def test_an_iwarp_connection_outlasts_any_number_of_others():
 def test_decode_as_can_switch_iwarp_off():
     frames = conversation([ib.FPDU() / ib.DDPUntagged() / b"data"])
     assert not any("iwarp" in packet for packet in decoded(frames, decode_as=["tcp.port==7471,data"]))
+
+
+def _interleaved(random):
+    """Six connections take turns. Most segments are whole FPDUs, and a few are cut, repeated or damaged."""
+    queues = []
+    for port in range(40000, 40006):
+        stream, ports = Stream(random), (port, 7471)
+        edges = sorted({*stream.edges, *random.sample(range(len(stream.data)), 3)})
+        data = bytearray(stream.data)
+        data[random.randrange(len(data))] ^= 1
+        cuts = [cut for cut in pairwise(edges) for _ in range(random.choice((1,) * 20 + (0, 2)))]
+        frames = [segment(bytes(ib.MPARequest()), 1, ports=ports)]
+        frames.append(segment(bytes(ib.MPAReply()), 1, reverse=True, ack=FIRST_SEQUENCE, ports=ports))
+        for start, stop in cuts:
+            frames.append(segment(data[start:stop], FIRST_SEQUENCE + start, ack=21, ports=ports))
+            if random.random() < 0.3:
+                frames.append(segment(b"", 21, "A", reverse=True, ack=FIRST_SEQUENCE + stop, ports=ports))
+        queues.append(frames[::-1])
+    turns = [queue for queue in queues for _ in queue]
+    random.shuffle(turns)
+    return pcap([queue.pop() for queue in turns])
+
+
+def _tables(path, **options):
+    with Reader(path, 4000) as reader:
+        batches = Decoder(parse_rules(()), **options).batches(reader)
+        return [(batch.spans.tolist(), batch.facts.tolist()) for batch in batches]
+
+
+@settings(max_examples=6)
+@_seeded
+def test_neither_the_fast_path_nor_parking_changes_a_result(tmp_path_factory, random):
+    path = saved(tmp_path_factory.getbasetemp(), _interleaved(random), "interleaved.pcap")
+    slow = _tables(path, keeps_journal=True)  # which rules out the fast path
+    assert _tables(path) == slow
+    findings = Passes(path).diagnose().findings
+    assert findings
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(limits, "IWARP_UNPARKED", 2)
+        assert _tables(path) == slow
+        assert Passes(path, chunk_bytes=4000).diagnose().findings == findings
+
+
+def test_the_crc_is_right_for_every_length():
+    random = Random(5)
+    fpdus = [ib.FPDU() / ib.DDPTagged() / random.randbytes(size) for size in (*range(0, 540, 4), 8900)]
+    statuses = [packet.values("mpa.crc.status") for packet in decoded(conversation(fpdus))[_OPENING:]]
+    assert statuses == [["good"]] * len(fpdus)

@@ -122,6 +122,10 @@ class RuleContext:
             self._results[compute] = compute(self)
         return cast(_Result, self._results[compute])
 
+    def hop_limit(self, serial: int) -> int:
+        """The TTL or hop limit of a direction's first packet."""
+        return int(self.directions["hop_limit"][serial])
+
     def follows_reuse(self, serial: int, psn: int) -> bool:
         """Whether trouble with this PSN is what the last request on a used PSN led to."""
         reused = int(self.tracks["reused_psn"][serial])

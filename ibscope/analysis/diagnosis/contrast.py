@@ -23,7 +23,7 @@ def _traits(serial: int, context: RuleContext) -> dict[str, str]:
         traits["source MAC"] = text.mac(int(direction["source_mac"]))
         traits["destination MAC"] = text.mac(int(direction["destination_mac"]))
     if direction["carrier"] >= n.ROCE_V2_IPV4:
-        traits["TTL"] = str(context.surroundings.hop_limit(serial))
+        traits["TTL"] = str(context.hop_limit(serial))
         traits["DSCP"] = str(dscp_of(int(track["marking"])))
     return traits
 

@@ -53,7 +53,8 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
     terminated = tracker.tallies.totals(TERMINATED)
     retries: Counter[int] = Counter()
     causes: dict[int, str] = {}
-    for number, sides in tracker.sides.items():
+    for number in tracker.streams:
+        sides = tracker.sides(number)
         flow, stream = int(case.flows.of_stream[number]), case.tracker.streams.stream(number)
         hosts = {id(sides[0]): text.address(stream.source), id(sides[1]): text.address(stream.destination)}
         initiator, responder = (
@@ -109,13 +110,13 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
                 ERROR if ending else WARNING,
                 flow,
                 at_frames(*frames, *(ending.frames if ending else ())),
-                words + (f" {hosts[id(ending.first[1])]} then sent a Terminate." if ending else ""),
+                words + (f" {hosts[id(sides[ending.first[1]])]} then sent a Terminate." if ending else ""),
                 "Give both drivers the same MPA revision and peer-to-peer settings (mpa_rev, peer2peer and"
                 " p2p_type on Chelsio).",
                 status=FLUSHED if ending else None,
             )
         if ending := terminated.get(number):
-            found = _terminate(flow, hosts[id(ending.first[1])], ending)
+            found = _terminate(flow, hosts[id(sides[ending.first[1]])], ending)
             cause = cause or (
                 "mpa-bad-crc" if flow in bad_crcs and ending.first[0] == _MPA_CRC_ERROR else None
             )
@@ -141,7 +142,7 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
         # Only data that passed here is lost toward the receiver; a lost ACK is on the sender's side.
         toward = {
             ends[sender ^ (place == state.AFTER)]
-            for sender, each in enumerate(tracker.sides[number])
+            for sender, each in enumerate(tracker.sides(number))
             for place in each.segments.sides_of_loss() & by_side.keys()
         }
         where = "along the whole path" if len(toward) != 1 else f"between here and {min(toward)}"

@@ -1,7 +1,7 @@
 """What a capture shows around its RoCE packets: their hop limits, ICMP errors about them, and ARP and ND."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds, text
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import addresses
-from ibscope.wire import icmp, offsets
+from ibscope.wire import icmp
 from ibscope.wire import numbers as n
 
 if TYPE_CHECKING:
@@ -54,17 +54,12 @@ def _ends(serial: int, context: "RuleContext") -> tuple[bytes, bytes]:
 
 class Surroundings:
     def __init__(self) -> None:
-        self._hop_limits = np.zeros(1, np.int16)  # by direction; -1 until it has a packet
         self._bounced: dict[tuple[bytes, bytes, str, int], Bounced] = {}
         self._claims: dict[bytes, dict[int, Claim]] = {}  # by address, and then by MAC
 
     @property
     def has_icmp_errors(self) -> bool:
         return bool(self._bounced)
-
-    def hop_limit(self, serial: int) -> int:
-        """The TTL or hop limit of one of a RoCE v2 direction's first packets."""
-        return int(self._hop_limits[serial])
 
     def bounced(self, serial: int, context: "RuleContext") -> Bounced | None:
         """The errors that quote a direction's QP, or else, if the quotation ends sooner, its source port."""
@@ -87,9 +82,7 @@ class Surroundings:
         )
         return {mac: claim.frame for mac, claim in claims.items() if is_neighbour}
 
-    def observe(self, batch: Batch, serials: Any) -> None:
-        if kinds.BTH in batch.kinds or kinds.MRC_BTH in batch.kinds:
-            self._note_hop_limits(batch, serials)
+    def observe(self, batch: Batch) -> None:
         for row, message in _messages(batch, kinds.ICMP, icmp.ERRORS_V4):
             self._error(batch, row, message)
         for row, message in _messages(batch, kinds.ICMPV6, (*icmp.ERRORS_V6, _NEIGHBOUR_ADVERTISEMENT)):
@@ -100,15 +93,6 @@ class Surroundings:
         for row, message in _messages(batch, kinds.ARP, (0,)):
             if message[2:6] == _ETHERNET_ARP and len(message) >= 28:
                 self._claim(message[14:18], message[8:14], message[24:28], int(batch.numbers[row]))
-
-    def _note_hop_limits(self, batch: Batch, serials: Any) -> None:
-        if (missing := int(serials.max()) + 1 - len(self._hop_limits)) > 0:
-            self._hop_limits = np.pad(self._hop_limits, (0, missing), constant_values=-1)
-        rows = np.flatnonzero(self._hop_limits.take(serials) < 0)
-        if len(rows):
-            is_ipv4 = batch.facts[rows, slot.CARRIER] == n.ROCE_V2_IPV4
-            places = batch.facts[rows, slot.ROUTE] + np.where(is_ipv4, offsets.IPV4_TTL, offsets.IPV6_HLIM)
-            self._hop_limits[serials[rows]] = np.frombuffer(batch.data, np.uint8)[places]
 
     def _error(self, batch: Batch, row: int, message: bytes) -> None:
         reporter = addresses(batch, row)[0]

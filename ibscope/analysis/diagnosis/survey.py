@@ -133,7 +133,7 @@ class Survey:
         self._observers.observe(batch, serials, damage)
         self._damage.observe(batch, serials, damage)
         self._cm_waits.observe(batch, serials)
-        self._surroundings.observe(batch, serials)
+        self._surroundings.observe(batch)
         self._smb.observe(batch)
         self._credits.observe(batch)
         self._wrappers.observe(batch, serials)
@@ -158,14 +158,15 @@ class Survey:
 
     def so_far(self) -> tuple[Diagnosis, FlowTable]:
         """What `finish` would give now. This survey goes on unchanged."""
-        return copy.deepcopy(self, self._tracker.prepare_copy()).finish()
+        memo = self._tracker.prepare_copy()
+        self._meter.wait()
+        return copy.deepcopy(self, memo).finish()
 
     @property
     def connections(self) -> int:
         """Roughly how many connections it has met, which is what its memory grows with."""
-        return (self._tracker.table.count + self._tracker.contexts.sides.count) // 2 + len(
-            self._tracker.iwarp.sides
-        )
+        tracker = self._tracker
+        return (tracker.table.count + tracker.contexts.sides.count) // 2 + len(tracker.iwarp.streams)
 
     def switch_drops(self) -> Iterator[Finding]:
         """A finding for each port and reason that sFlow has reported so far."""
@@ -180,6 +181,7 @@ class Survey:
     ) -> tuple[Diagnosis, FlowTable]:
         """`damage` says why the capture could not be read to its end."""
         self._tracker.finish()
+        self._meter.wait()
         self._sum_events()
         flows = FlowTable(self._tracker)
         case = RuleContext(

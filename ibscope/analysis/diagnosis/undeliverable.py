@@ -39,7 +39,7 @@ def icmp_error(serial: int, context: RuleContext, since_frame: int = 0) -> State
         return None
     error, more = bounced.error, ""
     if error.reason == icmp.EXPIRED:
-        more = f" They pass here with a TTL (hop limit) of {context.surroundings.hop_limit(serial)}."
+        more = f" They pass here with a TTL (hop limit) of {context.hop_limit(serial)}."
     elif error.mtu:
         more = f" Its next link has an MTU of {error.mtu}."
     return Statement(

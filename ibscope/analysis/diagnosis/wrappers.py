@@ -106,7 +106,9 @@ class Wrappers:
         tracked = int(np.count_nonzero(serials))
         self._tracked += tracked
         if tracked < len(batch) and kinds.DATA in batch.kinds:
-            self._undecoded(batch, (serials == 0) & (batch.facts[:, slot.CARRIER] == 0))
+            is_other = (serials | batch.facts[:, slot.CARRIER] | batch.facts[:, slot.TCP_NOTE]) == 0
+            if is_other.any():
+                self._undecoded(batch, is_other)
 
     def _undecoded(self, batch: Batch, is_other: Any) -> None:
         spans = batch.spans

@@ -179,7 +179,7 @@ class _Reading:
         tracker = self._flows.tracker.iwarp
         if any(stream in tracker.tallies.of(kind) for kind in (state.DROPPED, state.LATE, state.LATE_NAK)):
             return [0, 0]
-        return [side.segments.open_gaps() for side in tracker.sides[stream]]
+        return [side.segments.open_gaps() for side in tracker.sides(stream)]
 
     def faults(self, finding: Finding) -> Iterator[Fault]:
         fault = partial(Fault, finding.code, finding.severity, summary=finding.summary)

@@ -1,11 +1,14 @@
 """Feeds blocks of steps to the loop in gaps.py, and keeps its tables."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ibscope.analysis.performance import gaps, records
 from ibscope.analysis.performance.pause_clocks import PauseClocks
+from ibscope.analysis.threads import in_background
 from ibscope.analysis.tracking.flows import addresses
 from ibscope.analysis.tracking.tables import new_table, with_rows
 from ibscope.analysis.tracking.tracker import Tracker
@@ -38,6 +41,7 @@ class Meter:
         self._directions = 1
         self._framing = 0
         self._fastest = 0
+        self._running: Callable[[], None] | None = None
 
     @property
     def link_speed(self) -> int:
@@ -46,7 +50,8 @@ class Meter:
         return self.given_speed or next(fitting, STANDARD_SPEEDS[-1])
 
     def follow(self, steps: Any, tracker: Tracker) -> None:
-        """Take a block that the tracker has just followed."""
+        """Start on a block that the tracker has just followed. Call `wait` before reading the tables."""
+        self.wait()
         if not len(steps):
             return
         sampled = min(len(steps), _SAMPLED_STEPS) if self.hosts else len(steps)
@@ -60,7 +65,14 @@ class Meter:
             self._fastest = max(self._fastest, rate) or _mean_rate(steps[:_SHORT_CAPTURE])
             trains[:] = 0  # the next sample does not continue this one
         pauses = self.pauses.read(steps, directions, markings, self.link_speed)
-        gaps.follow(steps, peers, self.tables, pauses, self.link_speed, self._framing)
+        self._running = in_background(
+            partial(gaps.follow, steps, peers, self.tables, pauses, self.link_speed, self._framing)
+        )
+
+    def wait(self) -> None:
+        if self._running:
+            self._running()
+            self._running = None
 
     def _add_directions(self, new: Any) -> None:
         first, known_hosts = self._directions, len(self.hosts)

@@ -1,6 +1,6 @@
 from ibscope.analysis.tracking.records cimport *
 from ibscope.analysis.tracking.ib.other_fabrics cimport amend, naming_opcode
-from ibscope.analysis.tracking.steps cimport describe, inner_length, network_of
+from ibscope.analysis.tracking.steps cimport describe, network_of
 cimport ibscope.analysis.tracking.constants as state
 cimport ibscope.capture.constants as record
 cimport ibscope.decode.constants as slot

@@ -21,7 +21,7 @@ if not cython.compiled:
         sequence_at,
         step_at,
     )
-    from ibscope.analysis.tracking.steps import describe, inner_length, network_of
+    from ibscope.analysis.tracking.steps import describe, network_of
     from ibscope.capture import constants as record
     from ibscope.decode import constants as slot
     from ibscope.native import (
@@ -163,20 +163,13 @@ class DirectionTable:
             while row < stop and self.step_count < block and self.count < self.capacity:
                 soon: i64 = min(row + record.PREFETCH_ROWS, stop - 1) * slot.FACT_WIDTH
                 prefetch(data, facts[soon + slot.ROUTE] - 8)
-                prefetch(data, facts[soon + slot.BTH])
                 prefetch(data, facts[soon + slot.PAYLOAD] + 15)
                 prefetch(self.step_rows, (self.step_count + record.PREFETCH_ROWS) * step_size)
                 if facts[row * slot.FACT_WIDTH + slot.BTH]:
                     step: Step = step_at(self.step_rows, self.step_count)
                     self.step_count += 1
-                    step.frame = frames[row]
-                    step.time = table[row * record.WIDTH + record.TIME]
-                    step.length = min(inner_length(table, facts, row), slot.FAR)
-                    step.flags = given[row]
-                    captured: i64 = (
-                        table[row * record.WIDTH + record.START] + table[row * record.WIDTH + record.CAPTURED]
-                    )
-                    describe(step, data, facts, row * slot.FACT_WIDTH, self.opcodes, captured)
+                    step.frame, step.flags = frames[row], given[row]
+                    describe(step, data, table, facts, row, self.opcodes)
                     self._packet(step, data, facts, row * slot.FACT_WIDTH)
                     if not facts[row * slot.FACT_WIDTH + slot.ETHERNET]:
                         self._cooked_source(step, data, table, row)
@@ -226,7 +219,11 @@ class DirectionTable:
     def _bucket(self, key: Direction) -> i64:
         """Return the bucket that holds this key, or else the free one where it belongs."""
         qps: u64 = key.source_qp + 1
-        route: u64 = _mixed(key.route ^ key.tenant, self.multiplier) if key.tenant else key.route
+        route: u64 = self._route(
+            key.carrier, key.source_high, key.source_low, key.destination_high, key.destination_low
+        )
+        if key.tenant:
+            route = _mixed(route ^ key.tenant, self.multiplier)
         bucket: i64 = _mixed(route ^ qps << 24 ^ key.qp, self.multiplier) >> 32 & self.bucket_mask
         while self.bucket_rows[bucket]:
             other: Direction = direction_at(self.direction_rows, self.bucket_rows[bucket])
@@ -242,19 +239,25 @@ class DirectionTable:
     def _find(self) -> i64:
         """Return the direction of the key in row 0, adding it if there is none."""
         key: Direction = direction_at(self.direction_rows, 0)
-        key.route = self._route(
-            key.carrier, key.source_high, key.source_low, key.destination_high, key.destination_low
-        )
         bucket: i64 = self._bucket(key)
         serial: i64 = self.bucket_rows[bucket]
         if serial and not direction_at(self.direction_rows, serial).retired:
             return serial
+        return self._add(key, bucket)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _add(self, key: Direction, bucket: i64) -> i64:
         self.bucket_rows[bucket] = self.count
         added: Direction = direction_at(self.direction_rows, self.count)
         added.source_high, added.source_low = key.source_high, key.source_low
         added.destination_high, added.destination_low = key.destination_high, key.destination_low
         added.carrier, added.qp, added.source_qp, added.opcode = key.carrier, key.qp, key.source_qp, -1
-        added.route, added.network, added.tenant = key.route, key.network, key.tenant
+        added.network, added.tenant = key.network, key.tenant
+        added.route = self._route(
+            key.carrier, key.source_high, key.source_low, key.destination_high, key.destination_low
+        )
         added.route_back = self._route(
             key.carrier, key.destination_high, key.destination_low, key.source_high, key.source_low
         )
@@ -290,8 +293,8 @@ class DirectionTable:
     def _packet(self, step: Step, data: Bytes, facts: Ints, fact: i64) -> cython.void:
         bth: i64 = facts[fact + slot.BTH]
         payload: i64 = facts[fact + slot.PAYLOAD]
-        verb: i64 = self.opcodes[data[bth] * slot.OPCODE_WIDTH + slot.OPCODE_VERB]
-        is_datagram: i64 = self.opcodes[data[bth] * slot.OPCODE_WIDTH + slot.OPCODE_DATAGRAM]
+        verb: i64 = self.opcodes[step.opcode * slot.OPCODE_WIDTH + slot.OPCODE_VERB]
+        is_datagram: i64 = self.opcodes[step.opcode * slot.OPCODE_WIDTH + slot.OPCODE_DATAGRAM]
         carrier: i64 = facts[fact + slot.CARRIER]
         size: i64 = (
             slot.LID if carrier <= n.IB_LOCAL else slot.IPV4 if carrier == n.ROCE_V2_IPV4 else slot.IPV6
@@ -325,12 +328,16 @@ class DirectionTable:
         if verb != n.VERB_UNKNOWN and verb != n.VERB_CNP:
             if not is_datagram:
                 index: i64 = direction.responses if verb >= n.VERB_READ_RESPONSE else direction.requests
-                if index and _starts_over(direction, sequence_at(self.sequence_rows, index), step):
-                    direction.retired = True
-                    key.network, key.tenant = direction.network, direction.tenant
-                    step.direction = self._find()
-                    direction = direction_at(self.direction_rows, step.direction)
-                self._follow(direction, step, verb)
+                sequence: Sequence = sequence_at(self.sequence_rows, index)
+                if index and sequence.is_sound and step.flags & (state.CORRUPT | state.BAD_VCRC):
+                    sequence.is_sound = False  # The PSN may be what was damaged, unless every CRC is bad.
+                else:
+                    if index and _starts_over(direction, sequence, step):
+                        direction.retired = True
+                        key.network, key.tenant = direction.network, direction.tenant
+                        step.direction = self._find()
+                        direction = direction_at(self.direction_rows, step.direction)
+                    self._follow(direction, step, verb)
             if direction.opcode < 0:
                 direction.opcode = step.opcode
         elif direction.opcode < 0:
@@ -388,7 +395,7 @@ class DirectionTable:
             sequence.lowest = sequence.first
             sequence.stride = 1
         value: i64 = unwrap_psn(step.psn, sequence.highest)
-        sequence.time = step.time
+        sequence.time, sequence.is_sound = step.time, not step.flags & (state.CORRUPT | state.BAD_VCRC)
         sequence.count += 1
         sequence.lowest = min(sequence.lowest, value)
         if value > sequence.highest:

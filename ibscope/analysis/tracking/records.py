@@ -51,7 +51,8 @@ class Sequence(Record):
     next_attempt: i64  # the count at which to try pairing again
     awaited: i64  # the PSN that its last sequence NAK asked for
     stride: i32
-    marks: i32  # how many samples of (frame, PSN) there are
+    marks: u16  # how many samples of (frame, PSN) there are
+    is_sound: u16  # its last packet had no bad CRC
 
 
 class Handshake(Record):

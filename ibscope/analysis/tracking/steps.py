@@ -8,6 +8,8 @@ from ibscope.native import Bytes, Flag, Ints, Longs, be16, be24, be32, be64, i64
 from ibscope.wire import numbers as n
 from ibscope.wire import offsets
 
+_ETHERNET_SIZE = 14
+
 
 def inner_length(records: Longs, facts: Ints, row: i64) -> i64:
     """Return a frame's length without the tunnel around it, as `Batch.inner_lengths` does."""
@@ -21,21 +23,26 @@ def network_of(facts: Ints, fact: i64) -> i64:
     return vni << 24 | facts[fact + slot.VLAN]
 
 
-def describe(step: Step, data: Bytes, facts: Ints, fact: i64, opcodes: Ints, captured: i64) -> None:
-    """Fill in the step from a packet's headers. `captured` is where the frame's captured bytes end."""
+def describe(step: Step, data: Bytes, records: Longs, facts: Ints, row: i64, opcodes: Ints) -> None:
+    """Fill in the step from a packet's record and headers."""
+    fact: i64 = row * slot.FACT_WIDTH
+    captured: i64 = records[row * record.WIDTH + record.START] + records[row * record.WIDTH + record.CAPTURED]
+    step.time = records[row * record.WIDTH + record.TIME]
+    step.length = min(inner_length(records, facts, row), slot.FAR)
     bth: i64 = facts[fact + slot.BTH]
     payload: i64 = facts[fact + slot.PAYLOAD]
     entry: i64 = data[bth] * slot.OPCODE_WIDTH
     step.opcode, step.p_key = data[bth], be16(data, bth + offsets.BTH_P_KEY)
     step.psn = be24(data, bth + offsets.BTH_PSN)
     step.payload = facts[fact + slot.PAYLOAD_LENGTH]
-    step.flags |= (
-        (state.HAS_HEADERS if payload else 0)
-        | (state.MALFORMED if facts[fact + slot.PROBLEM] else 0)
-        | (state.BAD_VERSION if data[bth + offsets.BTH_PADCNT] & 15 else 0)
-        | (state.FECN if data[bth + offsets.BTH_FECN] & 0x80 else 0)
-        | (state.BECN if data[bth + offsets.BTH_FECN] & 0x40 else 0)
-    )
+    step.flags |= state.HAS_HEADERS if payload else 0
+    if facts[fact + slot.PROBLEM] or data[bth + offsets.BTH_PADCNT] & 15 or data[bth + offsets.BTH_FECN]:
+        step.flags |= (
+            (state.MALFORMED if facts[fact + slot.PROBLEM] else 0)
+            | (state.BAD_VERSION if data[bth + offsets.BTH_PADCNT] & 15 else 0)
+            | (state.FECN if data[bth + offsets.BTH_FECN] & 0x80 else 0)
+            | (state.BECN if data[bth + offsets.BTH_FECN] & 0x40 else 0)
+        )
     step.address = step.key = step.dma_length = step.content = 0
     if payload:
         # Offsets count back from the payload, since DC has longer headers than its opcodes usually do.
@@ -65,10 +72,11 @@ def describe(step: Step, data: Bytes, facts: Ints, fact: i64, opcodes: Ints, cap
     if ethernet:
         mac: i64 = le32(data, ethernet + 8)
         hop |= (mac >> 8 ^ mac & 0x7F) % 0x7FFFFF << 8  # The lowest byte stays the TTL.
-        tag: i64 = _past_switch_headers(data, ethernet + offsets.ETHERNET_TYPE, bth)
-        if be16(data, tag) in (n.ETHERTYPE_VLAN, n.ETHERTYPE_SERVICE_VLAN, n.ETHERTYPE_OLD_QINQ):
-            step.marking |= (data[tag + 2] >> 5) + 1 << 8
-            hop ^= be16(data, tag + 2) << 8
+        if route != ethernet + _ETHERNET_SIZE:
+            tag: i64 = _past_switch_headers(data, ethernet + offsets.ETHERNET_TYPE, bth)
+            if be16(data, tag) in (n.ETHERTYPE_VLAN, n.ETHERTYPE_SERVICE_VLAN, n.ETHERTYPE_OLD_QINQ):
+                step.marking |= (data[tag + 2] >> 5) + 1 << 8
+                hop ^= be16(data, tag + 2) << 8
     step.hop = hop
 
 
@@ -85,6 +93,8 @@ def _past_switch_headers(data: Bytes, at: i64, stop: i64) -> i64:
 
 
 def _content(data: Bytes, at: i64, stop: i64) -> i64:
+    if at + 16 == stop:  # the loop's result, sooner
+        return 343 * le32(data, at) + 49 * le32(data, at + 4) + 7 * le32(data, at + 8) + le32(data, at + 12)
     content: i64 = 0
     while at + 4 <= stop:
         content = content * 7 + le32(data, at)  # four words cannot overflow

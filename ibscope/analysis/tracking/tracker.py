@@ -35,7 +35,10 @@ if TYPE_CHECKING:
 
 
 class Tracker:
-    """Takes a capture's batches in order, and then `finish`. `on_block` gets steps and their events."""
+    """Takes a capture's batches in order, and then `finish`. `on_block` gets steps and their events.
+
+    A block's steps stay unchanged until `on_block` has returned from the next block.
+    """
 
     def __init__(
         self,
@@ -55,6 +58,7 @@ class Tracker:
         self.topology: Topology | None = None  # from the first batch that could show any
         self._waiting = new_table(records.Step, self._block)[:0]
         self._following: tuple[Any, Callable[[], tuple[Any, Any]]] | None = None
+        self._handed_over: Any = None  # the table of the last block
         self._on_block = on_block
         self._on_episodes = on_episodes
         self._trust = Trust()
@@ -97,7 +101,7 @@ class Tracker:
             self.iwarp.track(batch, selected)
         if kinds.UET in batch.kinds:
             self.contexts.track(batch, selected)
-        others = len(self.iwarp.sides) + self.contexts.sides.count // 2
+        others = len(self.iwarp.streams) + self.contexts.sides.count // 2
         pairs = (self.table.count - self.manager.spare_directions) // 2
         if max(pairs, self.manager.open_count) + others > limits.CONNECTIONS:
             raise CaptureError(
@@ -110,7 +114,7 @@ class Tracker:
         """Waits for the thread, and gives the memo with which deepcopy can copy this tracker."""
         self._collect()
         waiting = resized(self._waiting, len(self._waiting), self._block)[: len(self._waiting)]
-        return {id(self._waiting): waiting}
+        return {id(self._waiting): waiting, id(self._handed_over): None}
 
     def _pair(self, until_frame: int | None) -> None:
         """Pair the directions that began by this frame, or all of them at the capture's end."""
@@ -140,7 +144,8 @@ class Tracker:
         events, latencies = result()
         self.latencies.add(*latencies.T)
         self._hand_over(steps, events)
-        return steps.base
+        spare, self._handed_over = self._handed_over, steps.base
+        return new_table(records.Step, self._block) if spare is None else spare
 
     def _hand_over(self, steps: Any, events: Any) -> None:
         if self._on_block:

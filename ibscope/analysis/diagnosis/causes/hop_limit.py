@@ -22,7 +22,7 @@ class HopLimit(StallCause):
     check = "If a router is between the hosts, raise the QP's hop limit."
 
     def weight(self, stall: Stall, context: RuleContext) -> float:
-        serial, hop_limit = stall.requester, context.surroundings.hop_limit
+        serial, hop_limit = stall.requester, context.hop_limit
         is_ip = context.directions["carrier"][serial] >= n.ROCE_V2_IPV4
         if not (is_ip and is_never_answered(stall)) or hop_limit(serial) > 1:
             return RULED_OUT
@@ -35,7 +35,7 @@ class HopLimit(StallCause):
         serial = stall.requester
         return Statement(
             f"{context.sender(serial)} goes unanswered, and its packets to {context.receiver(serial)} have a"
-            f" TTL (hop limit) of {context.surroundings.hop_limit(serial)}, with which they cross no router.",
+            f" TTL (hop limit) of {context.hop_limit(serial)}, with which they cross no router.",
             "Raise the hop limit in the QP's address (ah_attr.grh.hop_limit), to 64 for example.",
             status=RETRY_EXCEEDED,
         )

@@ -25,13 +25,9 @@ def is_copy(c: Context, step: Step, track: Track, verb: i64) -> Flag:
     The context is left with the last packet that had the same PSN, and with how this one differs from it.
     """
     role: i64 = 1 if verb >= n.VERB_READ_RESPONSE else 0
-    key: i64 = step.direction
-    key = (2 * key + role) << n.PSN_BITS | step.psn
-    # A READ may be asked again for less, so its length is no part of its shape.
-    shape: i64 = step.address >> 32 ^ step.address & 0x7FFFFFFF
-    shape = shape * 31 + step.key * 7 + (step.payload << 8) + step.opcode & 0x7FFFFFFF
+    key: i64 = key_of(step, role)
     is_damaged: i64 = step.flags & state.UNTRUSTED != 0
-    shape |= is_damaged << 31
+    shape: i64 = shape_of(step) | is_damaged << 31
     recent: Recent = recent_packet(c, step.direction, role, step.psn)
     c.origin_frame = 0
     if recent.key == key:
@@ -54,12 +50,29 @@ def is_copy(c: Context, step: Step, track: Track, verb: i64) -> Flag:
         if recent.key and _has_used_ip_id(c, step, track, verb):
             return True
     track.last_key = key
-    _note_ip_id(c, step, track)
+    note_ip_id(c, step, track)
     if not (is_damaged and c.origin_frame):
-        recent.key = 0 if step.flags & (state.CORRUPT | state.MALFORMED) == state.MALFORMED else key
-        recent.time, recent.frame, recent.shape, recent.content = step.time, step.frame, shape, step.content
-        recent.hop, recent.ip_id, recent.round = step.hop, step.ip_id, track.round
+        is_malformed: Flag = step.flags & (state.CORRUPT | state.MALFORMED) == state.MALFORMED
+        remember(recent, step, track, 0 if is_malformed else key, shape)
     return False
+
+
+def key_of(step: Step, role: i64) -> i64:
+    """Return the packet's Recent.key. The role is 1 for an answer, and otherwise 0."""
+    direction: i64 = step.direction
+    return (2 * direction + role) << n.PSN_BITS | step.psn
+
+
+def shape_of(step: Step) -> i64:
+    """Return the packet's Recent.shape. It leaves out a READ's length, which a retry may lower."""
+    address: i64 = step.address >> 32 ^ step.address & 0x7FFFFFFF
+    return address * 31 + step.key * 7 + (step.payload << 8) + step.opcode & 0x7FFFFFFF
+
+
+def remember(recent: Recent, step: Step, track: Track, key: i64, shape: i64) -> None:
+    recent.key, recent.time, recent.frame = key, step.time, step.frame
+    recent.shape, recent.content = shape, step.content
+    recent.hop, recent.ip_id, recent.round = step.hop, step.ip_id, track.round
 
 
 def _has_used_ip_id(c: Context, step: Step, track: Track, verb: i64) -> Flag:
@@ -90,7 +103,7 @@ def _has_passed_a_router(c: Context, step: Step, recent: Recent, verb: i64) -> F
     )
 
 
-def _note_ip_id(c: Context, step: Step, track: Track) -> None:
+def note_ip_id(c: Context, step: Step, track: Track) -> None:
     """Many senders count their packets in the IPv4 ID, which then shows the order in which they were sent."""
     distance: i64 = serial_distance(step.ip_id, track.last_ip_id, 16) if track.seen else 0
     is_near: Flag = -state.IP_ID_REACH < distance < state.IP_ID_REACH

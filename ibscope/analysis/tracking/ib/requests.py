@@ -307,14 +307,15 @@ def _reused(c: Context, step: Step, earlier_frame: i64, is_in_read: Flag) -> Fla
 
 
 def _resumes_read(step: Step, track: Track, psn: i64) -> Flag:
-    """Whether the last READ, answered in part, is asked again from the middle, on a PSN that no request
-    had.
+    """Whether the last READ, answered in part, is asked again from the middle, on a PSN that no request had.
+
+    If the ends disagree on the MTU, Linux advances the address by less than it shortens the length.
     """
     packets: i64 = psn - track.read_psn
     done: i64 = track.read_length - step.dma_length
-    return (
-        track.read_psn > 0
-        and packets > 0
-        and step.address + step.dma_length == track.read_end
-        and done >= n.SMALLEST_MTU * packets
-    )
+    shortfall: i64 = track.read_end - step.address - step.dma_length & 0x7FFFFFFF
+    if not track.read_psn or packets <= 0:
+        return False
+    if track.mtu and done == packets * track.mtu:
+        return shortfall < n.LARGEST_MTU
+    return step.address + step.dma_length == track.read_end and done >= n.SMALLEST_MTU * packets

@@ -133,7 +133,7 @@ def _read_response(c: Context, step: Step, track: Track, requester: Track, entry
     track.last_response = step.opcode + 1 if is_sound else 0
     if peer:
         requester.mtu = requester.mtu or track.mtu
-        while not requester.mtu and is_sound and step.payload > n.SMALLEST_MTU << requester.least_mtu:
+        while is_sound and step.payload > n.SMALLEST_MTU << requester.least_mtu:
             requester.least_mtu += 1
         request: Recent = recent_packet(c, peer, 0, step.psn)
         is_taken: Flag = request.key == 2 * peer << n.PSN_BITS | step.psn

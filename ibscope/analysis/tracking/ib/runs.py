@@ -27,7 +27,7 @@ def note_request(c: Context, step: Step, track: Track, psn: i64, kind: i64, flag
         flags |= state.GOES_BACK if psn <= track.cursor else 0
         flags |= state.OLDER_IP_ID if c.ip_id_step < 0 and not c.has_same_ip_id else 0
     is_expected: Flag = psn == track.cursor_end + 1 and not flags & (state.GOES_BACK | state.OLDER_IP_ID)
-    if not is_expected or run.kind != kind or _is_paused(c, step.direction, run, step):
+    if not is_expected or run.kind != kind or is_paused(c, step.direction, run, step):
         run = _begin_requests(c, step, track, psn, kind, flags)
     extend(run, step, psn)
     run.read_length = step.dma_length if step.opcode & 31 == n.OPERATION_READ else 0
@@ -56,7 +56,7 @@ def note_answer(c: Context, step: Step, requester: i64, psn: i64, flags: i64) ->
         is_next: Flag = psn >= run.last_psn if kind == state.OLD_ACKS else psn == run.last_psn + 1
         flags = flags & state.FILLS | (0 if is_next else state.SKIPS)
         flags |= state.OLDER_IP_ID if c.ip_id_step < 0 and not c.has_same_ip_id else 0
-    if flags & (state.SKIPS | state.OLDER_IP_ID) or run.kind != kind or _is_paused(c, requester, run, step):
+    if flags & (state.SKIPS | state.OLDER_IP_ID) or run.kind != kind or is_paused(c, requester, run, step):
         track.answer_run = begin_run(c, requester, step, kind, psn)
         run = run_at(c.runs, track.answer_run)
         run.flags, run.read_length = flags, 0
@@ -92,7 +92,7 @@ def takes_receive(opcode: i64) -> Flag:
     return n.OPERATIONS_WITH_RECEIVE >> (opcode & 31) & 1 != 0
 
 
-def _is_paused(c: Context, requester: i64, run: Run, step: Step) -> Flag:
+def is_paused(c: Context, requester: i64, run: Run, step: Step) -> Flag:
     """Whether a silence ends the run. It does until an episode is over, since it may be a timer's wait."""
     if step.time - run.last_time < state.SHORTEST_TIMER_NS:
         return False

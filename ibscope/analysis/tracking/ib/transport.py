@@ -18,6 +18,7 @@ if not cython.compiled:
     from ibscope.analysis.tracking.ib.cnp_response import judge, notified, sample
     from ibscope.analysis.tracking.ib.copies import is_copy
     from ibscope.analysis.tracking.ib.episodes import close
+    from ibscope.analysis.tracking.ib.middles import track_middle
     from ibscope.analysis.tracking.ib.other_fabrics import count_loosely, note_whole_psn, widen_psn
     from ibscope.analysis.tracking.ib.requests import track_request
     from ibscope.analysis.tracking.ib.responses import note_idle_ack, report_missed_responses, track_response
@@ -92,21 +93,30 @@ class Transport:
         count: i64 = len(steps)
         self._prepare(peers, count)
         rows: WritableBytes = bytes_of(steps.base)
-        tracks: WritableBytes = self.context.tracks
+        c: Context = self.context
+        tracks: WritableBytes = c.tracks
         track_size: i64 = self.tracks.itemsize
         taken = [self._take_events()]
         index: i64 = 0
         while index < count:
             with cython.nogil:
-                while index < count and _has_room(self.context):
+                while index < count:
                     soon: i64 = step_at(rows, min(index + 8, count - 1)).direction
                     prefetch(tracks, soon * track_size)
                     prefetch(tracks, soon * track_size + 64)
                     prefetch(tracks, soon * track_size + 128)
                     prefetch(tracks, soon * track_size + 192)
                     step: Step = step_at(rows, index)
-                    _step(self.context, step, track_at(self.context.tracks, step.direction))
+                    track: Track = track_at(tracks, step.direction)
                     index += 1
+                    if track_middle(c, step, track):
+                        _note_sent(c, step, track)
+                        _count(step, track)
+                        track.payload += step.payload
+                    else:
+                        _step(c, step, track)
+                        if not _has_room(c):
+                            break
             taken.append(self._take_events())
         return joined(taken), self.tables["latencies"][: self.context.latency_count].copy()
 
@@ -224,18 +234,9 @@ def _step(c: Context, step: Step, track: Track) -> Flag:
             fresh = track_request(c, step, track, entry, verb)
             track.repeats += not fresh and step.flags & (state.COUNTED | state.UNTRUSTED) == state.COUNTED
             step.flags |= 0 if fresh else state.IS_REPEAT
-        track.seen += 1
-        track.sent_bytes += step.length
-        track.last_time = c.last_time = step.time
-        track.last_frame = step.frame
-        if track.seen & (state.RATE_PACKETS - 1) == 1:
-            sample(rate_at(c.rates, step.direction), track)
+        _note_sent(c, step, track)
     if step.flags & state.COUNTED:
-        if not track.packets:
-            track.first_time = step.time
-        track.end_time = step.time
-        track.packets += 1
-        track.bytes += step.length
+        _count(step, track)
         if fresh and verb in (n.VERB_SEND, n.VERB_WRITE, n.VERB_READ_RESPONSE):
             track.payload += step.payload
         if fresh and c.opcodes[entry + slot.OPCODE_ENDS]:
@@ -244,6 +245,31 @@ def _step(c: Context, step: Step, track: Track) -> Flag:
             track.reads += verb == n.VERB_READ
             track.atomics += verb == n.VERB_ATOMIC
     return True
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _note_sent(c: Context, step: Step, track: Track) -> cython.void:
+    track.seen += 1
+    track.sent_bytes += step.length
+    track.last_time = c.last_time = step.time
+    track.last_frame = step.frame
+    if track.seen & (state.RATE_PACKETS - 1) == 1:
+        sample(rate_at(c.rates, step.direction), track)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _count(step: Step, track: Track) -> cython.void:
+    if not track.packets:
+        track.first_time = step.time
+    track.end_time = step.time
+    track.packets += 1
+    track.bytes += step.length
 
 
 @cython.cfunc

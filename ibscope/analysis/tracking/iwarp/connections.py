@@ -1,6 +1,6 @@
 """Follows iWARP connections: their start-up, MSNs and offsets, and READs with their responses."""
 
-from collections import deque
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from ibscope.analysis.tracking.tallies import Tallies
 from ibscope.decode import kinds
 from ibscope.decode.batch import Batch
 from ibscope.decode.headers import read_headers
+from ibscope.decode.parking import Parking, is_crowded
 from ibscope.wire import iwarp
 
 if not cython.compiled:
@@ -113,7 +114,7 @@ class Side:
     untagged: dict[int, tuple[int, int]] = field(default_factory=dict)  # by queue: the next MSN and offset
     writing: _Reached = field(default_factory=_Reached)
     responding: _Reached = field(default_factory=_Reached)
-    reads: deque[_Read] = field(default_factory=lambda: deque(maxlen=limits.PENDING_MESSAGES))
+    reads: list[_Read] = field(default_factory=list)
 
     def last(self) -> Segment | None:
         return (
@@ -123,14 +124,27 @@ class Side:
         )
 
     @cython.cfunc
-    def lose_track(self) -> None:
+    def lose_track(self) -> cython.void:
         self.is_unbroken = self.writing.is_open = self.responding.is_open = False
         self.untagged.clear()
 
 
 @cython.final
 @cython.cclass
+@dataclass(eq=False, repr=False)
+class _Connection:
+    first: Side  # the end that sent the stream's first frame
+    second: Side
+    last_frame: i64 = 0
+
+    def tally_in(self, tallies: Tallies | None) -> None:
+        self.first.segments.tallies = self.second.segments.tallies = tallies
+
+
+@cython.final
+@cython.cclass
 class _Packet:
+    is_from_second: Flag
     side: Side
     peer: Side
     frame: i64
@@ -141,19 +155,27 @@ class _Packet:
 @cython.final
 @cython.cclass
 class IwarpTracker:
-    sides = cython.declare(dict, visibility="readonly")
+    streams = cython.declare(object, visibility="readonly")  # in the order in which they proved to be iWARP
     tallies = cython.declare(object, visibility="readonly")
     latencies = cython.declare(object, visibility="readonly")
     _answered: list[tuple[int, int]]
+    _connections: list[_Connection | None]  # by stream, unless they are parked
+    _parked: Parking
 
     def __init__(self) -> None:
-        self.sides = {}
+        self.streams = array("i")
+        self._connections, self._parked = [], Parking()
         self.tallies = Tallies()
         self.latencies = Latencies()
         self._answered = []
 
+    def sides(self, stream: int) -> tuple[Side, Side]:
+        """Return the end that sent the stream's first frame, and the other."""
+        connection: _Connection = self._connections[stream] or self._parked.look_at(stream)
+        return connection.first, connection.second
+
     def repeats(self, stream: int) -> int:
-        return sum(side.segments.repeats for side in self.sides[stream])
+        return sum(side.segments.repeats for side in self.sides(stream))
 
     def track(self, batch: Batch, selected: NDArray[np.bool_]) -> None:
         data: Bytes = bytes_of(batch.data)
@@ -171,18 +193,18 @@ class IwarpTracker:
         count: i64 = len(batch)
         for row in range(count):
             fact: i64 = row * slot.FACT_WIDTH
-            prefetch(
-                data, facts[min(row + record.PREFETCH_ROWS, count - 1) * slot.FACT_WIDTH + slot.TCP_DATA]
-            )
+            soon: i64 = min(row + record.PREFETCH_ROWS, count - 1) * slot.FACT_WIDTH
+            prefetch(data, facts[soon + slot.SOURCE] - offsets.IPV4_SRC + offsets.IPV4_ID)
+            prefetch(data, facts[soon + slot.TCP_DATA] + n.DDP_TAGGED_SIZE)
             note: i64 = facts[fact + slot.TCP_NOTE]
             if not note & slot.IS_MPA:
                 continue
-            self._find_sides(packet, facts[fact + slot.TCP_STREAM], note)
-            side: Side = packet.side
             length: i64 = facts[fact + slot.TCP_LENGTH]
             number: i64 = facts[fact + slot.TCP_SEQUENCE]
             packet.frame, packet.time = numbers[row], records[row * record.WIDTH + record.TIME]
-            packet.counted = is_counted[row] != 0
+            packet.counted, packet.is_from_second = is_counted[row] != 0, note & slot.FROM_SECOND != 0
+            self._find_sides(packet, facts[fact + slot.TCP_STREAM])
+            side: Side = packet.side
             ip: i64 = facts[fact + slot.SOURCE] - offsets.IPV4_SRC
             in_order: Flag = note_segment(
                 side.segments,
@@ -223,22 +245,48 @@ class IwarpTracker:
         if self._answered:
             self.latencies.add(*np.array(self._answered).T)
             self._answered.clear()
+        if is_crowded(len(self.streams) - len(self._parked)):
+            self._park_idle()
 
     @cython.cfunc
-    def _find_sides(self, packet: _Packet, stream: i64, note: i64) -> None:
-        sides: tuple[Side, Side] | None = self.sides.get(stream)
-        if sides is None:
-            sides = self.sides[stream] = (
-                Side(Segments(stream, self.tallies)),
-                Side(Segments(stream, self.tallies)),
-            )
-        if note & slot.FROM_SECOND:
-            packet.peer, packet.side = sides
+    def _park_idle(self) -> cython.void:
+        connection: _Connection
+        by_age = sorted(
+            [
+                (connection.last_frame, stream)
+                for stream, connection in enumerate(self._connections)
+                if connection is not None
+            ]
+        )
+        idle: list[Any] = [(stream, self._connections[stream]) for _, stream in by_age[: len(by_age) // 2]]
+        for stream, connection in idle:
+            connection.tally_in(None)
+            self._connections[stream] = None
+        self._parked.park(idle)
+
+    @cython.cfunc
+    def _find_sides(self, packet: _Packet, stream: i64) -> cython.void:
+        while len(self._connections) <= stream:
+            self._connections.append(None)
+        connection: _Connection | None = self._connections[stream]
+        if connection is None:
+            connection = self._parked.unpark(stream)
+            if connection is None:
+                connection = _Connection(Side(Segments(stream)), Side(Segments(stream)))
+                self.streams.append(stream)
+            connection.tally_in(self.tallies)
+            self._connections[stream] = connection
+        connection.last_frame = packet.frame
+        if packet.is_from_second:
+            packet.side, packet.peer = connection.second, connection.first
         else:
-            packet.side, packet.peer = sides
+            packet.side, packet.peer = connection.first, connection.second
 
     @cython.cfunc
-    def _header(self, packet: _Packet, data: Bytes, spans: Ints, index: i64, rare: dict[int, Any]) -> None:
+    @cython.inline
+    def _header(
+        self, packet: _Packet, data: Bytes, spans: Ints, index: i64, rare: dict[int, Any]
+    ) -> cython.void:
         header: i64 = spans[index * slot.SPAN_WIDTH + slot.KIND]
         at: i64 = spans[index * slot.SPAN_WIDTH + slot.START]
         room: i64 = spans[index * slot.SPAN_WIDTH + slot.LIMIT] - at
@@ -306,7 +354,7 @@ class IwarpTracker:
         return False
 
     @cython.cfunc
-    def _tagged(self, packet: _Packet, data: Bytes, at: i64) -> None:
+    def _tagged(self, packet: _Packet, data: Bytes, at: i64) -> cython.void:
         opcode: i64 = data[at + 1] & 15
         size: i64 = be16(data, at - 2) - n.DDP_TAGGED_SIZE
         stag: i64 = be32(data, at + 2)
@@ -335,20 +383,22 @@ class IwarpTracker:
             and reads[0].stag == stag
             and reads[0].end != end
         ):
-            read = reads.popleft()
+            read = reads.pop(0)
             words = (
                 f"a Read Response ends at offset {end:#x}, but the Read in frame {read.frame} asked up to"
                 f" {read.end:#x}"
             )
             self._violation(packet, "read", words)
-        elif any(read[:2] == (stag, end) for read in reads):
-            while (read := reads.popleft())[:2] != (stag, end):
-                pass
-            if packet.counted:
-                self._answered.append((packet.side.segments.stream, max(packet.time - read.time, 0)))
+            return
+        for place, read in enumerate(reads):
+            if read.stag == stag and read.end == end:
+                del reads[: place + 1]
+                if packet.counted:
+                    self._answered.append((packet.side.segments.stream, max(packet.time - read.time, 0)))
+                return
 
     @cython.cfunc
-    def _untagged(self, packet: _Packet, data: Bytes, at: i64) -> None:
+    def _untagged(self, packet: _Packet, data: Bytes, at: i64) -> cython.void:
         side: Side = packet.side
         size: i64 = be16(data, at - 2) - n.DDP_UNTAGGED_SIZE
         queue: i64 = be32(data, at + 6)
@@ -373,11 +423,12 @@ class IwarpTracker:
 
     def _read(self, packet: _Packet, stag: int, offset: int, size: int) -> None:
         packet.side.reads.append(_Read(stag, offset + size & _ALL_BITS, packet.frame, packet.time))
+        del packet.side.reads[: -limits.PENDING_MESSAGES]
 
     def _terminate(self, packet: _Packet, cause: int) -> None:
         offender = packet.peer.last()
         tally = self.tallies.tally(
-            TERMINATED, packet.side.segments.stream, None, (cause, packet.side, offender)
+            TERMINATED, packet.side.segments.stream, None, (cause, int(packet.is_from_second), offender)
         )
         tally.add((offender.frame if offender else 0, packet.frame))
 

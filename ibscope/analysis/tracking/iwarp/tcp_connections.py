@@ -28,6 +28,7 @@ if not cython.compiled:
         i64,
         ints_of,
         longs_of,
+        prefetch,
         serial_distance,
     )
     from ibscope.wire import numbers as n
@@ -85,9 +86,13 @@ class StreamTable:
         data: Bytes = bytes_of(batch.data)
         unit: i64 = HIDDEN_UNIT
         count: i64 = self.count
+        rows: i64 = len(batch)
         row: i64
-        for row in range(len(batch)):
+        for row in range(rows):
             fact: i64 = row * slot.FACT_WIDTH
+            soon: i64 = min(row + record.PREFETCH_ROWS, rows - 1) * slot.FACT_WIDTH
+            prefetch(data, facts[soon + slot.TCP])
+            prefetch(data, facts[soon + slot.TCP_DATA] + n.DDP_TAGGED_SIZE)
             if not facts[fact + slot.TCP]:
                 continue
             while facts[fact + slot.TCP_STREAM] >= count:
@@ -168,7 +173,7 @@ def _side(data: Bytes, facts: Ints, fact: i64) -> i64:
 
 
 @cython.cfunc
-def _follow(totals: Longs, side: i64, data: Bytes, tcp: i64, length: i64) -> None:
+def _follow(totals: Longs, side: i64, data: Bytes, tcp: i64, length: i64) -> cython.void:
     totals[side + _SENT_PACKETS] += 1
     if data[tcp + offsets.TCP_DATAOFS + 1] & n.TCP_ACK:
         place: i64 = be32(data, tcp + offsets.TCP_SEQ)

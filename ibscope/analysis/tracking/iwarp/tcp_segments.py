@@ -8,15 +8,16 @@ import cython
 
 from ibscope import limits
 from ibscope.analysis.tracking import constants as state
-from ibscope.analysis.tracking.tallies import Tallies, Tally
+from ibscope.analysis.tracking.tallies import Tally
 
 if not cython.compiled:
     from ibscope.native import Flag, Longs, i64, longs_of
     from ibscope.wire.psn import unwrap_sequence
 
 _TURN = cython.declare(i64, 0x100000000)
-_RECENT = cython.declare(i64, 32)
-_DUPLICATE_ACKS = 3  # what sets off a fast retransmission
+_RECENT = cython.declare(i64, 32)  # a power of two
+_BLANK_SENT = bytes(32)
+_DUPLICATE_ACKS = cython.declare(i64, 3)  # what sets off a fast retransmission
 _SHORTEST_TIMEOUT_NS = 10_000_000
 _FEWEST_RETRIES = 3
 _IP_ID_SPAN = 1024  # IDs that are further apart may be random
@@ -82,7 +83,7 @@ class Segments:
     """Follows one direction's TCP segments, and tallies what goes wrong under the stream's number."""
 
     stream: i64
-    tallies: Tallies
+    tallies: Any = None  # shared by all, and so None while it is parked
     first: i64 = 0
     next: i64 = -1
     time: i64 = 0
@@ -92,7 +93,7 @@ class Segments:
     resent_to: i64 = -1
     copied_to: i64 = -1  # where the next slice of a merged segment starts, if the capture has both
     copied_at: i64 = 0
-    lost_at: set[int] = field(default_factory=set)  # the sides on which its segments or their ACKs were lost
+    lost_at: tuple[int, ...] = ()  # the sides on which its segments or their ACKs were lost
     holes: list[_Hole] = field(default_factory=list)
     missed: list[_Hole] = field(default_factory=list)  # the last few that were acknowledged
     ip_id: i64 = 0  # of the highest segment
@@ -102,7 +103,7 @@ class Segments:
     needless_to: i64 = 0  # where the recovery from an overtaken segment ends
     has_recovered: Flag = False  # from a gap
     has_peer: Flag = False  # the capture has the other direction
-    recent: Any = field(default_factory=lambda: array("q", bytes(32 * _RECENT)))  # as _Sent
+    recent: Any = field(default_factory=lambda: array("q"))  # a ring of up to _RECENT segments, as _Sent
     count: i64 = 0
     checked_from: i64 = 0  # the last segment in which an FPDU ended, and so the next may have begun
     suspects: list[_Suspect] = field(default_factory=list)
@@ -136,8 +137,10 @@ class Segments:
         if start >= self.next:
             self.ip_id = ip_id
         self.next, self.time = max(self.next, start + length), time
+        if self.count < _RECENT:
+            self.recent.frombytes(_BLANK_SENT)
         recent: Longs = longs_of(self.recent)
-        entry: i64 = 4 * (self.count % _RECENT)
+        entry: i64 = 4 * (self.count & _RECENT - 1)
         recent[entry], recent[entry + 1], recent[entry + 2], recent[entry + 3] = start, time, frame, ip_id
         self.count += 1
         return in_order
@@ -166,7 +169,7 @@ class Segments:
         return is_next and time - self.copied_at <= state.MIRROR_NS and self._earlier(start) is None
 
     @cython.cfunc
-    def checked(self, number: i64, length: i64, frame: i64, failures: i64) -> None:
+    def checked(self, number: i64, length: i64, frame: i64, failures: i64) -> cython.void:
         """Note that FPDUs ended in this segment, and that `failures` of them had a bad CRC."""
         start: i64 = unwrap_sequence(number, self.next)
         if failures and len(self.suspects) < limits.TCP_HOLES:
@@ -291,17 +294,18 @@ class Segments:
                 del by_stream[self.stream]
 
     def sides_of_loss(self) -> set[int]:
-        return self.lost_at
+        return set(self.lost_at)
 
     def _resent(self, side: i64, start: i64, length: i64, frames: tuple[int, int], wait: i64) -> None:
         is_new = start != self.resent_to  # and not the next segment of the same retransmission
         self.resent_to, self.duplicate_acks = start + length, 0
         self.has_recovered |= side == state.BEFORE
-        self.lost_at.add(side)
+        if side not in self.lost_at:
+            self.lost_at += (side,)
         self.tallies.tally(state.LOSS, self.stream, side).add(frames, is_new, max(wait, 0), length)
 
     @cython.cfunc
-    def acknowledged(self, number: i64, is_bare: Flag) -> None:
+    def acknowledged(self, number: i64, is_bare: Flag) -> cython.void:
         self.has_peer = True
         if self.next < 0:
             return
