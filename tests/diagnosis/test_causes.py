@@ -204,3 +204,119 @@ def test_a_slow_requester_that_asks_for_a_few_reads_again_has_no_short_timer(tal
             _read(talk, psn, 2 * MTU)
             talk.answer("READ Response First", psn, MTU), talk.answer("READ Response Last", psn + 1, MTU)
     assert talk.only("packet-loss").count == 3
+
+
+def _with_bit_flipped(frame, psn_bit):
+    at = 53 - psn_bit // 8
+    return frame[:at] + bytes([frame[at] ^ 1 << psn_bit % 8]) + frame[at + 1 :]
+
+
+@pytest.mark.parametrize("bit", [7, 17, 19, 23])
+def test_a_damaged_psn_in_an_ack_begins_no_other_connection(talk, bit):
+    talk.exchange(0, 1)
+    talk.write(2)
+    talk.add(_with_bit_flipped(talk.build(1, "Acknowledge", 2), bit))
+    talk.wait(67 * MS)
+    talk.exchange(2, 3, 4)
+    assert (talk.faults(), talk.diagnose().flows) == (["bad-icrc"], 1)
+
+
+@pytest.mark.parametrize("bit", [1, 7, 21])
+def test_a_damaged_psn_in_the_first_request_explains_its_nak(talk, bit):
+    talk.add(_with_bit_flipped(talk.build(0, "WRITE Only", 0, MTU), bit))
+    talk.write(1, 2)
+    talk.ack(0, _SEQUENCE_NAK)
+    talk.exchange(0, 1, 2, 3)
+    assert talk.faults() == ["bad-icrc"]
+
+
+def test_a_quick_answer_after_a_long_timeout_does_not_prove_the_timer_short(talk):
+    """The first answers waited in a queue, which is empty by the time of the retry."""
+    talk.write(*range(6))
+    talk.wait(200 * US)
+    talk.ack(0)
+    talk.ack(4)
+    talk.wait(67 * MS)
+    talk.exchange(5)
+    assert talk.faults() == ["timeout-retry"]
+
+
+def test_an_early_nak_for_a_later_packet_does_not_prove_reordering(talk):
+    talk.write(*range(8))
+    talk.wait(200 * US)
+    talk.ack(0)
+    talk.ack(2, _SEQUENCE_NAK)
+    talk.write(*range(2, 8))
+    talk.ack(5, _SEQUENCE_NAK)
+    talk.exchange(5, 6, 7)
+    assert talk.faults() == ["packet-loss"]
+
+
+@pytest.mark.parametrize(("packets", "toward"), [(5, [_REQUESTER]), (129, [])])
+def test_a_full_window_in_mid_message_is_no_sign_of_a_lost_tail(talk, packets, toward):
+    def send(count):
+        talk.ask("WRITE First", 1, MTU, dmalen=(packets + 1) * MTU)
+        for psn in range(2, count + 1):
+            talk.ask("WRITE Last" if psn > packets else "WRITE Middle", psn, MTU)
+
+    talk.exchange(0)
+    send(packets)
+    talk.wait(67 * MS)
+    send(packets + 1)
+    talk.ack(packets + 1)
+    assert talk.only("timeout-retry").details["toward"] == toward
+
+
+def test_timeouts_whose_first_packet_is_missing_are_not_placed_after_the_capture_point(talk):
+    talk.exchange(0)
+    talk.write(2, 3, 4)
+    talk.ack(1, _SEQUENCE_NAK)
+    talk.write(1, 3, 4)
+    talk.ack(2, _SEQUENCE_NAK)
+    for first in (3, 2):
+        talk.wait(67 * MS)
+        talk.write(*range(first, 5))
+    talk.ack(4)
+    sides = {side for each in faults(talk.diagnose().findings) for side in each.details["toward"]}
+    assert sides == {_REQUESTER}
+
+
+def test_a_nak_for_the_gap_in_an_earlier_round_is_not_placed_after_the_capture_point(talk):
+    talk.exchange(0)
+    _read(talk, 1, 8)
+    talk.write(2, 4)
+    talk.answer("READ Response Only", 1, 8)
+    talk.ack(2)
+    talk.wait(200 * US)
+    _read(talk, 1, 8)
+    talk.write(2, 3, 4)
+    talk.ack(3, _SEQUENCE_NAK)
+    talk.answer("READ Response Only", 1, 8)
+    talk.exchange(3, 4)
+    assert talk.only("packet-loss").details["toward"] == [_REQUESTER]  # for the READ's response
+
+
+def test_an_answered_atomic_that_comes_again_at_once_is_a_copy(talk):
+    talk.exchange(0)
+    for _ in range(2):
+        talk.gap = 15 * US
+        talk.ask("FetchAdd", 1, va=8, r_key=7)
+        talk.answer("Atomic Acknowledge", 1)
+    talk.exchange(2)
+    assert talk.faults() == []
+
+
+def test_a_read_resumed_at_a_rounded_address_is_no_reused_psn(talk):
+    """Linux rounds the address down to its own MTU, which here is larger than the responder's."""
+
+    def respond(*psns):
+        for psn in psns:
+            place = "First" if psn == 1 else "Last" if psn == 16 else "Middle"
+            talk.answer(f"READ Response {place}", psn, MTU)
+
+    talk.exchange(0)
+    _read(talk, 1, 16 * MTU)
+    respond(1, 2, 3, 5, 6)
+    _read(talk, 4, 13 * MTU)
+    respond(*range(4, 17))
+    assert talk.faults() == ["packet-loss"]

@@ -7,7 +7,7 @@ import pytest
 import score
 from scoring import generated, linux
 from scoring.effects import effects_of
-from scoring.judging import NOTHING, Case, Expectation, judge
+from scoring.judging import NOTHING, RIGHT, Case, Expectation, judge
 from scoring.simulator import BUILD, NOT_BUILT, simulate
 
 from ibscope.analysis.diagnosis.findings import Finding
@@ -118,3 +118,17 @@ def test_sniffers_drop_each_on_its_own_and_leave_the_traffic_alone(tmp_path):
 def test_silence_misses_a_generated_fault(tmp_path, kind):
     cases = [case for seed in (1, 2, 3) for case in generated.one_fault(kind, seed, tmp_path)]
     assert "missed" in verdicts_on_silence(cases)
+
+
+@needs_build
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [
+        *(("random-loss", seed) for seed in (2004, 2042, 7036)),  # rounds of READs and atomics overlap
+        *(("corrupt", seed) for seed in (2071, 2137)),
+        ("drop-response", 7036),
+        *(("mtu-mismatch", seed) for seed in (2178, 2193, 7016)),  # READs take the wrong number of PSNs
+    ],
+)
+def test_hard_runs_are_diagnosed_rightly(tmp_path, kind, seed):
+    assert [judge(case).verdict for case in linux.one_fault(kind, seed, tmp_path)] == [RIGHT] * 3

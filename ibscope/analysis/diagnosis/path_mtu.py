@@ -55,6 +55,8 @@ def _counts_reads_differently(context: RuleContext, serial: int) -> str:
     is_renumbered = serial in context.tallies.of(state.REUSED)
     is_recovered = is_troubled and serial not in context.verdicts.stalls
     is_clear = 3 * fewest <= against and (against > 8 or (is_recovered and against > 2))
+    broken = context.tallies.of(state.VIOLATION).get(serial, {})
+    is_clear |= state.MTU_CHANGED in broken or state.OVER_MTU in broken
     # After a NAK, such a requester moves its later READs down to the PSNs that the responder expects.
     has_moved = context.verdicts.has_retries(serial) and (
         is_renumbered or bool(tracks["has_moved_read"][serial])

@@ -29,6 +29,7 @@ class Damaged(Cause):
         if not episode.damaged or trigger.kind == state.RNR_NAK:
             return None
         since = min((run.frame for run in retry.before if run.last_psn >= retry.psn - 1), default=0)
+        is_first = retry.is_sequence_nak and retry.psn < episode.first_psn  # so no gap can show
         furthest = max([retry.psn, *map(episode.end_of, retry.requests)])
         is_missing = retry.lacks_requests or not (
             retry.nak or (retry.was_answered and retry.highest_answered >= furthest)
@@ -40,6 +41,8 @@ class Damaged(Cause):
             is_ours = packet.direction == episode.requester or (
                 packet.direction == episode.responder and not retry.nak
             )
+            if is_first and (packet.psn ^ retry.psn % state.TURN).bit_count() <= 1:
+                return Fit(is_proven=True, variant=packet.direction)
             ahead = (packet.psn - retry.psn) % state.TURN
             has_its_psn = ahead == 0 or (not retry.nak and ahead <= furthest - retry.psn)
             if (has_its_psn or (is_ours and is_missing)) and (

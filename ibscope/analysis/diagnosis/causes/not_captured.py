@@ -93,18 +93,27 @@ class MirrorCopy(Cause):
 
 
 class DuplicatedOnTheWay(Cause):
-    """One answered READ or atomic came again, without the later requests that a rewind would repeat."""
+    """One answered READ or atomic came again at once, without the later requests that a rewind would repeat.
+
+    If nothing later was answered either, then nothing can have told the requester of a loss.
+    """
 
     code = "capture-duplicate"
     phrase = "the network or a mirror duplicated the request"
 
     def fits(self, retry: Retry) -> Fit | None:
-        is_alone = sum(run.packets for run in retry.repeated) == 1 and retry.highest_sent > retry.psn
+        is_unprompted = retry.highest_answered == retry.highest_sent == retry.psn
+        is_alone = sum(run.packets for run in retry.repeated) == 1 and (
+            retry.highest_sent > retry.psn or is_unprompted
+        )
         is_alike = retry.trigger.origin_frame and not retry.trigger.has(state.NEWER_IP_ID)
         is_quick = retry.wait_ns < state.SHORTEST_TIMER_NS
-        return Fit() if retry.asks_for_response and is_alone and is_alike and is_quick else None
+        fits = retry.asks_for_response and is_alone and is_alike and is_quick
+        return Fit(variant=is_unprompted) if fits else None
 
     def weight(self, group: Group, context: RuleContext) -> float:
+        if group.fits[self].variant:
+            return PROBABLE
         return 0.9 * PLAUSIBLE  # an adapter with selective repeat asks for a lost response in the same way
 
     def state(self, verdict: Verdict, context: RuleContext) -> None:

@@ -63,7 +63,11 @@ def _arrived_after_all(retry: Retry) -> bool:
         or any(run.repeats and run.covers(retry.psn) for run in retry.requests)
     ):
         return False
-    return answer.position < rewind.position or (answer.is_nak and retry.is_too_soon_to_answer(answer))
+    # A queue that drains also makes a NAK come early, but only a late packet makes it name the very next PSN.
+    is_next = answer.psn == retry.psn + 1 or rewind.needs_response
+    return answer.position < rewind.position or (
+        answer.is_nak and is_next and retry.is_too_soon_to_answer(answer)
+    )
 
 
 class RequestsOvertaken(_Overtaken):

@@ -32,7 +32,8 @@ class RequestLost(Cause):
     def fits(self, retry: Retry) -> Fit | None:
         if not retry.is_sequence_nak:
             return None
-        if retry.has_passed and retry.may_be_left_out:
+        # If rounds overlap, the NAK may be for an earlier one than that in which the request passed.
+        if retry.has_passed and (retry.may_be_left_out or retry.has_unreported_gap):
             return Fit()
         if retry.has_passed:
             return Fit(Toward.RESPONDER, is_side_seen=True)

@@ -17,6 +17,7 @@ from ibscope.analysis.diagnosis.episodes.retries import Retry
 from ibscope.analysis.tracking import constants as state
 from ibscope.units import duration, times
 
+_SMALLEST_WINDOW = 128  # Linux stops, even in mid-message, with so many packets unacknowledged.
 _STORIES = {
     "unheeded": "A NAK had passed the capture point, so either it or the first retry was lost.",
     "request": "The request was lost before the capture point, between {sender} and here.",
@@ -42,9 +43,12 @@ class Timeout(Cause):
             return Fit(variant="unheeded")
         if retry.highest_answered >= retry.highest_sent >= retry.psn and not retry.lacks_requests:
             return Fit(Toward.REQUESTER, variant="ack")
-        if retry.lacks_requests:
+        may_be_window = not retry.has_gap and retry.highest_sent - retry.psn >= _SMALLEST_WINDOW
+        # A requester never goes further back than last time, so the start of its last round is missing.
+        lacks_start = retry.previous and retry.previous.rewind and retry.previous.rewind.psn > retry.psn
+        if retry.lacks_requests and not may_be_window:
             return Fit(Toward.REQUESTER, variant="request")
-        if retry.has_passed and not retry.was_answered:
+        if retry.has_passed and not (retry.was_answered or retry.lacks_requests or lacks_start):
             return Fit(Toward.RESPONDER, variant="silence")
         return Fit(variant="unknown")
 

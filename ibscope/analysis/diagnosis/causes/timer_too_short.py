@@ -35,9 +35,9 @@ def _first_copy_is_answered(retry: Retry) -> bool:
         return False
     rewinds = [run for run in (retry.trigger, *retry.after) if run.has(state.GOES_BACK)]
     last_copy = [run for run in rewinds if run.position < answer.position][-1]
-    if answer.psn >= retry.psn and (
-        retry.is_too_soon_to_answer(answer) or answer.time - last_copy.time > retry.wait_ns
-    ):
+    # After a wait of many round trips the queues are empty, and the copy's own answer comes sooner than ever.
+    is_too_soon = retry.is_too_soon_to_answer(answer) and retry.wait_ns < 4 * retry.episode.round_trip
+    if answer.psn >= retry.psn and (is_too_soon or answer.time - last_copy.time > retry.wait_ns):
         return True
     if retry.trigger.needs_response:
         return retry.has_spare_response

@@ -92,18 +92,36 @@ class Retry:
         return next((run for run in self.requests if run.psn > self.psn), None)
 
     @cached_property
-    def lacks_requests(self) -> bool:
-        """Whether the failed round has a gap at or after this PSN, or stops in the middle of a message."""
-        if self.run_after_gap or self.trigger.has(state.FILLS):
-            return True
-        ordered = sorted((run for run in self.requests if run.last_psn >= self.psn), key=lambda run: run.psn)
-        return bool(ordered) and (
-            any(later.psn > self.episode.end_of(run) + 1 for run, later in pairwise(ordered))
-            or (
-                not ordered[-1].has(state.ENDS_MESSAGE)
-                and 2 * (self.trigger.time - ordered[-1].last_time) > self.wait_ns
-            )
+    def _outstanding(self) -> list[Run]:
+        return sorted((run for run in self.requests if run.last_psn >= self.psn), key=lambda run: run.psn)
+
+    @cached_property
+    def has_gap(self) -> bool:
+        """Whether the failed round has a gap at or after this PSN."""
+        return bool(self.run_after_gap or self.trigger.has(state.FILLS)) or any(
+            later.psn > self.episode.end_of(run) + 1 for run, later in pairwise(self._outstanding)
         )
+
+    @cached_property
+    def lacks_requests(self) -> bool:
+        """Whether the failed round has such a gap, or stops in the middle of a message."""
+        return self.has_gap or any(
+            not last.has(state.ENDS_MESSAGE) and 2 * (self.trigger.time - last.last_time) > self.wait_ns
+            for last in self._outstanding[-1:]
+        )
+
+    @cached_property
+    def has_unreported_gap(self) -> bool:
+        """Whether a recent round lacked this request, and no NAK has reported that since."""
+        position, later = self.trigger.position, None
+        for run in reversed(self.episode.runs[max(position - _RUNS_IN_VIEW, 0) : position]):
+            if run.is_nak and run.psn >= self.psn:
+                break
+            if run.is_request:
+                if later and self.episode.end_of(run) < self.psn < later.psn:
+                    return True
+                later = run
+        return False
 
     @cached_property
     def highest_sent(self) -> int:
@@ -206,7 +224,9 @@ def retries_of(episode: Episode) -> list[Retry]:
                 for retry in waiting:
                     retry.rewind = run
             else:
-                unheeded = waiting[-1].nak if waiting and waiting[-1].psn >= run.psn else None
+                # A rewind that begins above the NAK's PSN has lost its start, unless answers have come since.
+                is_open = waiting and (waiting[-1].psn >= run.psn or not _is_answered(waiting[-1], run))
+                unheeded = waiting[-1].nak if is_open else None
                 current = Retry(episode, run, round_start, previous, run, unheeded_nak=unheeded)
                 retries.append(current)
             current.repeated.append(run)
@@ -215,6 +235,10 @@ def retries_of(episode: Episode) -> list[Retry]:
             current.repeated.append(run)
     _count_rows(retries)
     return retries
+
+
+def _is_answered(retry: Retry, before: Run) -> bool:
+    return retry.first_answer is not None and retry.first_answer.position < before.position
 
 
 def _count_rows(retries: list[Retry]) -> None:

@@ -3,6 +3,8 @@
 A retry that shows one of them has no cause of its own. Its cost goes to the retry before it.
 """
 
+from itertools import takewhile
+
 from ibscope.analysis.diagnosis import timers
 from ibscope.analysis.diagnosis.episodes.retries import Retry
 from ibscope.analysis.tracking import constants as state
@@ -66,11 +68,26 @@ def rewind_for_the_same_round(retry: Retry, previous: Retry) -> bool:
     )
 
 
+def rewind_amid_earlier_rounds(retry: Retry, previous: Retry) -> bool:
+    """While responses to earlier rounds still arrive, any of them may have sent the requester back."""
+    if not retry.is_unasked or not previous.rewind or retry.trigger.has(state.FILLS):
+        return False
+    if retry.trigger.time - previous.rewind.time >= timers.SHORTEST_ACK_TIMEOUT_NS / 2:
+        return False
+    later = takewhile(lambda run: not (run.has(state.GOES_BACK) and run.psn < retry.psn), retry.after)
+    return any(
+        run.kind == state.OLD_RESPONSES and run.psn < start
+        for runs, start in ((retry.before, previous.rewind.psn), (later, retry.psn))
+        for run in runs
+    )
+
+
 TRAITS = (
     sequence_nak_after_rnr_nak,
     nak_for_the_same_round,
     nak_for_what_overtook,
     rewind_for_the_same_round,
+    rewind_amid_earlier_rounds,
 )
 
 
