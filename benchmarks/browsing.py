@@ -25,7 +25,7 @@ from pathlib import Path
 
 import pyte
 
-from run import _IBSCOPE, _make, _medians, _row, _table
+from harness import IBSCOPE, make, medians, row, table
 
 _COLUMNS, _LINES = 200, 50
 _EMPTY_APP = """
@@ -51,9 +51,7 @@ class Terminal:
         self._output: queue.Queue[tuple[float, float, bytes]] = queue.Queue()
         self._asked = self._drawn = time.perf_counter()
         self._cpu_asked = self._cpu_drawn = 0.0
-        self.key_costs: list[
-            float
-        ] = []  # the CPU seconds that all threads took between each key and its answer
+        self.key_costs: list[float] = []  # the CPU seconds of all threads, from each key to its answer
         self.process = subprocess.Popen(
             ["setsid", "--ctty", *command], stdin=screen, stdout=screen, stderr=screen
         )
@@ -131,32 +129,32 @@ def _first_packets(paths: dict[int, str]) -> None:
 
     rounds = [
         [seconds("ready", sys.executable, "-c", _EMPTY_APP)]
-        + [seconds(r"PSN=\d+", *_IBSCOPE, path) for path in paths.values()]
+        + [seconds(r"PSN=\d+", *IBSCOPE, path) for path in paths.values()]
         for _ in range(7)
     ]
     empty, *ours = map(statistics.median, zip(*rounds, strict=True))
-    _table("First packets on the screen", "Packets", "Seconds", "An empty Textual app", "1.5× that + 0.5 s")
+    table("First packets on the screen", "Packets", "Seconds", "An empty Textual app", "1.5× that + 0.5 s")
     for count, each in zip(paths, ours, strict=True):
-        _row(f"{count:,}", f"{each:.2f}", f"{empty:.2f}", f"{1.5 * empty + 0.5:.2f}")
+        row(f"{count:,}", f"{each:.2f}", f"{empty:.2f}", f"{1.5 * empty + 0.5:.2f}")
 
 
 def _key_row(name: str, seconds: list[float]) -> None:
     median, worst = (f"{1000 * pick(seconds):.0f}" for pick in (statistics.median, max))
-    _row(name, str(len(seconds)), median, worst)
+    row(name, str(len(seconds)), median, worst)
 
 
 def _keys(path: str, count: int) -> None:
-    _table(f"Keys, on {count:,} packets", "Key", "Presses", "Median ms", "Worst ms")
+    table(f"Keys, on {count:,} packets", "Key", "Presses", "Median ms", "Worst ms")
     busy, costs = [], []
     for _ in range(3):
-        with _running(*_IBSCOPE, path) as terminal:
+        with _running(*IBSCOPE, path) as terminal:
             terminal.until(r"(reading|analysing) \d+%")
             while re.search(r"(reading|analysing) \d+%", terminal.text) and len(busy) < 300:
                 busy.append(terminal.move((_DOWN, _PAGE_DOWN)[len(busy) % 2]))
             costs += terminal.key_costs
     _key_row("Down and Page Down, during indexing", busy)
     _key_row("The same, in CPU time of all threads", costs)
-    with _running(*_IBSCOPE, path) as terminal:
+    with _running(*IBSCOPE, path) as terminal:
         terminal.until(_analysed(count))
         _key_row("Down and Page Down", [terminal.move(key) for key in (_DOWN, _PAGE_DOWN) * 20])
         _key_row("Last and first packet", [terminal.move(key) for key in "Gg" * 10])
@@ -171,22 +169,22 @@ def _keys(path: str, count: int) -> None:
 def _filter(path: str, count: int) -> None:
     ours = []
     for _ in range(5):
-        with _running(*_IBSCOPE, path) as terminal:
+        with _running(*IBSCOPE, path) as terminal:
             terminal.until(_analysed(count))
             terminal.press("/", "Enter lists")
             terminal.press(_FILTER, "Valid")
             ours.append(terminal.press("\r", _analysed(count, " match")))
     tshark = ["tshark", "-n", "-r", path, "-Y", _FILTER, "-c"]
-    part, start = _medians([[*tshark, str(count // 10)], [*tshark, "1"]], runs=3)
+    part, start = medians([[*tshark, str(count // 10)], [*tshark, "1"]], runs=3)
     theirs, median = 10 * (part.seconds - start.seconds), statistics.median(ours)
-    _table(f"A header filter over {count:,} packets", "Seconds", "tshark's seconds", "Ratio")
-    _row(f"{median:.2f}", f"{theirs:.1f}", f"{theirs / median:.0f}×")
+    table(f"A header filter over {count:,} packets", "Seconds", "tshark's seconds", "Ratio")
+    row(f"{median:.2f}", f"{theirs:.1f}", f"{theirs / median:.0f}×")
 
 
 def _memory(paths: dict[int, str]) -> None:
     peaks = []
     for count, path in paths.items():
-        with _running(*_IBSCOPE, path) as terminal:
+        with _running(*IBSCOPE, path) as terminal:
             terminal.until(_analysed(count))
             terminal.press("/udp\r", _analysed(count, " match"))
             terminal.press("1", "Mb/s|Gb/s")
@@ -194,15 +192,15 @@ def _memory(paths: dict[int, str]) -> None:
             terminal.press("L", "Way +Message[^$]*→")
             peaks.append(terminal.megabytes())
     few, many = paths
-    _table("Peak MB, after a filter, a graph and a ladder", *(f"{n:,} packets" for n in paths), "Bytes each")
-    _row(*(f"{peak:.0f}" for peak in peaks), f"{1e6 * (peaks[1] - peaks[0]) / (many - few):.1f}")
+    table("Peak MB, after a filter, a graph and a ladder", *(f"{n:,} packets" for n in paths), "Bytes each")
+    row(*(f"{peak:.0f}" for peak in peaks), f"{1e6 * (peaks[1] - peaks[0]) / (many - few):.1f}")
 
 
 def _termshark(path: str, count: int) -> None:
-    _table(f"Loading {count:,} packets", "Program", "First packets, s", "All, s", "Peak MB")
-    with _running(*_IBSCOPE, path) as terminal:
+    table(f"Loading {count:,} packets", "Program", "First packets, s", "All, s", "Peak MB")
+    with _running(*IBSCOPE, path) as terminal:
         first, whole = terminal.until(r"PSN=\d+"), terminal.until(_analysed(count))
-        _row("ibscope", f"{first:.2f}", f"{whole:.2f}", f"{terminal.megabytes():.0f}")
+        row("ibscope", f"{first:.2f}", f"{whole:.2f}", f"{terminal.megabytes():.0f}")
     with _running("termshark", "-r", path) as terminal:
         first, peak = terminal.until("RRoCE"), 0.0
         reading = ["pgrep", "-s", str(terminal.process.pid), "-f", "tshark.*psml"]
@@ -210,7 +208,7 @@ def _termshark(path: str, count: int) -> None:
         while not subprocess.run(reading, stdout=subprocess.DEVNULL).returncode:
             peak = max(peak, terminal.megabytes())
             time.sleep(0.2)
-        _row("termshark", f"{first:.2f}", f"{first + time.perf_counter() - started:.2f}", f"{peak:.0f}")
+        row("termshark", f"{first:.2f}", f"{first + time.perf_counter() - started:.2f}", f"{peak:.0f}")
 
 
 def main() -> None:
@@ -219,16 +217,15 @@ def main() -> None:
     scale = parser.parse_args().scale
     many, some = int(5e6 * scale), int(5e5 * scale)
     with tempfile.TemporaryDirectory(prefix="ibscope-benchmark-") as folder:
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         os.environ |= {f"XDG_{kind}_HOME": folder for kind in ("CONFIG", "STATE", "CACHE")}
         os.environ |= {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
-        paths = {count: _make(Path(folder), "lossy", count, f"{count}.pcap") for count in (1000, many)}
+        paths = {count: make(Path(folder), "lossy", count, f"{count}.pcap") for count in (1000, many)}
         _first_packets(paths)
         _keys(paths[many], many)
         _filter(paths[many], many)
         _memory(paths)
         if shutil.which("termshark"):
-            _termshark(_make(Path(folder), "lossy", some), some)
+            _termshark(make(Path(folder), "lossy", some), some)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,10 @@ import statistics
 import tempfile
 from pathlib import Path
 
+from harness import IBSCOPE, medians, row, table
 from ibscope.traffic.generate.generator import Generator
 from ibscope.traffic.generate.registry import load_scenario
 from ibscope.traffic.scenario.drafts import Draft
-from run import _IBSCOPE, _medians, _row, _table
 
 _FILES = (100, 250, 500, 1000)
 _PEERS = 4  # that each host sends to, and as many that it hears from
@@ -38,7 +38,7 @@ def _address(host: int) -> str:
 
 def _fleet(paths: list[Path], workers: int, *cache: str) -> list[str]:
     return [
-        *_IBSCOPE,
+        *IBSCOPE,
         "fleet",
         *map(str, paths),
         "--json",
@@ -57,23 +57,23 @@ def main() -> None:
                 _write(path, host, messages)
         os.sync()
         again = _fleet(small, 2, "--cache", f"{name}/cache")
-        _medians([again], 1)
+        medians([again], 1)
         commands = [_fleet(small[:count], 2) for count in _FILES]
         # On a large capture a worker has threads, so one alone already uses some of the second core.
         confined = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *_fleet(large, 1)]
         commands += [_fleet(small, 1), _fleet(large, 1), confined, _fleet(large, 2), again]
-        *by_files, small_alone, large_alone, large_confined, large_shared, rerun = _medians(commands, _RUNS)
+        *by_files, small_alone, large_alone, large_confined, large_shared, rerun = medians(commands, _RUNS)
 
-    _table("Workers", "Captures", "Seconds with one", "With two", "Ratio")
+    table("Workers", "Captures", "Seconds with one", "With two", "Ratio")
     for title, one, two in (
         (f"{_FILES[-1]:,} of {16 * _PEERS} packets", small_alone, by_files[-1]),
         (f"{_LARGE_FILES} of {_LARGE_PACKETS:,} packets", large_alone, large_shared),
         ("The same, with the one held to one core", large_confined, large_shared),
     ):
-        _row(title, f"{one.seconds:.2f}", f"{two.seconds:.2f}", f"{one.seconds / two.seconds:.2f}×")
+        row(title, f"{one.seconds:.2f}", f"{two.seconds:.2f}", f"{one.seconds / two.seconds:.2f}×")
 
     slope, start = statistics.linear_regression(_FILES, [cost.seconds for cost in by_files])
-    _table(
+    table(
         f"Files, on two workers: {start:.2f} s + {1000 * slope:.2f} ms each",
         "Captures",
         "Seconds",
@@ -81,17 +81,17 @@ def main() -> None:
         "Peak MB",
     )
     for count, cost in zip(_FILES, by_files, strict=True):
-        _row(
+        row(
             f"{count:,}",
             f"{cost.seconds:.2f}",
             f"{cost.seconds / (start + slope * count) - 1:+.1%}",
             f"{cost.megabytes:.0f}",
         )
-    _row(f"{_FILES[-1]:,} again, from the cache", f"{rerun.seconds:.2f}", "", f"{rerun.megabytes:.0f}")
+    row(f"{_FILES[-1]:,} again, from the cache", f"{rerun.seconds:.2f}", "", f"{rerun.megabytes:.0f}")
 
     # A rerun does only what no worker can share: listing, merging, judging and printing.
     serial = rerun.seconds * _HOSTS / _FILES[-1]
-    _table(
+    table(
         f"Extrapolated to {_HOSTS:,} hosts, of which {serial:.0f} s on one core",
         "Packets in each capture",
         *(f"Seconds on {cores:,} cores" for cores in _CORES),
@@ -100,7 +100,7 @@ def main() -> None:
     per_packet = (2 * (large_shared.seconds - start) / _LARGE_FILES - per_file) / _LARGE_PACKETS
     for packets in (16 * _PEERS, _LARGE_PACKETS, 10 * _LARGE_PACKETS):
         work = _HOSTS * (per_file + per_packet * packets)
-        _row(f"{packets:,}", *(f"{serial + work / cores:,.0f}" for cores in _CORES))
+        row(f"{packets:,}", *(f"{serial + work / cores:,.0f}" for cores in _CORES))
 
 
 if __name__ == "__main__":

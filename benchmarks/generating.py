@@ -1,25 +1,26 @@
-"""Measures `generate -w`, with and without loss, against Scapy: python benchmarks/generating.py"""
+"""Measures `generate -w` against Scapy: python benchmarks/generating.py [--scale 0.1]"""
 
+import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
+
+from harness import IBSCOPE, Cost, measure, row, table
 
 _ROUNDS = 3
 _RANDOM = ["--fault", "drop probability=0.001"]
 _BOTH_WAYS = [*_RANDOM, "--fault", "drop probability=0.001 on=response"]
 _PERIODIC = ["--fault", "drop every=1000", "--fault", "drop every=1000 on=response"]
 _LOSSES = {"0.1% of requests": _RANDOM, "0.1% both ways": _BOTH_WAYS, "Every 1,000th both ways": _PERIODIC}
-_CASES = {  # the flags, and the loss that the healthy run is compared with
-    "RoCE v2, 64-byte WRITEs": ("--size 64 --count 1500000", "0.1% of requests"),
-    "The same on 1,000 QPs": ("--size 64 --count 1000 --qps 1000", "0.1% both ways"),
-    "64 KiB SENDs on 8 QPs": ("--op send --size 64KiB --count 500 --qps 8", "Every 1,000th both ways"),
-    "64 KiB READs on 8 QPs": ("--op read --size 64KiB --count 500 --qps 8", "0.1% both ways"),
-    "iWARP, 64-byte WRITEs": ("--carrier iwarp --size 64 --count 250000", "0.1% both ways"),
+_CASES = {  # the flags, the messages on each QP, and the loss that the healthy run is compared with
+    "RoCE v2, 64-byte WRITEs": ("--size 64", 1_500_000, "0.1% of requests"),
+    "The same on 1,000 QPs": ("--size 64 --qps 1000", 1000, "0.1% both ways"),
+    "64 KiB SENDs on 8 QPs": ("--op send --size 64KiB --qps 8", 500, "Every 1,000th both ways"),
+    "64 KiB READs on 8 QPs": ("--op read --size 64KiB --qps 8", 500, "0.1% both ways"),
+    "iWARP, 64-byte WRITEs": ("--carrier iwarp --size 64", 250_000, "0.1% both ways"),
 }
 # Scapy's own RoCE layer, and its own writer. Its start-up is not counted, though ibscope's is.
 _SCAPY = """
@@ -41,14 +42,12 @@ print(1500 / (time.perf_counter() - started))
 
 
 class _Run(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
+    cost: Cost
     packets: int
 
     @property
     def rate(self) -> float:
-        return self.packets / self.seconds
+        return self.packets / self.cost.seconds
 
 
 def _scapy_rate(path: Path) -> float:
@@ -56,45 +55,33 @@ def _scapy_rate(path: Path) -> float:
 
 
 def _generate(flags: list[str], path: Path) -> _Run:
-    command = [sys.executable, "-m", "ibscope", "generate", *flags, "-w", str(path), "--json"]
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        totals = process.stdout.read()
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    if process.returncode:
-        sys.exit(f"failed: {' '.join(command)}")
-    path.unlink()
-    megabytes = usage.ru_maxrss * 1024 / 1e6
-    return _Run(seconds, usage.ru_utime + usage.ru_stime, megabytes, json.loads(totals)["packets"])
-
-
-def _row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
+    with tempfile.TemporaryFile() as totals:
+        cost = measure([*IBSCOPE, "generate", *flags, "-w", str(path), "--json"], stdout=totals)
+        path.unlink()
+        totals.seek(0)
+        return _Run(cost, json.load(totals)["packets"])
 
 
 def main() -> None:
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the message counts")
+    scale = parser.parse_args().scale
     with tempfile.TemporaryDirectory(prefix="ibscope-benchmark-") as folder:
-        scapy = _scapy_rate(Path(folder, "scapy.pcap"))
-        print(f"\ngenerate -w; Scapy makes {scapy:,.0f} 64-byte WRITEs and ACKs a second\n")
-        headings = "Seconds", "CPU seconds", "Packets/s", "Ratio to Scapy", "Of the healthy rate", "Peak MB"
-        _row("Traffic", "Loss", *headings)
-        _row(*["---"] * (2 + len(headings)))
-        for name, (flags, loss) in _CASES.items():
+        path, scapy = Path(folder, "made.pcap"), _scapy_rate(Path(folder, "scapy.pcap"))
+        title = f"generate -w; Scapy makes {scapy:,.0f} 64-byte WRITEs and ACKs a second"
+        headings = "Seconds", "CPU seconds", "Peak MB", "Packets/s", "Ratio to Scapy", "Of the healthy rate"
+        table(title, "Traffic", "Loss", *headings)
+        for name, (options, messages, loss) in _CASES.items():
+            flags = [*options.split(), "--count", str(max(int(messages * scale), 1))]
             # The two take turns, so that a slow spell of the machine falls on both.
             rounds = [
-                [
-                    _generate(flags.split() + faults, Path(folder, "made.pcap"))
-                    for faults in ([], _LOSSES[loss])
-                ]
-                for _ in range(_ROUNDS)
+                (_generate(flags, path), _generate(flags + _LOSSES[loss], path)) for _ in range(_ROUNDS)
             ]
             healthy, lossy = (sorted(runs)[_ROUNDS // 2] for runs in zip(*rounds, strict=True))
             for labels, run in (((name, "None"), healthy), (("", loss), lossy)):
-                times = f"{run.seconds:.2f}", f"{run.cpu_seconds:.2f}"
+                seconds, cpu_seconds, megabytes = run.cost
                 rates = f"{run.rate:,.0f}", f"{run.rate / scapy:,.0f}×", f"{run.rate / healthy.rate:.0%}"
-                _row(*labels, *times, *rates, f"{run.megabytes:.0f}")
+                row(*labels, f"{seconds:.2f}", f"{cpu_seconds:.2f}", f"{megabytes:.0f}", *rates)
 
 
 if __name__ == "__main__":

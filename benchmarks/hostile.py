@@ -4,11 +4,7 @@ docs/reference/performance.md holds the results.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from itertools import count, islice
 from random import Random
@@ -18,6 +14,7 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 from scapy.packet import Packet
 
+from harness import IBSCOPE, Cost, measure, row, table
 from ibscope import layers as ib
 from ibscope.capture import blocks
 from ibscope.capture.constants import LINK_ETHERNET, LINK_INFINIBAND
@@ -192,19 +189,11 @@ def records(shape: Shape, packets: int) -> Iterator[bytes]:
         yield blocks.pcap_record(*frame, 10**18 + _SPACING_NS * number, True)
 
 
-def _cost(shape: Shape, packets: int) -> tuple[float, float, float]:
-    """Returns the wall seconds, the CPU seconds and the peak MB of one whole process."""
+def _cost(shape: Shape, packets: int) -> Cost:
     with tempfile.NamedTemporaryFile(prefix="ibscope-benchmark-") as file:
         file.writelines(records(shape, packets))
         file.flush()
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "ibscope", "diagnose", file.name]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-    if process.returncode:
-        sys.exit(f"diagnose failed on: {shape.title}")
-    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+        return measure([*IBSCOPE, "diagnose", file.name])
 
 
 def main() -> None:
@@ -214,14 +203,12 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.shapes) - set(SHAPES):
         parser.error(f"there is no shape {unknown.pop()}")
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-    print("| Shape | Packets | Seconds | CPU seconds | CPU µs a packet | Peak MB |")
-    print("| --- " * 6 + "|")
+    table("hostile: `diagnose`", "Shape", "Packets", "Seconds", "CPU seconds", "CPU µs a packet", "Peak MB")
     for shape in map(SHAPES.__getitem__, arguments.shapes or SHAPES):
         packets = max(int(shape.packets * arguments.scale), 1)
         seconds, cpu, megabytes = _cost(shape, packets)
-        costs = f"{seconds:.1f} | {cpu:.1f} | {1e6 * cpu / packets:.1f} | {megabytes:,.0f}"
-        print(f"| {shape.title} | {packets:,} | {costs} |", flush=True)
+        costs = (f"{each:.1f}" for each in (seconds, cpu, 1e6 * cpu / packets))
+        row(shape.title, f"{packets:,}", *costs, f"{megabytes:,.0f}")
 
 
 if __name__ == "__main__":

@@ -5,17 +5,14 @@ packets that were lost after the first, 5 µs away, and with a clock that is an 
 """
 
 import json
-import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
-_IBSCOPE = [sys.executable, "-m", "ibscope", "diagnose", "--json"]
-_RUNS = 5
+from harness import IBSCOPE, make, medians, row, table
+
 _DELAY_NS, _OFFSET_NS, _DRIFT = 5000, 3600 * 10**9, 50e-6
 
 
@@ -44,39 +41,25 @@ def _write_downstream(source: str, target: str) -> int:
     return int((~is_kept).sum())
 
 
-def _measure(files: list[str], output: Path) -> tuple[float, float, float]:
-    """Seconds, CPU seconds and megabytes."""
-    started = time.perf_counter()
-    with output.open("wb") as stdout:
-        process = subprocess.Popen([*_IBSCOPE, *files], stdout=stdout)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-    if process.returncode:
-        sys.exit("diagnose failed")
-    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
 def main(packets: int) -> None:
-    print(
-        "| Packets at each point | `diagnose A` | `diagnose A B` | Ratio | CPU ratio | Peak memory | Loss"
-        " found |"
-    )
-    print("| --- | --- | --- | --- | --- | --- | --- |")
+    headings = "`diagnose A`", "`diagnose A B`", "Ratio", "CPU ratio", "Peak MB", "Loss found"
+    table("Joining", "Packets at each point", *headings)
+    diagnose = [*IBSCOPE, "diagnose", "--json"]
     for count in (packets // 5, packets):
         with tempfile.TemporaryDirectory() as folder:
-            files, output = [f"{folder}/near.pcap", f"{folder}/far.pcap"], Path(folder, "out.json")
-            with open(files[0], "wb") as stdout:
-                make = [sys.executable, str(Path(__file__).with_name("captures.py")), "lossy", str(count)]
-                subprocess.run(make, stdout=stdout, check=True)
+            files = [make(Path(folder), "lossy", count, "near.pcap"), f"{folder}/far.pcap"]
             # In a process of its own, since children inherit this one's peak memory.
             removed = int(subprocess.check_output([sys.executable, __file__, *files]))
-            runs = [(_measure(files[:1], output), _measure(files, output)) for _ in range(_RUNS)]
-            alone, joined = (
-                [*map(statistics.median, zip(*each, strict=True))] for each in zip(*runs, strict=True)
-            )
-            lost = sum(each["lost"] for each in json.loads(output.read_text())["segments"])
-        print(
-            f"| {count:,} | {alone[0]:.2f} s | {joined[0]:.2f} s | {joined[0] / alone[0]:.1f}× |"
-            f" {joined[1] / alone[1]:.1f}× | {joined[2]:.0f} MB | {lost:,} of {removed:,} |"
+            alone, joined = medians([[*diagnose, files[0]], [*diagnose, *files]])
+            segments = json.loads(subprocess.check_output([*diagnose, *files]))["segments"]
+        row(
+            f"{count:,}",
+            f"{alone.seconds:.2f} s",
+            f"{joined.seconds:.2f} s",
+            f"{joined.seconds / alone.seconds:.1f}×",
+            f"{joined.cpu_seconds / alone.cpu_seconds:.1f}×",
+            f"{joined.megabytes:.0f}",
+            f"{sum(each['lost'] for each in segments):,} of {removed:,}",
         )
 
 

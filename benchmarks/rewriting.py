@@ -4,11 +4,10 @@ tcprewrite does less: it repairs no ICRC, so a receiver would drop the RoCE pack
 """
 
 import argparse
-import subprocess
 import tempfile
 from pathlib import Path
 
-from run import _IBSCOPE, _MAKE, _medians
+from harness import IBSCOPE, make, medians, row, table
 
 _CAPTURES = {"snapped": 2_000_000, "whole": 100_000, "iwarp": 200_000}
 _JOBS = {
@@ -24,30 +23,22 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
-    print(
-        "| Capture | Options | Seconds | Packets/s | Memory, MB | tcprewrite, seconds |\n"
-        + "| --- " * 6
-        + "|"
-    )
+    table("rewrite", "Capture", "Options", "Seconds", "Packets/s", "Peak MB", "tcprewrite's seconds")
     with tempfile.TemporaryDirectory() as folder:
-        source, output = Path(folder, "in.pcap"), str(Path(folder, "out.pcap"))
+        output = str(Path(folder, "out.pcap"))
         for kind, packets in _CAPTURES.items():
             packets = int(packets * arguments.scale)
-            with source.open("wb") as stream:
-                subprocess.run([*_MAKE, kind, str(packets)], stdout=stream, check=True)
+            source = make(Path(folder), kind, packets)
             for options, theirs in _JOBS.items():
                 if kind == "iwarp" and options.startswith("--to"):
                     continue
-                commands = [[*_IBSCOPE, "rewrite", str(source), "-w", output, *options.split()]]
+                commands = [[*IBSCOPE, "rewrite", source, "-w", output, *options.split()]]
                 if theirs:
-                    commands.append(["tcprewrite", "-i", str(source), "-o", output, *theirs.split()])
-                ours, *other = _medians(commands, arguments.runs)
-                print(
-                    f"| {kind}, {packets:,} | `{options.split('=')[0]}` | {ours.seconds:.2f} |"
-                    f" {packets / ours.seconds:,.0f} | {ours.megabytes:.0f} |"
-                    f" {f'{other[0].seconds:.2f}' if other else ''} |",
-                    flush=True,
-                )
+                    commands.append(["tcprewrite", "-i", source, "-o", output, *theirs.split()])
+                ours, *other = medians(commands, arguments.runs)
+                costs = f"{ours.seconds:.2f}", f"{packets / ours.seconds:,.0f}", f"{ours.megabytes:.0f}"
+                peer = f"{other[0].seconds:.2f}" if other else ""
+                row(f"{kind}, {packets:,}", f"`{options.split('=')[0]}`", *costs, peer)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,23 @@
-"""Measures ibscope against tshark, whole process: python benchmarks/run.py [--scale 0.1] [SUITE...]
+"""Measures whole processes against their peers: python benchmarks/run.py [--scale 0.1] [SUITE...]
 
 docs/reference/performance.md explains the method and holds the results.
 """
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
-_IBSCOPE = [sys.executable, "-m", "ibscope"]
-_MAKE = [sys.executable, str(Path(__file__).with_name("captures.py"))]
-_RUNS = 5
+from harness import IBSCOPE, MAKE, Cost, make, measure, medians, row, table
+
+_HEADINGS = "Command", "Seconds", "CPU seconds", "Peak MB", "Peer's seconds", "Ratio", "CPU ratio"
+_ROCE_FIELDS = ["frame.time_epoch", "ip.src", "infiniband.bth.destqp", "infiniband.bth.psn"]
+_IWARP_FIELDS = ["frame.time_epoch", "ip.src", "iwarp_ddp.stag", "iwarp_ddp.tagged_offset"]
 
 
 class Job(NamedTuple):
@@ -25,132 +26,107 @@ class Job(NamedTuple):
     theirs: list[str]
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
+def _read(name: str, *options: str) -> Job:
+    return Job(f"read {name}".strip(), ["read", *options], list(options))
 
 
-def _jobs(filter: str, fields: str) -> list[Job]:
-    chosen = ["-T", "fields", *(word for name in fields.split() for word in ("-e", name))]
-    return [
-        Job("flows", ["flows"], ["-q", "-z", "expert"]),
-        Job("read -Y", ["read", "-Y", filter], ["-Y", filter]),
-        Job("read -T fields", ["read", *chosen], chosen),
-        Job("read", ["read"], []),
-    ]
+def _fields(names: list[str]) -> Job:
+    return _read("-T fields", "-T", "fields", *(word for name in names for word in ("-e", name)))
 
 
-_ROCE = _jobs(
-    "infiniband.bth.destqp == 0x121 && infiniband.bth.opcode == 17",
-    "frame.time_epoch ip.src infiniband.bth.destqp infiniband.bth.psn",
-)
-_DIAGNOSE = Job("diagnose", ["diagnose"], _ROCE[0].theirs)
-_TABLES = [Job(f"read -z {each}", ["read", "-qz", each], ["-qz", each]) for each in ("io,stat,1", "conv,ip")]
-_EVERY_ICRC = Job("read -Y 'icrc.status == bad'", ["read", "-Y", "icrc.status == bad"], _ROCE[1].theirs)
-_IWARP = _jobs(
-    "tcp.srcport == 40016 && iwarp_ddp.last_flag == 1",
-    "frame.time_epoch ip.src iwarp_ddp.stag iwarp_ddp.tagged_offset",
-)
+_DIAGNOSE, _FLOWS = (Job(name, [name], ["-q", "-z", "expert"]) for name in ("diagnose", "flows"))
+_ROCE = [
+    _FLOWS,
+    _read("-Y", "-Y", "infiniband.bth.destqp == 0x121 && infiniband.bth.opcode == 17"),
+    _fields(_ROCE_FIELDS),
+    _read(""),
+]
+_IWARP = [_read("-Y", "-Y", "tcp.srcport == 40016 && iwarp_ddp.last_flag == 1"), _fields(_IWARP_FIELDS)]
+_TABLES = [_read(f"-z {each}", "-qz", each) for each in ("io,stat,1", "conv,ip")]
+_TREES = [_read("-V", "-V"), _read("-T json", "-T", "json")]
 
 
-def _measure(command: list[str], stdin: IO[bytes] | None = None) -> Cost:
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdin=stdin, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = status
-    if status:
-        sys.exit(f"failed: {' '.join(command)}")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
+def _compared(name: str, ours: Cost, theirs: Cost) -> None:
+    costs = f"{ours.seconds:.2f}", f"{ours.cpu_seconds:.2f}", f"{ours.megabytes:.0f}", f"{theirs.seconds:.2f}"
+    ratios = theirs.seconds / ours.seconds, theirs.cpu_seconds / ours.cpu_seconds
+    row(f"`{name}`", *costs, *(f"{ratio:.1f}×" for ratio in ratios))
 
 
-def _medians(commands: list[list[str]], runs: int = _RUNS) -> list[Cost]:
-    """The commands take turns, so that a slow spell of the machine falls on all of them."""
-    rounds = [[_measure(command) for command in commands] for _ in range(runs)]
-    return [
-        Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
-        for costs in zip(*rounds, strict=True)
-    ]
-
-
-def _make(folder: Path, kind: str, packets: int, name: str = "capture.pcap") -> str:
-    with (folder / name).open("wb") as file:
-        subprocess.run([*_MAKE, kind, str(packets)], stdout=file, check=True)
-    return file.name
-
-
-def _row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def _table(title: str, *headings: str) -> None:
-    print(f"\n{title}\n")
-    _row(*headings)
-    _row(*["---"] * len(headings))
-
-
-def _speed(folder: Path, kind: str, packets: int, share: float, jobs: list[Job]) -> None:
+def _against_tshark(
+    kind: str, packets: int, share: float, jobs: list[Job], folder: Path, scale: float
+) -> None:
     """tshark reads only `share` of the packets, and its start-up time is charged once, not scaled up."""
-    path, part = _make(folder, kind, packets), int(packets * share)
-    title = f"{kind}: {packets:,} packets, {os.path.getsize(path) / 1e6:,.0f} MB; tshark on {part:,}"
-    _table(title, "Command", "Seconds", "Packets/s", "tshark's packets/s", "Ratio", "Peak MB")
+    packets = int(packets * scale)
+    path, part = make(folder, kind, packets), int(packets * share)
+    table(
+        f"{kind}: {packets:,} packets, {os.path.getsize(path) / 1e6:,.0f} MB; tshark on {part:,}", *_HEADINGS
+    )
     for job in jobs:
         tshark = ["tshark", "-n", "-r", path, *job.theirs, "-c"]
-        ours, theirs, start = _medians([[*_IBSCOPE, *job.ours, path], [*tshark, str(part)], [*tshark, "1"]])
-        their_seconds = start.seconds + (theirs.seconds - start.seconds) / share
-        rates = (f"{packets / seconds:,.0f}" for seconds in (ours.seconds, their_seconds))
-        ratio = f"{their_seconds / ours.seconds:.1f}×"
-        _row(f"`{job.name}`", f"{ours.seconds:.2f}", *rates, ratio, f"{ours.megabytes:.0f}")
+        ours, some, start = medians([[*IBSCOPE, *job.ours, path], [*tshark, str(part)], [*tshark, "1"]])
+        whole = (least + (more - least) / share for least, more in zip(start, some, strict=True))
+        _compared(job.name, ours, Cost(*whole))
 
 
-def _crowded(folder: Path, packets: int) -> None:
-    paths = _make(folder, "lossy", packets), _make(folder, "crowded", packets, "crowded.pcap")
-    few, many = _medians([[*_IBSCOPE, "diagnose", path] for path in paths], runs=5)
-    os.remove(paths[1])
-    _table(
-        f"crowded: {packets:,} packets",
-        "Command",
-        "Seconds, 256 connections",
-        "Seconds, 100,000",
-        "Slower by",
-        "Peak MB",
-    )
-    _row(
-        "`diagnose`",
-        f"{few.seconds:.2f}",
-        f"{many.seconds:.2f}",
-        f"{many.seconds / few.seconds:.1f}×",
-        f"{many.megabytes:.0f}",
-    )
+def _export(folder: Path, scale: float) -> None:
+    path, output = make(folder, "snapped", int(5e6 * scale)), str(folder / "packets.csv")
+    chosen = [word for name in _ROCE_FIELDS for word in ("-e", name)]
+    commands = [["export", path, *chosen, "-w", output], ["read", path, "-T", "fields", *chosen]]
+    table(f"export: {int(5e6 * scale):,} packets; the peer is `read -T fields`", *_HEADINGS)
+    _compared("export", *medians([[*IBSCOPE, *each] for each in commands]))
 
 
-def _memory(packets: int) -> None:
-    _table("Peak MB through a pipe", "Command", f"{packets:,} packets", f"{10 * packets:,} packets")
-    for job in (*_ROCE, *_TABLES, _DIAGNOSE):
+def _hex(folder: Path, scale: float) -> None:
+    path, dump = make(folder, "snapped", int(2e5 * scale)), folder / "dump.txt"
+    with dump.open("wb") as file:
+        subprocess.run(["tshark", "-n", "-r", path, "-x"], stdout=file, stderr=subprocess.DEVNULL, check=True)
+    ours = [*IBSCOPE, "read", str(dump), "-w", str(folder / "ours.pcapng")]
+    table(f"hex: a dump of {int(2e5 * scale):,} packets; the peer is text2pcap", *_HEADINGS)
+    _compared("read -w", *medians([ours, ["text2pcap", "-a", str(dump), str(folder / "theirs.pcapng")]]))
+
+
+def _start(folder: Path, _: float) -> None:
+    path = make(folder, "snapped", 100)
+    table("start: 100 packets", *_HEADINGS)
+    _compared("read", *medians([[*IBSCOPE, "read", path], ["tshark", "-n", "-r", path]], runs=15))
+
+
+def _crowded(folder: Path, scale: float) -> None:
+    packets = int(5e6 * scale)
+    paths = make(folder, "crowded", packets), make(folder, "lossy", packets, "few.pcap")
+    table(f"crowded: {packets:,} packets of 100,000 connections; the peer has 256", *_HEADINGS)
+    _compared("diagnose", *medians([[*IBSCOPE, "diagnose", path] for path in paths]))
+
+
+def _memory(_: Path, scale: float) -> None:
+    amounts = int(5e6 * scale), int(5e7 * scale)
+    table("memory: peak MB through a pipe", "Command", *(f"{each:,} packets" for each in amounts))
+    for job in (_DIAGNOSE, _fields(_ROCE_FIELDS), *_TABLES):
         peaks = []
-        for amount in (packets, 10 * packets):
-            with subprocess.Popen([*_MAKE, "lossy", str(amount)], stdout=subprocess.PIPE) as maker:
-                peaks.append(_measure([*_IBSCOPE, *job.ours, "-"], maker.stdout).megabytes)
-        _row(f"`{job.name}`", *(f"{peak:.0f}" for peak in peaks))
+        for amount in amounts:
+            with subprocess.Popen([*MAKE, "lossy", str(amount)], stdout=subprocess.PIPE) as maker:
+                peaks.append(measure([*IBSCOPE, *job.ours, "-"], maker.stdout).megabytes)
+        row(f"`{job.name}`", *(f"{peak:.0f}" for peak in peaks))
 
 
-def _start(folder: Path) -> None:
-    path = _make(folder, "snapped", 100)
-    ours, theirs = _medians([[*_IBSCOPE, "read", path], ["tshark", "-n", "-r", path]], runs=15)
-    _table("100 packets", "Command", "Seconds", "tshark's seconds", "Share of tshark's time")
-    _row("`read`", f"{ours.seconds:.3f}", f"{theirs.seconds:.3f}", f"{ours.seconds / theirs.seconds:.2f}×")
+def _script(name: str, _: Path, scale: float) -> None:
+    subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py"), f"--scale={scale}"], check=True)
 
 
 _SUITES: dict[str, Callable[[Path, float], None]] = {
-    "snapped": lambda folder, scale: _speed(folder, "snapped", int(5e6 * scale), 0.1, [*_ROCE, *_TABLES]),
-    "lossy": lambda folder, scale: _speed(folder, "lossy", int(5e6 * scale), 0.1, [_DIAGNOSE]),
-    "crowded": lambda folder, scale: _crowded(folder, int(5e6 * scale)),
-    "whole": lambda folder, scale: _speed(
-        folder, "whole", int(5e5 * scale), 0.2, [*_ROCE, _EVERY_ICRC, _DIAGNOSE]
-    ),
-    "iwarp": lambda folder, scale: _speed(folder, "iwarp", int(1e6 * scale), 0.06, [*_IWARP, _DIAGNOSE]),
-    "nvme": lambda folder, scale: _speed(folder, "nvme", int(1e6 * scale), 0.2, [_DIAGNOSE]),
-    "start": lambda folder, _: _start(folder),
-    "memory": lambda _, scale: _memory(int(5e6 * scale)),
+    "lossy": partial(_against_tshark, "lossy", 5_000_000, 0.1, [_DIAGNOSE]),
+    "snapped": partial(_against_tshark, "snapped", 5_000_000, 0.1, [*_ROCE, *_TABLES]),
+    "trees": partial(_against_tshark, "snapped", 200_000, 0.1, _TREES),
+    "whole": partial(_against_tshark, "whole", 500_000, 0.2, [_DIAGNOSE, *_ROCE[:2]]),
+    "iwarp": partial(_against_tshark, "iwarp", 1_000_000, 0.06, [_DIAGNOSE, *_IWARP]),
+    "nvme": partial(_against_tshark, "nvme", 1_000_000, 0.2, [_DIAGNOSE]),
+    "pauses": partial(_against_tshark, "pauses", 2_000_000, 0.2, [_DIAGNOSE]),
+    "export": _export,
+    "hex": _hex,
+    "start": _start,
+    "crowded": _crowded,
+    "memory": _memory,
+    **{name: partial(_script, name) for name in ("hostile", "generating", "browsing")},
 }
 
 
@@ -163,11 +139,11 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(_SUITES):
         parser.error(f"there is no suite {unknown.pop()}")
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-    for program in (_IBSCOPE, ["tshark"]):
-        print(subprocess.run([*program, "--version"], capture_output=True, text=True).stdout.splitlines()[0])
-    with tempfile.TemporaryDirectory(prefix="ibscope-benchmark-") as folder:
-        for suite in arguments.suites or _SUITES:
+    for program in (IBSCOPE, ["tshark"]):
+        version = subprocess.run([*program, "--version"], capture_output=True, text=True).stdout
+        print(version.splitlines()[0], flush=True)
+    for suite in arguments.suites or _SUITES:
+        with tempfile.TemporaryDirectory(prefix="ibscope-benchmark-") as folder:
             _SUITES[suite](Path(folder), arguments.scale)
 
 
