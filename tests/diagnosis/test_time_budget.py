@@ -237,3 +237,10 @@ def test_the_report_takes_a_link_speed_and_a_filter():
     assert "Rate-limited" in run("report", made("congestion"), "-t", "time").stdout
     refused = run("report", made("iser"), "-t", "storage", "-Y", "psn > 0")
     assert (refused.returncode > 0, "-Y applies to time" in refused.stderr) == (True, True)
+
+
+@pytest.mark.parametrize("name", ["all-to-all", "incast", "ecmp-imbalance"])
+def test_a_report_is_the_same_on_every_run(name):
+    """Tables are keyed by a hash that is secret, and new for each run."""
+    reports = [ibscope.open(made(name)).diagnose().performance for _ in range(4)]
+    assert len({repr((each.peaks, each.senders, each.balance)) for each in reports}) == 1

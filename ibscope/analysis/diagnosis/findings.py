@@ -72,7 +72,7 @@ class Unjudged:
     packets: int
     advice: str = ""  # how to capture them better
     may_hide_fault: bool = True  # a loss, a refusal or silence could not have been seen among them
-    is_material: bool = False  # however few they are, the verdict is not healthy
+    rules_out_healthy: bool = False  # however few they are
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,7 +59,7 @@ def is_blind(diagnosis: Diagnosis) -> bool:
     """Whether loss, a refusal or silence could not have been seen in a material part of the capture."""
     hiding = _hiding(diagnosis)
     is_much = sum(each.packets for each in hiding) >= _MATERIAL_SHARE * diagnosis.rdma_packets
-    return is_much or any(each.is_material for each in hiding)
+    return is_much or any(each.rules_out_healthy for each in hiding)
 
 
 def verdict(diagnosis: Diagnosis) -> str:

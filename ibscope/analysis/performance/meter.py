@@ -81,7 +81,9 @@ class Meter:
             self._framing = _ETHERNET_FRAMING
         for name in _BY_DIRECTION:
             self.tables[name] = with_rows(self.tables[name], first, self._directions)
-        _, examples, routes = np.unique(new["route"], return_index=True, return_inverse=True)
+        _, firsts, routes = np.unique(new["route"], return_index=True, return_inverse=True)
+        # A route's hash changes from run to run, so hosts are numbered in the order of their directions.
+        examples, routes = np.unique(firsts[routes], return_inverse=True)
         for column, end in (("sender", "source"), ("receiver", "destination")):
             names = (each.removeprefix("::ffff:") for each in addresses(new[examples], end))
             rows = np.array([self.hosts.setdefault(name, len(self.hosts)) for name in names])

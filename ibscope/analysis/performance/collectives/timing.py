@@ -87,7 +87,7 @@ def _by_hop(messages: Any, directions: RecordTable) -> dict[tuple[str, str], Any
     is_long = stops - firsts >= _FEWEST_STEPS
     firsts, stops = firsts[is_long], stops[is_long]
     ends = ends_of(directions[messages["direction"][firsts]])
-    return {hop: messages[first:stop] for hop, first, stop in zip(ends, firsts, stops, strict=True)}
+    return {hop: messages[first:stop] for hop, first, stop in sorted(zip(ends, firsts, stops, strict=True))}
 
 
 def _quantiles(values: Any, shares: tuple[float, ...]) -> list[int]:

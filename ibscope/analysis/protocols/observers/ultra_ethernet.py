@@ -44,7 +44,7 @@ class UltraEthernet(Observer):
         if self._packets:
             reason = "They are Ultra Ethernet, whose delivery ibscope counts but does not follow."
             advice = "`ibscope flows` gives each PDC's NACKs, retransmissions and trimmed packets."
-            case.unjudged.append(Unjudged(reason, self._packets, advice, is_material=True))
+            case.unjudged.append(Unjudged(reason, self._packets, advice, rules_out_healthy=True))
         tracked = case.tracker.contexts
         for flow, context in case.flows.contexts.items():
             counts = tracked.counts(context.sides)
