@@ -21,7 +21,7 @@ from ibscope.capture.constants import LINK_ETHERNET, LINK_INFINIBAND
 from ibscope.layers.sa import SA, SAPathRecord
 from ibscope.wire import offsets
 
-_MILLION = 1_000_000
+_PACKETS = 1_000_000
 _SPACING_NS = 50_000
 _SOURCE, _SEQUENCE, _QP, _PSN, _MAD, _CM = 27, 38, 47, 51, 62, 86  # places in a frame
 _Frame = tuple[bytes, int]  # what is captured, and the length on the wire
@@ -157,16 +157,13 @@ def _streams(body: bytes) -> Iterator[_Frame]:
 class Shape(NamedTuple):
     title: str
     frames: Callable[[], Iterator[_Frame]]
-    packets: int = _MILLION
     link: int = LINK_ETHERNET
 
 
 _SA_QUERY = bytes.fromhex("01030201") + bytes(12) + b"\0\x35" + bytes(238)
 SHAPES = {
-    "qps": Shape("A new RoCE connection every two packets", _qps, 2 * _MILLION),
-    "iwarp": Shape(
-        "A new iWARP connection every two packets", lambda: _streams(bytes(ib.MPARequest())), 2 * _MILLION
-    ),
+    "qps": Shape("A new RoCE connection every two packets", _qps),
+    "iwarp": Shape("A new iWARP connection every two packets", lambda: _streams(bytes(ib.MPARequest()))),
     "hosts": Shape("A new, unanswered host every two packets", _hosts_unanswered),
     "naks": Shape("A NAK for every request", _naks),
     "psns": Shape("Random PSNs", _psns),
@@ -205,7 +202,7 @@ def main() -> None:
         parser.error(f"there is no shape {unknown.pop()}")
     table("hostile: `diagnose`", "Shape", "Packets", "Seconds", "CPU seconds", "CPU µs a packet", "Peak MB")
     for shape in map(SHAPES.__getitem__, arguments.shapes or SHAPES):
-        packets = max(int(shape.packets * arguments.scale), 1)
+        packets = max(int(_PACKETS * arguments.scale), 1)
         seconds, cpu, megabytes = _cost(shape, packets)
         costs = (f"{each:.1f}" for each in (seconds, cpu, 1e6 * cpu / packets))
         row(shape.title, f"{packets:,}", *costs, f"{megabytes:,.0f}")

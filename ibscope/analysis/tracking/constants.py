@@ -87,6 +87,7 @@ IP_ID_REACH = 4096  # IPv4 IDs further apart than this say nothing about the ord
 HEADER_SLACK = 32  # frames of one payload size differ by this many bytes of extension headers
 LONG_TIMER_US = 4_500_000  # just above NCCL's ACK timeout, the longest in common use
 SHORTEST_TIMER_NS = 100_000
+SURE_TIMER_NS = 5 * SHORTEST_TIMER_NS  # a wait that is too long for a reaction to a packet
 LATENESS_NS = 30_000_000  # a sender that is slower than this waited for its retry timer
 SHORTEST_CREDIT_STALL_NS = 100_000
 RATE_PACKETS = 32  # between the marks that measure a sender's rate

@@ -93,7 +93,7 @@ def _sign_of_refusal(retry: Retry) -> str:
     ]
     if retry.rewind is None:
         return "sign" if asked else "no sign"
-    shortest = min([*asked, 5 * state.SHORTEST_TIMER_NS])
+    shortest = min([*asked, state.SURE_TIMER_NS])
     return "sign" if retry.rewind.time - retry.trigger.time >= shortest else "no sign"
 
 

@@ -79,7 +79,7 @@ class TimerTooShort(Cause):
         if retry.trigger.has(state.FILLS) or is_skipped:
             return Fit(variant=_GAP)
         # An answer that the capture lacks, too, makes a requester ask for a READ again within microseconds.
-        shortest = state.SHORTEST_TIMER_NS * (5 if retry.asks_for_response else 1)
+        shortest = state.SURE_TIMER_NS if retry.asks_for_response else state.SHORTEST_TIMER_NS
         if _first_copy_is_answered(retry) if retry.wait_ns >= shortest else _has_spare_ack(retry):
             return Fit(is_proven=True)
         return Fit(variant=min(retry.in_a_row, _UNLUCKY_ROW) if retry.was_answered else 0)

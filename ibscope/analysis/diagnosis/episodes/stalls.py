@@ -132,7 +132,7 @@ def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
     timeouts = [
         each
         for each in unasked
-        if each.wait_ns >= 5 * state.SHORTEST_TIMER_NS and 4 * each.silence_ns >= each.wait_ns
+        if each.wait_ns >= state.SURE_TIMER_NS and 4 * each.silence_ns >= each.wait_ns
     ]
     naks = [each for each in retries if each.nak]
     runs = episode.runs[first.round_start :]

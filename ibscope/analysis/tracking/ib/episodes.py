@@ -167,7 +167,7 @@ def _shape(c: Context, episode: Episode, track: Track) -> i64:
                 naks, nak_time = naks + 1 + (run.kind != state.SEQUENCE_NAK), run.time
             elif run.flags & state.GOES_BACK:
                 rewinds += 1
-                if not naks or run.time - nak_time >= 5 * state.SHORTEST_TIMER_NS:
+                if not naks or run.time - nak_time >= state.SURE_TIMER_NS:
                     return 0
         traits: i64 = (run.kind * 512 + run.flags) * 3 + (run.repeats > 0) + (run.repeats == run.packets)
         traits = (traits * 5 + _near(run.psn - episode.psn)) * 5 + _near(run.last_psn - episode.psn)
