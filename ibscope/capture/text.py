@@ -22,7 +22,7 @@ def open_text(stream: io.BufferedReader, head: bytes) -> io.TextIOWrapper:
 
 
 def text_pieces(head: bytes, fill: Callable[[memoryview], int]) -> Iterator[str]:
-    """Yield the text of `head` and of what `fill` then reads. Unlike `open_text`'s, no failure loses any."""
+    """Yield the text of `head` and of what `fill` then reads. If `fill` fails, no text is lost."""
     decoder = io.IncrementalNewlineDecoder(
         codecs.getincrementaldecoder(detect_encoding(head))("replace"), True
     )

@@ -101,7 +101,7 @@ def conditions(option: str, given: Iterable[str], *known: str) -> dict[str, floa
     found = {}
     for each in given:
         name, _, number = each.partition(":")
-        pattern = r"[0-9]{1,9}(\.[0-9]+)?" if name == "duration" else "[0-9]{1,12}"
+        pattern = r"[0-9]{1,9}(\.[0-9]{1,6})?" if name == "duration" else "[0-9]{1,12}"
         if name not in known or not re.fullmatch(pattern, number) or not float(number):
             raise IbscopeError(f"{option} {each}: use {' or '.join(f'{name}:N' for name in known)}, above 0")
         found[name] = float(number)
@@ -111,6 +111,8 @@ def conditions(option: str, given: Iterable[str], *known: str) -> dict[str, floa
 def file_limits(stop: dict[str, float], ring: Iterable[str]) -> dict[str, str | int | None]:
     """Return the options of `capture` that the conditions of -a and the texts of -b amount to."""
     limits = conditions("-b", ring, "filesize", "duration", "files")
+    if "filesize" in limits and "filesize" in stop:
+        raise IbscopeError("give filesize to -a or to -b, not both; end a series with -a files:N")
     kilobytes = limits.get("filesize") or stop.get("filesize")
     size = f"{max(int(kilobytes) * 1000, 1024)}B" if kilobytes else None
     is_series = bool(limits) or "files" in stop  # As in dumpcap, -a filesize then ends each file.

@@ -228,13 +228,13 @@ class Reassembler:
     @cython.nogil
     @cython.exceptval(check=False)
     def _is_taken(self, direction: Direction | None, data: Bytes, facts: Ints, row: i64, output: Any) -> Flag:
-        """Takes a bare ACK, or the next whole FPDUs, of a known iWARP connection. A journal needs the GIL."""
+        """Takes a bare ACK, or the next whole FPDUs, of known iWARP, unless a journal is kept."""
         fact: i64 = row * slot.FACT_WIDTH
         if direction is None or not direction.is_mpa or self.keeps_journal:
             return False
         if data[facts[fact + slot.TCP] + offsets.TCP_DATAOFS + 1] & n.TCP_SYN:
             return False
-        position: i64 = _number(direction, data, facts, fact)  # `_segment` may repeat this
+        position: i64 = _number(direction, data, facts, fact)  # It does no harm to do this twice.
         if facts[fact + slot.TCP_LENGTH] and (
             direction.last_run is None or not feed_aligned(direction.last_run, position, row, output)
         ):

@@ -131,6 +131,7 @@ def test_pyshark_reads_the_same_values(path):
         ("-z follow,tcp", "flow =="),
         ("-o gui.column.format:x", "-T fields"),
         ("frame.len > 9", "after -Y"),
+        ("-a duration:0.0000000001", "above 0"),
     ],
 )
 def test_a_refusal_says_what_to_use(line, hint):

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from random import Random
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -111,3 +112,9 @@ def test_csv_in_columns_is_the_standard_librarys_with_inert_cells(width):
         csv.writer(expected, lineterminator="\n").writerows([map(tables.inert, row) for row in rows])
         columns = [tables.inert_cells(strings_of(column)) for column in zip(*rows, strict=True)]
         assert tables.csv_columns(columns).data.decode() == expected.getvalue()
+
+
+def test_any_character_of_the_first_plane_leaves_xml_well_formed():
+    every = "".join(chr(each) for each in range(1 << 16) if not 0xD800 <= each < 0xE000)
+    [shown] = dissections._in_xml(strings_of([every])).tolist()
+    assert "abc" in ElementTree.fromstring(f'<field show="{shown}"/>').get("show")

@@ -11,7 +11,7 @@ from ibscope.capture.constants import CAPTURED, LENGTH
 from ibscope.capture.live.stream import Live
 from ibscope.capture.reader import Reader, Records
 from ibscope.capture.series import Series
-from ibscope.errors import CaptureError
+from ibscope.errors import CaptureError, IbscopeError
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,22 @@ def record(
 
     `select` filters each chunk, in order.
     """
+    failures: list[Exception] = []
 
     def keep_time() -> None:
-        output.keep_time()
-        if output.is_full:
+        try:
+            output.keep_time()
+        except (IbscopeError, OSError) as error:  # Raised here, it would pass for a fault of the source.
+            failures.append(error)
+        if failures or output.is_full:
             live.stop()
 
     live.on_waiting = keep_time
     packets = size = filtered_out = 0
     start_ns, earlier_ns = time.time_ns(), live.elapsed_ns
     for records in _chunks(live):
+        if failures:
+            break
         kept = select(records).as_stored() if select else records
         filtered_out += len(records) - len(kept)
         table = kept.table if count is None else kept.table[: count - packets]
@@ -64,6 +70,8 @@ def record(
         if packets == count or output.is_full:
             break
     live.stop()
+    if failures:
+        raise failures[0]
     dropped, by_interface = live.drops()
     if dropped or by_interface or not filtered_out:  # A count of 0 would say that the file has every packet.
         is_whole = packets != count and not (live.failure or output.is_full)
