@@ -12,7 +12,6 @@ from ibscope.traffic.conformance.catalog import Case
 from ibscope.traffic.conformance.verdicts import FAIL, NOT_APPLICABLE, PASS, Result
 
 _COLOURS = {PASS: 32, FAIL: 31, NOT_APPLICABLE: 2}
-_NOT_IN_XML = dict.fromkeys((0xFFFE, 0xFFFF), "?")
 
 
 def _value(name: str, value: object) -> str:
@@ -81,9 +80,9 @@ def as_json(results: Sequence[Result]) -> str:
 
 def junit(results: Sequence[Result], target: str) -> bytes:
     def add(parent: ElementTree.Element, tag: str, text: str = "", **values: object) -> ElementTree.Element:
-        safe = {name: printable(str(value)).translate(_NOT_IN_XML) for name, value in values.items()}
+        safe = {name: printable(str(value)) for name, value in values.items()}
         element = ElementTree.SubElement(parent, tag, safe)
-        element.text = "\n".join(map(printable, text.splitlines())).translate(_NOT_IN_XML) or None
+        element.text = "\n".join(map(printable, text.splitlines())) or None
         return element
 
     def seconds(*some: Result) -> str:

@@ -17,7 +17,7 @@ from ibscope.layers import GRH, LRH, MAD, IPoIB
 from ibscope.layers.sa import SA, SAMCMemberRecord
 from ibscope.wire import groups
 from support import made, public, run, tshark_fields
-from support.craft import ether, opened, pcap, route, transport
+from support.craft import ether, link_of, opened, pcap, route, saved, transport
 from support.generating import scenario, written
 
 BROADCAST, MDNS = "ff12:401b:ffff::ffff:ffff", "ff12:401b:ffff::fb"
@@ -62,8 +62,8 @@ def multicast(size):
 
 
 def crafted(tmp_path, packets):
-    ibscope.write(tmp_path / "crafted.pcapng", packets)
-    return ibscope.open(tmp_path / "crafted.pcapng")
+    """Scapy would stamp each packet with the moment at which the test made it."""
+    return ibscope.open(saved(tmp_path, pcap(packets, link_of("ib"))))
 
 
 def test_the_real_link_tells_its_story():

@@ -186,4 +186,4 @@ def test_junit_keeps_text_as_text():
     [suite] = ElementTree.fromstring(report.junit(results, "192.0.2.2"))
     assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["3", "1", "1"]
     assert [each[0].tag for each in suite] == ["system-out", "failure", "skipped"]
-    assert suite[1][0].get("message").endswith("<\\x1b\\x00&?")
+    assert suite[1][0].get("message").endswith("<\\x1b\\x00&\\uffff")
