@@ -16,7 +16,7 @@ if not cython.compiled:
 
 _TURN = cython.declare(i64, 0x100000000)
 _RECENT = cython.declare(i64, 32)  # a power of two
-_BLANK_SENT = bytes(32)
+_BLANK_SENT = array("q", [0] * 4)
 _DUPLICATE_ACKS = cython.declare(i64, 3)  # what sets off a fast retransmission
 _SHORTEST_TIMEOUT_NS = 10_000_000
 _FEWEST_RETRIES = 3
@@ -138,7 +138,7 @@ class Segments:
             self.ip_id = ip_id
         self.next, self.time = max(self.next, start + length), time
         if self.count < _RECENT:
-            self.recent.frombytes(_BLANK_SENT)
+            self.recent = self.recent + _BLANK_SENT  # A profiler may keep a view, which forbids resizing.
         recent: Longs = longs_of(self.recent)
         entry: i64 = 4 * (self.count & _RECENT - 1)
         recent[entry], recent[entry + 1], recent[entry + 2], recent[entry + 3] = start, time, frame, ip_id
