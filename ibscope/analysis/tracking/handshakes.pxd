@@ -1,3 +1,4 @@
+from ibscope.analysis.tracking.steps cimport network_of
 from ibscope.analysis.tracking.records cimport *
 cimport ibscope.decode.constants as slot
 cimport ibscope.decode.kinds as kind

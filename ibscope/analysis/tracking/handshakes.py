@@ -11,6 +11,7 @@ from ibscope.decode import gather, kinds
 
 if not cython.compiled:
     from ibscope.analysis.tracking.records import Handshake, handshake_at
+    from ibscope.analysis.tracking.steps import network_of
     from ibscope.decode import constants as slot
     from ibscope.decode import kinds as kind
     from ibscope.native import Bytes, Flag, Ints, be16, be24, be32, be64, bytes_of, i64, ints_of, joined_bytes
@@ -110,7 +111,7 @@ class ConnectionManager:
     def _request(self, data: Bytes, at: i64, limit: i64, facts: Ints, fact: i64, frame: i64) -> cython.void:
         qp: i64 = be24(data, at + offsets.CM_REQ_QPN)
         psn: i64 = be24(data, at + offsets.CM_REQ_STARTING_PSN)
-        network: i64 = _network(facts, fact)
+        network: i64 = network_of(facts, fact)
         ends: bytes = _ends(data, facts, fact, True, at + offsets.CM_REQ_LOCAL_ID)
         key = self._key(ends, network)
         row: i64 = self.open.get(key, 0)
@@ -132,7 +133,7 @@ class ConnectionManager:
 
     @cython.cfunc
     def _reply(self, data: Bytes, at: i64, facts: Ints, fact: i64) -> cython.void:
-        network: i64 = _network(facts, fact)
+        network: i64 = network_of(facts, fact)
         ends: bytes = _ends(data, facts, fact, False, at + offsets.CM_REP_REMOTE_ID)
         row: i64 = self.open.get(self._key(ends, network), 0)
         setup: Handshake = handshake_at(bytes_of(self.handshakes), row)
@@ -173,7 +174,7 @@ class ConnectionManager:
         own: bytes = _ends(data, facts, fact, True, at)
         remote_at: i64 = at + offsets.CM_REP_REMOTE_ID  # Every answer begins with the same two IDs.
         other: bytes = _ends(data, facts, fact, False, remote_at)
-        network: i64 = _network(facts, fact)
+        network: i64 = network_of(facts, fact)
         for ends, key, passive_id in (
             (own, self._key(own, network), be32(data, remote_at)),
             (other, self._key(other, network), be32(data, at)),
@@ -214,9 +215,3 @@ def _note_paths(setup: Handshake, data: Bytes, at: i64) -> cython.void:
 @cython.cfunc
 def _octets(number: Any, size: i64) -> bytes:
     return bytes(number.to_bytes(size))
-
-
-@cython.cfunc
-def _network(facts: Ints, fact: i64) -> i64:
-    vni: i64 = facts[fact + slot.VNI]
-    return vni << 24 | facts[fact + slot.VLAN]

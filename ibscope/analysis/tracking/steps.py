@@ -8,8 +8,6 @@ from ibscope.native import Bytes, Flag, Ints, Longs, be16, be24, be32, be64, i64
 from ibscope.wire import numbers as n
 from ibscope.wire import offsets
 
-_ETHERNET_SIZE = 14
-
 
 def inner_length(records: Longs, facts: Ints, row: i64) -> i64:
     """Return a frame's length without the tunnel around it, as `Batch.inner_lengths` does."""
@@ -72,7 +70,7 @@ def describe(step: Step, data: Bytes, records: Longs, facts: Ints, row: i64, opc
     if ethernet:
         mac: i64 = le32(data, ethernet + 8)
         hop |= (mac >> 8 ^ mac & 0x7F) % 0x7FFFFF << 8  # The lowest byte stays the TTL.
-        if route != ethernet + _ETHERNET_SIZE:
+        if route != ethernet + offsets.ETHERNET_TYPE + 2:  # something lies between the two headers
             tag: i64 = _past_switch_headers(data, ethernet + offsets.ETHERNET_TYPE, bth)
             if be16(data, tag) in (n.ETHERTYPE_VLAN, n.ETHERTYPE_SERVICE_VLAN, n.ETHERTYPE_OLD_QINQ):
                 step.marking |= (data[tag + 2] >> 5) + 1 << 8
