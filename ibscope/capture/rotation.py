@@ -38,7 +38,7 @@ class Rotation:
     def __init__(self, files: Sequence[File], chunk_bytes: int = CHUNK_BYTES) -> None:
         self.name = series_name(files)
         self.progress: float | None = None
-        self.times: list[tuple[int, int]] = []  # of each file's first and last packet
+        self.starts: list[int] = []  # the number of each file's first frame, once that file is opened
         self._files = files
         self._chunk_bytes = chunk_bytes
 
@@ -46,7 +46,7 @@ class Rotation:
         damage: DamagedCaptureError | None = None
         number, previous, origin = 1, record.NO_TIME, record.NO_TIME
         for done, file in enumerate(self._files):
-            known = len(self.times)
+            self.starts[done:] = [number]
             with Reader(file.location, self._chunk_bytes, file.name) as reader:
                 try:
                     for records in reader:
@@ -57,7 +57,7 @@ class Rotation:
                         )
                         number += len(records)
                         if (last := int(records.table[-1, record.TIME])) != record.NO_TIME:
-                            previous, self.times[known:] = last, [(start, last)]
+                            previous = last
                         self.progress = (done + (reader.progress or 0)) / len(self._files)
                         yield replace(records, place=place)
                 except DamagedCaptureError as error:

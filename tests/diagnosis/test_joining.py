@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -13,7 +14,7 @@ from ibscope.analysis.joining.join import Join
 from ibscope.analysis.session.jobs import finished
 from ibscope.traffic.generate.generator import Generator
 from ibscope.tui.app import Shell
-from support import made, public, run, tool, tshark_fields
+from support import defects, made, public, run, tool, tshark_fields
 from support.craft import pcap
 from support.generating import scenario
 from support.piloting import Terminal, synchronous
@@ -59,7 +60,7 @@ def ring():
 
 def test_the_real_ring_is_recovered_with_no_loss(ring):
     joined = ibscope.join(*ring)
-    assert (joined.findings, joined.flows) == ([], 3)
+    assert ({each.code for each in joined.findings}, joined.flows) == ({"capture-order"}, 3)
     assert joined.ring == ["172.30.0.11", "172.30.0.12", "172.30.0.25"]
     # Each flow opens with a small clear-to-send, which goes against the ring; the data is in large packets.
     large = [
@@ -199,6 +200,64 @@ def test_rotated_files_are_one_point(tmp_path, each_file):
     assert totals(joined) == {"ab": path.truth["lost", 1]}
     whole, _ = path.save(tmp_path)
     assert ibscope.join(*joined.points[1].files).findings == ibscope.open(whole).diagnose().findings
+
+
+def spoil(file, defect):
+    """Returns each frame's number in the clean file."""
+    packets = defect(defects.load(file), Random(1))
+    defects.save(packets, file)
+    return [each.number for each in packets]
+
+
+def alarms(joined):
+    return sorted((each.code, each.count, each.between or ()) for each in warnings(joined))
+
+
+@pytest.mark.parametrize("point", [0, 1])
+@pytest.mark.parametrize(
+    "defect", [defects.stepped_back, defects.batched, defects.appended, defects.misrotated]
+)
+def test_a_point_whose_order_or_clock_is_wrong_joins_as_a_clean_one(tmp_path, defect, point):
+    path = SniffedPath([Sniffer(), Sniffer(offset=HOUR)], {1: Stretch(loss=0.03)}, seed=1)
+    files = path.save(tmp_path)
+    clean = ibscope.join(*files)
+    numbers = spoil(files[point], defect)
+    join = Join(files)
+    joined = finished(join.run())
+    assert totals(joined) == {"ab": path.truth["lost", 1]}
+    assert alarms(joined) == alarms(clean)
+    assert {(each.code[:8], each.point) for each in joined.findings if each.severity == "note"} == {
+        ("capture-", files[point])
+    }
+    frames = [
+        sorted(numbers[frame - 1] if each.point == files[point] else frame for frame in each.frames)
+        for each in warnings(joined)
+    ]
+    assert sorted(frames) == sorted(list(each.frames) for each in warnings(clean))
+    loss = next(each for each in joined.findings if each.between)
+    traced = finished(ladder.trace(join, loss.flow))
+    assert traced.rung(traced.line_of(0, loss.frames[0])).frames[0] == loss.frames[0]
+
+
+@pytest.mark.parametrize("each_file", [150, 600])
+def test_rotated_files_that_were_written_in_batches_are_repaired(tmp_path, each_file):
+    files = SniffedPath([Sniffer()], {0: Stretch(loss=0.03)}, seed=1).save(tmp_path, each_file)
+    clean = ibscope.join(*files)
+    for file in files:
+        spoil(file, defects.appended)
+    joined = ibscope.join(*files)
+    assert (len(joined.points), alarms(joined)) == (1, alarms(clean))
+
+
+def test_no_segment_is_blamed_on_an_order_or_times_that_cannot_be_repaired(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "REORDERED_PACKETS", 100)
+    path = SniffedPath([Sniffer(), Sniffer()], {1: Stretch(loss=0.03)}, seed=1)
+    for defect in (defects.misrotated, defects.untimed):
+        files = path.save(tmp_path)
+        spoil(files[1], defect)
+        joined = ibscope.join(*files)
+        assert [each for each in warnings(joined) if each.between] == []
+        assert joined.unjudged
 
 
 def test_a_file_missing_from_a_series_is_no_loss(tmp_path):
@@ -389,7 +448,8 @@ def test_a_slow_first_packet_is_not_a_sniffers_drop(tmp_path):
         stamps = [HOUR + stamp + 40_000 * (at > 0) for at, stamp in enumerate(stamps)]
         (tmp_path / f"{name}.pcap").write_bytes(pcap(frames, nanoseconds=True, times=stamps))
     joined = ibscope.join(tmp_path / "a.pcap", tmp_path / "b.pcap")
-    assert (joined.findings, [each.missed for each in joined.points]) == ([], [0, 0])
+    assert {each.code for each in joined.findings} <= {"capture-order"}
+    assert [each.missed for each in joined.points] == [0, 0]
 
 
 def _tap(tmp_path, *faults, shift=0, **flow):

@@ -1,7 +1,7 @@
 """Reads a capture as it is, and once more with a repair if that first pass shows the need."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -30,24 +30,25 @@ class Reading:
         """Return what `consume` makes of the packets in the wire's order. It may be called twice."""
         watch = Watch()
         result = consume(watch.over(map(SwitchTimes().apply, self.as_filed())))
-        self.calibration = watch.unrepaired()
-        if not watch.needs_repair:
-            return result
-        with self.chunks() as chunks:
-            if chunks is None:
-                return result
-            replay = Replay(self.rules)
-            for _ in replay.take(chunks):
-                pass
-        self.calibration = replay.calibration
+        for _ in self.plan_repair(watch):
+            pass
         if self.calibration.rows is None:
             return result
         del result  # to free its memory
-        self._replay = replay
         return consume(self.as_sent())
 
+    def plan_repair(self, watch: Watch) -> Iterator[None]:
+        """Set `calibration` from a first pass that `watch` has seen, pausing after each chunk."""
+        self.calibration = watch.unrepaired()
+        with self.chunks() if watch.needs_repair else nullcontext() as chunks:
+            if chunks is not None:
+                replay = Replay(self.rules)
+                yield from replay.take(chunks)
+                self.calibration = replay.calibration
+                self._replay = None if replay.calibration.rows is None else replay
+
     def as_sent(self) -> Iterator[Batch]:
-        """Make another pass like the one that gave `calibrated` its result."""
+        """Make a pass in the wire's order, as far as that is known."""
         return (
             self._replay.batches(every_sample=True)
             if self._replay

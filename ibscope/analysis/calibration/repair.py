@@ -15,6 +15,7 @@ from ibscope.analysis.calibration.skew import skew_of
 from ibscope.decode.batch import Batch
 
 _MOST_STEPS = 4
+_MATERIAL_SHARE = 0.1  # of the packets
 _JITTER_NS = 100_000  # how far the stamps of a sniffer's processors may lag one another
 
 # Kinds of defect
@@ -50,6 +51,14 @@ class Calibration:
 
     def place(self, frame: int) -> int:
         return frame if self.rows is None else int((self.rows == frame - 1).argmax()) + 1
+
+    def material(self, packets: int) -> set[str]:
+        """Return the kinds of defect that touch enough of so many packets to cast doubt on them all."""
+        return {
+            each.kind
+            for each in self.defects
+            if each.kind == TANGLED or each.packets >= max(_MATERIAL_SHARE * packets, 2)
+        }
 
     def renumbered(self, batch: Batch) -> Batch:
         """Return a repaired batch with the file's frame numbers, which need not ascend."""

@@ -73,7 +73,6 @@ _NEED_TIMES = (
     "timeout-retry", "needless-retry", "reordering", "credit-stall", "cnp-ignored", "pause-ignored", "pfc-",
     "storage-slow", "incast",
 )  # fmt: skip
-_MATERIAL_SHARE = 0.1  # of the packets
 _FRAME_IN_WORDS = re.compile(r"(?<=\b[Ff]rame )\d+")
 _FRAME_HEADINGS = {"Frame", "Since frame", "Answer", "Transfers", "Completion"}
 
@@ -109,11 +108,7 @@ def with_doubts(
     found: list[Finding], calibration: Calibration, packets: int, has_naks: bool
 ) -> list[Finding]:
     """Turn into notes the alarms that an unrepaired defect could have raised."""
-    kinds = {
-        each.kind
-        for each in calibration.defects
-        if each.kind == repair.TANGLED or each.packets >= max(_MATERIAL_SHARE * packets, 2)
-    }
+    kinds = calibration.material(packets)
 
     # Only the order tells a loss from the retry that a damaged packet causes.
     is_loss_sure = has_naks and not any(

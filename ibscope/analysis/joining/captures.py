@@ -1,18 +1,22 @@
 """Reads each point's files: a diagnosis of its own, a sketch, and its sightings in a temporary file."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
 
+from ibscope.analysis.arrays import Integers
+from ibscope.analysis.calibration.reading import Reading
+from ibscope.analysis.calibration.repair import UNTIMED, Calibration
+from ibscope.analysis.calibration.watch import Watch
 from ibscope.analysis.diagnosis.causes.request_lost import RequestLost
 from ibscope.analysis.diagnosis.episodes.cause import Toward
 from ibscope.analysis.diagnosis.logs import Mention
 from ibscope.analysis.diagnosis.survey import Survey
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.sketches import Sketch
-from ibscope.analysis.second_pass_fields import labelled
+from ibscope.analysis.second_pass_fields import labelled_as_filed
 from ibscope.analysis.session.jobs import Work
 from ibscope.analysis.threads import ahead
 from ibscope.analysis.tracking import constants as state
@@ -40,9 +44,11 @@ class Capture:
         self.damage: DamagedCaptureError | None = None
         self._rules = rules
         self._drops: set[Drops] = set()
+        self._rotation = Rotation(files)
+        self._reading = Reading(rules, self._as_filed, lambda: nullcontext(Rotation(files)))
 
-    def batches(self, rotation: Rotation | None = None) -> Iterator[Batch]:
-        with closing(ahead(Decoder(self._rules).batches(rotation or Rotation(self.files)))) as batches:
+    def _as_filed(self, count: int | None = None) -> Iterator[Batch]:
+        with closing(ahead(Decoder(self._rules).batches(self._rotation, count))) as batches:
             try:
                 yield from batches
             except DamagedCaptureError as damage:
@@ -61,34 +67,61 @@ class Capture:
 
     def labelled(self) -> Iterator[Batch]:
         """Once it is studied: another pass, whose batches have the `flow` field."""
-        return labelled(self.batches(), self.flows.labeller())
+        return labelled_as_filed(self._reading, self.flows)
 
-    def _pass(self, take: Callable[[Batch], object]) -> Work[None]:
-        rotation = Rotation(self.files)
-        for batch in self.batches(rotation):
+    @property
+    def calibration(self) -> Calibration:
+        """Sightings number packets by their places on the wire, and this turns those into frame numbers."""
+        return self._reading.calibration
+
+    def _passes(self, begin: Callable[[], Callable[[Batch], object]]) -> Work[None]:
+        """Read the packets in the wire's order, which takes a second pass if the files have another.
+
+        Before each pass, `begin` makes a new sketch, and returns the function that takes the batches.
+        """
+        watch, reading = Watch(), self._reading
+        yield from self._pass(watch.over(reading.as_sent()), begin())
+        yield from (1.0 for _ in reading.plan_repair(watch))
+        if self.calibration.rows is not None:
+            yield from self._pass(reading.as_sent(), begin())
+        self.sketch.finish(has_times=UNTIMED not in self.calibration.material(self.sketch.packets))
+
+    def _pass(self, batches: Iterator[Batch], take: Callable[[Batch], object]) -> Work[None]:
+        for batch in batches:
             take(batch)
             self._drops.add(batch.records.place.format.drops)
-            yield rotation.progress
-        self.sketch.finish(rotation.times)
+            yield self._rotation.progress
+
+    def _sight(self, batch: Batch, serials: Integers) -> Any:
+        frames = self.calibration.renumbered(batch).numbers
+        return self.sketch.add(batch, serials, np.searchsorted(self._rotation.starts, frames, "right"))
 
     def glance(self) -> Work[None]:
         """Only enough to tell which files belong together."""
-        self.sketch, tracker = Sketch(_GLANCE_SAMPLES), Tracker()
-        yield from self._pass(lambda batch: self.sketch.add(batch, tracker.track(batch)))
+
+        def begin() -> Callable[[Batch], object]:
+            self.sketch, tracker = Sketch(_GLANCE_SAMPLES), Tracker()
+            return lambda batch: self._sight(batch, tracker.track(batch))
+
+        yield from self._passes(begin)
+        del self._reading  # A repair holds temporary files open, and a series may have thousands of files.
 
     def study(self, link_speed: int | None, log: set[Mention] | None, is_alone: bool = False) -> Work[None]:
-        self.sketch, self._spool, survey = (
-            Sketch(_SAMPLES),
-            Spool(),
-            Survey(link_speed, is_one_of_many=not is_alone),
-        )
+        survey: Survey
+
+        def begin() -> Callable[[Batch], object]:
+            nonlocal survey
+            self.sketch, self._spool = Sketch(_SAMPLES), Spool()
+            survey = Survey(link_speed, is_one_of_many=not is_alone)
+            return take
 
         def take(batch: Batch) -> None:
-            sightings = self.sketch.add(batch, survey.observe(batch)[0])
+            sightings = self._sight(batch, survey.observe(batch)[0])
             if len(sightings) and not is_alone:
                 self._spool.append(memoryview(sightings).cast("B"))
 
-        yield from self._pass(take)
+        yield from self._passes(begin)
+        survey.calibration = self.calibration
         damage = str(self.damage or "")
         if len(self.files) == 1:
             damage = damage.removeprefix(f"{self.name}: ")
@@ -126,4 +159,6 @@ class Capture:
 
     def read_sightings(self, first: int, block: Any) -> int:
         """Fills the block from that sighting on, and returns how many there were."""
+        if first >= self.sketch.sightings:
+            return 0
         return self._spool.read_into(memoryview(block).cast("B"), first * _ROW_BYTES) // _ROW_BYTES

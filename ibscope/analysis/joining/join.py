@@ -187,7 +187,8 @@ class Join:
                     ),
                 )
                 for each in stragglers.findings([replace(steps, culprits=[culprit])], point.timings):
-                    yield replace(each, point=point.name)
+                    frames = tuple(sorted(map(point.calibration.frame, each.frames)))
+                    yield replace(each, point=point.name, frames=frames)
 
     def _unjudged(self) -> list[Unjudged]:
         """What the points could not judge. That hides nothing if another point could judge every flow."""

@@ -43,7 +43,8 @@ class Ladder:
         return len(self._lines)
 
     def line_of(self, point: int, frame: int) -> int | None:
-        return next(iter(np.flatnonzero(self._frames[:, point] == frame).tolist()), None)
+        place = self._join.captures[point].calibration.place(frame)
+        return next(iter(np.flatnonzero(self._frames[:, point] == place).tolist()), None)
 
     def next_missing(self, line: int, step: int) -> int | None:
         lines = np.flatnonzero(self._went_missing)
@@ -69,7 +70,7 @@ class Ladder:
             self._words(sequence, about),
             bool(self._join.routes.is_back[path]),
             bool(about & col.REPEAT) and about & col.KIND != col.ACK,
-            [frames[point] for point in self.points],
+            [self._join.captures[point].calibration.frame(frames[point]) for point in self.points],
             [states.get(point, UNWATCHED) for point in self.points],
         )
 

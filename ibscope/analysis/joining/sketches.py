@@ -1,6 +1,5 @@
 """A small summary of a capture's sightings, from which rotation, clocks and order are worked out."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ class Sketch:
     def __init__(self, most_samples: int) -> None:
         self.packets = self.sightings = self.link = 0
         self.mask = 0  # the bits that are clear in a sampled key
-        self.times: Sequence[tuple[int, int]] = ()  # each file's first and last
+        self._times: dict[int, tuple[int, int]] = {}  # each file's earliest and latest
         self.pause = _SHORT_PAUSE_NS  # the longest between two packets of one chunk
         self.samples: Integers = np.zeros((0, col.WIDTH), np.int64)
         self.directions: Integers = np.zeros((0, col.SEEN_WIDTH), np.int64)
@@ -28,12 +27,13 @@ class Sketch:
         self._parts: list[Integers] = [self.samples]
         self._room = self._most = most_samples
 
-    def add(self, batch: Batch, serials: Integers) -> Any:
-        """Sample a batch, and return all its sightings."""
+    def add(self, batch: Batch, serials: Integers, files: Integers) -> Any:
+        """Sample a batch, and return all its sightings. `files` has each frame's file in the series."""
         sightings = self._sighter.sight(batch, serials)
         self.packets, self.sightings = self.packets + len(batch), self.sightings + len(sightings)
         self.link = int(batch.records.table[0, record.LINK])
-        self.pause = max(self.pause, int(np.diff(batch.times).max(initial=0)))
+        for file in range(int(files.min()), int(files.max()) + 1):
+            self._note_times(file, batch.times[(files == file) & (batch.times != record.NO_TIME)])
         self._parts.append(self._sampled(sightings))
         self._room -= len(self._parts[-1])
         if self._room < 0:
@@ -42,13 +42,26 @@ class Sketch:
             self._room = self._most // 2
         return sightings
 
+    def _note_times(self, file: int, times: Integers) -> None:
+        if len(times):
+            earliest, latest = self._times.get(file, (int(times[0]), int(times[0])))
+            self._times[file] = min(earliest, int(times.min())), max(latest, int(times.max()))
+            self.pause = max(self.pause, int(np.diff(times).max(initial=0)))
+
     def _sampled(self, rows: Integers) -> Integers:
         return np.asarray(rows[(rows[:, col.KEY] & self.mask == 0) | (rows[:, col.ABOUT] & col.OPENING != 0)])
 
-    def finish(self, times: Sequence[tuple[int, int]]) -> None:
-        self.times, self.samples, self._parts = times, np.concatenate(self._parts), []
+    def finish(self, has_times: bool) -> None:
+        """Without times it keeps no sample, so that no packet is matched with another point's."""
+        self.samples, self._parts = np.concatenate(self._parts if has_times else [self.samples]), []
+        self.sightings *= has_times
         used = np.flatnonzero(self._sighter.directions[:, col.PACKETS])
         self.directions = self._sighter.directions[: used.max(initial=0) + 1]
+
+    @property
+    def times(self) -> list[tuple[int, int]]:
+        """Each file's earliest and latest time, in order."""
+        return sorted(self._times.values())
 
     @property
     def used(self) -> Integers:

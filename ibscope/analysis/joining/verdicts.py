@@ -18,6 +18,7 @@ from ibscope.analysis.diagnosis.findings import (
     as_consequence,
     rank,
 )
+from ibscope.analysis.diagnosis.order_and_time import with_doubts
 from ibscope.analysis.diagnosis.quality import DROP_ADVICE
 from ibscope.analysis.joining import constants as col
 from ibscope.analysis.joining.captures import Capture
@@ -44,6 +45,7 @@ class Verdicts:
     def __init__(self, captures: Sequence[Capture], paths: Paths, routes: Routes, balance: Balance) -> None:
         self._paths, self._routes, self._balance = paths, routes, balance
         self._names = [each.name for each in captures]
+        self._captures = dict(zip(self._names, captures, strict=True))
         self._alone: dict[tuple[str, int | None], list[Finding]] = {}
         self._named_in_log: set[int] = set()
         self._witnesses: set[tuple[str, int | None, str | None]] = set()  # cause, flow and a point upstream
@@ -80,10 +82,16 @@ class Verdicts:
                     connection=self._routes.connection(each.flow or 0) or each.connection,
                     named_in_log=each.flow in self._named_in_log,
                 )
-                for each in found
+                for each in map(self._unless_disordered, found)
             ),
             key=rank,
         )
+
+    def _unless_disordered(self, found: Finding) -> Finding:
+        """A finding on a segment is in doubt if the order of either capture could not be repaired."""
+        for capture in map(self._captures.__getitem__, found.between or ()):
+            [found] = with_doubts([found], capture.calibration, capture.sketch.packets, has_naks=True)
+        return found
 
     def _unless_damaged(self, loss: Finding) -> Finding:
         """A packet whose PSN or QP number was damaged on a segment matches none that entered it."""
@@ -160,6 +168,10 @@ class Verdicts:
             }
             yield max(legs, key=counts.__getitem__), int(counts[legs].sum()), where
 
+    def _frames(self, point: str, *places: int) -> tuple[int, ...]:
+        calibration = self._captures[point].calibration
+        return tuple(sorted(calibration.frame(int(place)) for place in places if place))
+
     def _traffic(self, leg: int, count: int) -> str:
         return "{} from {} to {}".format(
             several(count, "packet"), *self._routes.hosts(self._paths.leg_paths[leg])
@@ -203,7 +215,7 @@ class Verdicts:
                 code="packet-loss",
                 severity=WARNING,
                 count=count,
-                frames=tuple(sorted(filter(None, frames))),
+                frames=self._frames(one, *frames),
                 summary=summary,
                 advice=_LOSS_ADVICE,
                 confidence=CERTAIN if is_certain else LIKELY,
@@ -308,7 +320,7 @@ class Verdicts:
                 code="qos-mismatch",
                 severity=WARNING,
                 count=count,
-                frames=(int(legs[leg, col.REMARKED + 1]),),
+                frames=self._frames(where["point"], legs[leg, col.REMARKED + 1]),
                 summary=f"The DSCP of {self._traffic(leg, count)} was rewritten, first from {old} to {new}.",
                 advice=(
                     "Unless that is intended, make the ports on this segment trust DSCP. Beyond it the"
@@ -328,7 +340,7 @@ class Verdicts:
                 code="reordering",
                 severity=NOTE,
                 count=count,
-                frames=(int(paths.legs[leg, col.REORDERED + 1]),),
+                frames=self._frames(where["point"], paths.legs[leg, col.REORDERED + 1]),
                 summary=summary,
                 advice=(
                     "This is healthy under adaptive routing or packet spraying, if the receiver allows it."
