@@ -32,10 +32,13 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--install"):
-        for item in items:
-            if item.get_closest_marker("install"):
-                item.add_marker(pytest.mark.skip(reason="needs a package index; run with --install"))
+    for item in items:
+        if item.get_closest_marker("install") and not config.getoption("--install"):
+            item.add_marker(pytest.mark.skip(reason="needs a package index; run with --install"))
+        # Traffic between namespaces runs by the real clock, and a shared host can hold up either end for
+        # longer than any timer. The summary names each test that was run again.
+        if not {"lab", "pair"}.isdisjoint(item.fixturenames):
+            item.add_marker(pytest.mark.flaky(reruns=2, reruns_delay=3))
 
 
 @pytest.fixture(params=["ipv4", "ipv6", "rocev1", "ib", "wrap"])

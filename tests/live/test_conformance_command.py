@@ -112,17 +112,8 @@ def test_a_silent_target_fails_to_connect(pair):
 def test_the_documented_pytest_file_runs(pair, tmp_path):
     pair.serve()
     (path := tmp_path / "test_nic.py").write_text(documented("# test_nic.py").replace("eth1", pair.a.port))
-    words = (
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "-k",
-        "gap-nak or mpa-crc",
-        "--rootdir",
-        tmp_path,
-    )
+    unwanted = ("-p", "no:cacheprovider", "-p", "no:rerunfailures")  # The second needs loopback to be up.
+    words = ("-m", "pytest", "-q", *unwanted, "-k", "gap-nak or mpa-crc", "--rootdir", tmp_path)
     assert "1 passed, 1 skipped" in pair.a.run(sys.executable, *words, "-c", "/dev/null", path).stdout
 
 

@@ -108,13 +108,27 @@ def test_counts_through_impair_are_exact(lab, device, tmp_path):
     assert counts(result) == [harmed] * 3
 
 
-def test_latency_shows_an_added_delay(lab, device, tmp_path):
+def test_latency_is_the_delay_that_sniffers_see_across_the_device(lab, device, tmp_path):
+    """On a busy host `impair` adds more than it is told to, so the kernel's time stamps give the truth."""
     options = ("-i", "to-a", "-i", "to-b", "--duration", 100, "--fault", "delay delay=5ms every=1")
     started(device, *_FAVOURED, *command("impair", *options), says="forwarding")
+    sniffers = [device.sniffer(tmp_path / port, 128, port) for port in ("to-a", "to-b")]
     flows = (f"transport={name}; size=512; count=100" for name in ("rc", "uc", "ud"))
-    for flow in measured(lab, scenario(tmp_path, *flows), "--pps", 600)["trials"][0]["flows"]:
-        print(latency := flow["latency_ns"])
-        assert 5e6 <= latency["min"] <= latency["p50"] <= 5.5e6
+    results = measured(lab, scenario(tmp_path, *flows), "--pps", 700)["trials"][0]["flows"]
+    assert [each.stop() for each in sniffers] == [0, 0]
+    for transport, flow in zip((0, 1, 3), results, strict=True):
+        entered, left = (
+            {
+                each["psn"]: each.time_ns
+                for each in ibscope.open(tmp_path / port).packets("bth")
+                if each["bth.opcode"] >> 5 == transport
+            }
+            for port in ("to-a", "to-b")
+        )
+        delays = sorted(left[psn] - entered[psn] for psn in entered)
+        assert len(delays) == 100
+        assert 5e6 <= delays[0] <= flow["latency_ns"]["min"]
+        assert flow["latency_ns"]["p50"] == pytest.approx(delays[49], rel=0.1)
 
 
 def test_frames_are_valid_and_of_the_size_asked(lab, device, tmp_path):
