@@ -243,6 +243,15 @@ def test_an_mpa_request_that_is_never_answered(wait, codes):
     assert talk.faults() == codes
 
 
+def test_an_mpa_reply_is_not_missed_in_a_capture_that_lacks_the_listeners_direction():
+    talk = Dialogue()
+    for frame in conversation([])[:3:2]:
+        talk.add(frame)
+    talk.wait(2000 * MS)
+    talk.add(segment(b"", 21, "A"))
+    assert (talk.faults(), talk.diagnose().verdict) == ([], "inconclusive")
+
+
 def _keep_alive(talk, status=None):
     """Opens an NVMe admin queue, and sends a Keep Alive that is completed if a status is given."""
     _connect(talk)

@@ -89,7 +89,7 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
                 " Linux siw refuses a request for markers.",
                 status="RDMA_CM_EVENT_REJECTED",
             )
-        elif number not in causes and (wait := _wait_for_reply(case, number, initiator, responder)):
+        elif number not in causes and (wait := _wait_for_reply(case, number, sides)):
             yield finding(
                 "mpa-unanswered",
                 ERROR,
@@ -190,18 +190,18 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
         )
 
 
-def _wait_for_reply(case: RuleContext, stream: int, initiator: Side, responder: Side) -> Tally | None:
+def _wait_for_reply(case: RuleContext, stream: int, sides: tuple[Side, Side]) -> Tally | None:
     """The wait of an MPA request whose listener is in the capture and has sent nothing but bare segments."""
+    is_from_first = sides[0].is_initiator
+    initiator, responder = sides if is_from_first else sides[::-1]
     request = initiator.startup
     if not request or not initiator.is_initiator or responder.startup or initiator.last():
         return None
-    is_mute = any(each.packets and not each.payload for each in case.tracker.streams.sendings(stream))
     waited = case.end_time - request.time
-    return (
-        Tally(count=1, stalled=waited, frames=[request.frame])
-        if is_mute and waited >= _LONG_WAIT_NS
-        else None
-    )
+    sent = case.tracker.streams.sendings(stream)[is_from_first]
+    if waited < _LONG_WAIT_NS or not sent.packets or sent.payload:
+        return None
+    return Tally(count=1, stalled=waited, frames=[request.frame])
 
 
 def _black_hole(flow: int, sender: str, receiver: str, side: Side, peer: Side) -> Finding | None:

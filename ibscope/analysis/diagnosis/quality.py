@@ -14,7 +14,7 @@ from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE,
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tallies import combined
 from ibscope.decode import constants as slot
-from ibscope.decode import kinds
+from ibscope.decode import kinds, text
 from ibscope.decode.batch import Batch
 from ibscope.decode.layouts import OPCODE_TABLE
 from ibscope.units import several
@@ -37,6 +37,7 @@ _OVERRUN_ADVICE = (
     "An adapter's own sniffer does this when its ring is full, and a shorter snapshot does not help. Use"
     " ibdump and enlarge its ring (ibdump -b), slow the traffic, or mirror the switch port."
 )
+_ONE_WAY = "The capture has only one direction of their connections, so refusals and silence do not show."
 _SAMPLED = "The capture is sampled, so most losses and retries would not show."
 _SAMPLING_ADVICE = (
     "Switch sampling off in the mirror session, and truncate instead if the collector cannot keep up."
@@ -95,6 +96,7 @@ class Quality:
         yield from self._copies()
         for serial in sorted(self.one_way):
             yield self._one_way(serial)
+        yield from map(self._one_way_stream, self._case.tracker.streams.one_way().tolist())
         self._note_unjudged()
 
     def _note_unjudged(self) -> None:
@@ -106,13 +108,12 @@ class Quality:
 
         if self._came_by_sflow:
             case.unjudged.append(Unjudged(_SAMPLED, int(case.tracks["packets"].sum()), _SAMPLING_ADVICE))
+        streams = case.tracker.streams
+        if packets := int(streams.totals(streams.one_way())[:, 0].sum()):
+            case.unjudged.append(Unjudged(_ONE_WAY, packets, _BOTH_WAYS_ADVICE))
         if self.is_sampled:
             return
-        add(
-            sorted(self.one_way),
-            "The capture has only one direction of their connections, so refusals and silence do not show.",
-            _BOTH_WAYS_ADVICE,
-        )
+        add(sorted(self.one_way), _ONE_WAY, _BOTH_WAYS_ADVICE)
         add(
             [serial for serial in case.tallies.of(state.GAP) if not case.is_reliable[serial]],
             "UC connections have gaps, which may be the network's losses or the sniffer's.",
@@ -235,6 +236,20 @@ class Quality:
                 count=count,
                 confidence=CERTAIN if count > 1 else LIKELY,
             )
+
+    def _one_way_stream(self, number: int) -> Finding:
+        case = self._case
+        stream = case.tracker.streams.stream(number)
+        return finding(
+            "capture-one-way",
+            NOTE,
+            int(case.flows.of_stream[number]),
+            at_frames(stream.first_frame),
+            f"{text.address(stream.source)} sends, but the capture has no segment of this connection from"
+            f" {text.address(stream.destination)}. Rejections, Terminates and latency cannot be judged.",
+            _BOTH_WAYS_ADVICE,
+            confidence=LIKELY,
+        )
 
     def _one_way(self, serial: int) -> Finding:
         case = self._case

@@ -133,6 +133,12 @@ class StreamTable:
         """Return the numbers of the streams that carry iWARP."""
         return np.flatnonzero(self._totals[:, _IS_IWARP])
 
+    def one_way(self) -> NDArray[np.intp]:
+        """Return the numbers of the iWARP streams in which only one end has segments."""
+        streams = self.iwarp()
+        packets = self._totals[streams, _SIDES + _SENT_PACKETS :: _SIDE_WIDTH]
+        return streams[np.count_nonzero(packets, axis=1) == 1]
+
     def totals(self, streams: NDArray[np.intp]) -> NDArray[np.int64]:
         """Return each stream's packets, bytes, payload bytes, and SEND, WRITE, READ and atomic messages."""
         return np.maximum(self._totals[streams, :_IS_IWARP], 0)
