@@ -1,7 +1,9 @@
 """Each cause of a retry or a stall, on the smallest dialogue that shows it."""
 
 import textwrap
+from random import Random
 
+import numpy as np
 import pytest
 
 from ibscope.analysis.diagnosis import causes
@@ -149,9 +151,28 @@ def test_going_back_to_the_start_of_the_message(talk, lost, is_livelock):
     assert ("go-back-0" in found.summary) == is_livelock
 
 
-def test_the_shortcut_for_alike_losses_gives_what_explaining_each_would(tmp_path, monkeypatch):
-    made = scenario({"kind": "drop", "probability": 0.01}, count=600, size="8k", qps=2)
-    capture = written(tmp_path, made)
+def _generated_losses(tmp_path):
+    return written(tmp_path, scenario({"kind": "drop", "probability": 0.01}, count=600, size="8k", qps=2))
+
+
+def _losses_with_repeated_naks(tmp_path):
+    talk, chance = Dialogue(), Random(1)
+    talk.exchange(0)
+    for psn in range(1, 400, 5):
+        talk.write(*range(psn + chance.randrange(2), psn + 2))
+        for later in range(psn + 2, psn + 5):
+            talk.write(later)
+            if later == psn + 2 or chance.random() < 0.7:
+                talk.ack(psn, _SEQUENCE_NAK)
+        talk.wait(chance.randrange(100 * US))
+        talk.write(*range(psn, psn + 5))
+        talk.ack(psn + 4)
+    return talk
+
+
+@pytest.mark.parametrize("losses", [_generated_losses, _losses_with_repeated_naks])
+def test_the_shortcut_for_alike_losses_gives_what_explaining_each_would(tmp_path, monkeypatch, losses):
+    capture = losses(tmp_path)
 
     def totals():
         found = faults(capture.diagnose().findings)
@@ -163,7 +184,7 @@ def test_the_shortcut_for_alike_losses_gives_what_explaining_each_would(tmp_path
     quick, explain = totals(), explainer.Explainer.explain
 
     def one_by_one(self, episodes, runs):
-        assert episodes["shape"].any()
+        assert np.mean(episodes["shape"] != 0) > 0.5
         episodes["shape"] = 0
         explain(self, episodes, runs)
 
@@ -239,6 +260,16 @@ def test_a_quick_answer_after_a_long_timeout_does_not_prove_the_timer_short(talk
     talk.wait(67 * MS)
     talk.exchange(5)
     assert talk.faults() == ["timeout-retry"]
+
+
+def test_the_first_request_of_a_capture_may_come_after_its_retransmission():
+    talk = Dialogue("ipv6")
+    talk.write(1, 2)
+    talk.ack(0, _SEQUENCE_NAK)
+    talk.write(0, 1, 2)
+    talk.ack(2)
+    talk.write(0)
+    assert talk.faults() == ["reordering"]
 
 
 def test_an_early_nak_for_a_later_packet_does_not_prove_reordering(talk):

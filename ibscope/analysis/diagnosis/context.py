@@ -16,6 +16,7 @@ from ibscope.analysis.tracking.flows import FlowTable, addresses
 from ibscope.analysis.tracking.tallies import Tallies, Tally
 from ibscope.decode import text
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_COUNT
 
 if TYPE_CHECKING:
     from ibscope.analysis.diagnosis.observers import Observers
@@ -132,7 +133,7 @@ class RuleContext:
         responses = -(
             -int(self.tracks["read_length"][serial]) // (int(self.tracks["mtu"][serial]) or n.SMALLEST_MTU)
         )
-        return reused > 0 and (psn - reused) % state.TURN <= max(responses, 1)
+        return reused > 0 and (psn - reused) % PSN_COUNT <= max(responses, 1)
 
     def forth(self, serial: int) -> Route:
         return self.route(int(self.directions["route"][serial]))

@@ -15,6 +15,7 @@ from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, INVALID_REQUEST, LIKELY, RETRY_EXCEEDED
 from ibscope.analysis.tracking import constants as state
 from ibscope.units import several
+from ibscope.wire.psn import PSN_COUNT, PSN_IN_FLIGHT
 
 
 def roots(context: RuleContext) -> Iterator[Root]:
@@ -23,13 +24,13 @@ def roots(context: RuleContext) -> Iterator[Root]:
 
 
 def _first_psn(context: RuleContext, serial: int) -> int:
-    return int(context.tracks["first_psn"][serial]) % state.TURN
+    return int(context.tracks["first_psn"][serial]) % PSN_COUNT
 
 
 def _was_sent(context: RuleContext, responder: int, psn: int) -> bool:
     """Whether any requester to this responder's host got as far as the PSN that an unpaired NAK names."""
     tracks = context.tracks[context.back(responder).serials[: state.SLACK]]
-    is_within = (psn - tracks["first_psn"]) % state.TURN <= tracks["sent"] - tracks["first_psn"] + 1
+    is_within = (psn - tracks["first_psn"]) % PSN_COUNT <= tracks["sent"] - tracks["first_psn"] + 1
     return bool((is_within & (tracks["first_psn"] != 0)).any())
 
 
@@ -52,7 +53,7 @@ def _expects_lower(context: RuleContext) -> Iterator[Root]:
         if stall.precedes_first_request:
             yield _wrong_start(context, serial, int(context.peers[serial]), stall.psn)
         elif not stall.last_nak and (responder := context.unpaired_responder(serial, naks)):
-            is_near = (stall.psn - naks[responder].psn) % state.TURN < state.IN_FLIGHT
+            is_near = (stall.psn - naks[responder].psn) % PSN_COUNT < PSN_IN_FLIGHT
             if not (is_near and stall.first_wait_ns < stall.last_wait_ns / 4):  # or else it obeyed the NAK
                 yield _wrong_start(context, serial, responder, naks.pop(responder).psn)
 
@@ -101,7 +102,7 @@ def _expects_higher(context: RuleContext) -> Iterator[Root]:
         psn, first = int(tracks["idle_psn"][responder]), _first_psn(context, serial)
         sent = int(tracks["sent"][serial] - tracks["first_psn"][serial])
         is_foreign = (
-            not tracks["first_psn"][serial] or (psn - first + state.SLACK) % state.TURN > sent + state.SLACK
+            not tracks["first_psn"][serial] or (psn - first + state.SLACK) % PSN_COUNT > sent + state.SLACK
         )
         # An ACK for a PSN that was sent later is wrong too, if the READs before that PSN get no response.
         stall = context.verdicts.stalls.get(serial)
@@ -110,14 +111,14 @@ def _expects_higher(context: RuleContext) -> Iterator[Root]:
         is_ahead = is_unread or (
             psn != first
             and tracks["idle_acks"][responder] > sightings * (2 + 2 * tracks["repeats"][serial])
-            and (psn - first) % state.TURN <= sent
+            and (psn - first) % PSN_COUNT <= sent
         )
         if not tracks["first_psn"][serial] or not (is_foreign or is_ahead):
             continue
         if (
             stall and stall.is_first_request and not is_unread
         ):  # the requester ignores these ACKs, as it should
-            yield _wrong_start(context, serial, responder, (psn + 1) % state.TURN)
+            yield _wrong_start(context, serial, responder, (psn + 1) % PSN_COUNT)
             continue
         found = finding(
             "protocol-violation",

@@ -23,6 +23,7 @@ from ibscope.analysis.tracking.tallies import Tallies
 from ibscope.decode.batch import Batch
 from ibscope.errors import IbscopeError
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_COUNT
 
 # The events behind each code that no episode explains. Their owners say on which direction it was.
 _EVENTS = {
@@ -134,8 +135,8 @@ class _Reading:
             used,
             rows["qp"],
             np.where(rows["carrier"] >= n.ROCE_V2_IPV4, tracks["port"].astype(int), -1),
-            sequences["lowest"] % state.TURN,
-            np.where(is_numbered, sequences["highest"] - sequences["lowest"] + 1, state.TURN),
+            sequences["lowest"] % PSN_COUNT,
+            np.where(is_numbered, sequences["highest"] - sequences["lowest"] + 1, PSN_COUNT),
             np.maximum(tracks["seen"] - tracks["repeats"], 1),
             tracks["payload"],
             (rows["requests"] != 0) | (rows["source_qp"] >= 0),
@@ -148,7 +149,7 @@ class _Reading:
         ):
             median = latencies.get(serial, [0])[0]
             named = *self._ends[serial], qp, None if port < 0 else port
-            yield Direction._make((*named, *rest, int(timed[serial]), median, first, last, state.TURN, 0))
+            yield Direction._make((*named, *rest, int(timed[serial]), median, first, last, PSN_COUNT, 0))
 
     def _iwarp(self) -> Iterator[tuple[int, list[Direction]]]:
         """Each flow's two directions. That from the higher port, which is usually the client's, is first."""

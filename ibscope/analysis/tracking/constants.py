@@ -1,8 +1,5 @@
 """The constants of connection tracking. The build turns them into C constants."""
 
-TURN = 1 << 24  # of a PSN
-# No sender has this many packets in flight, so a step back this far is a new connection on the same QP.
-IN_FLIGHT = 1 << 16
 LONG_SILENCE_NS = 1_000_000_000
 
 MARKS = 40  # samples of (frame, PSN) that a sequence keeps

@@ -5,5 +5,5 @@ cimport ibscope.analysis.tracking.constants as state
 cimport ibscope.capture.constants as record
 cimport ibscope.decode.constants as slot
 cimport ibscope.wire.numbers as n
-from ibscope.wire.psn cimport unwrap_psn
+from ibscope.wire.psn cimport PSN_COUNT, PSN_IN_FLIGHT, unwrap_psn
 cimport ibscope.wire.offsets as offsets

@@ -43,7 +43,7 @@ if not cython.compiled:
     )
     from ibscope.wire import numbers as n
     from ibscope.wire import offsets
-    from ibscope.wire.psn import unwrap_psn
+    from ibscope.wire.psn import PSN_COUNT, PSN_IN_FLIGHT, unwrap_psn
 
 _ALL_BITS = cython.declare(u64, 0xFFFFFFFFFFFFFFFF)
 
@@ -370,7 +370,7 @@ class DirectionTable:
             if index and verb != n.VERB_UNKNOWN and verb != n.VERB_CNP:
                 sequence: Sequence = sequence_at(self.sequence_rows, index)
                 value: i64 = unwrap_psn(step.psn, sequence.highest)
-                if not sequence.lowest - state.IN_FLIGHT <= value <= sequence.reach + state.IN_FLIGHT:
+                if not sequence.lowest - PSN_IN_FLIGHT <= value <= sequence.reach + PSN_IN_FLIGHT:
                     own.is_alias = False
                 elif value == sequence.highest + 1 and sequence.count >= state.SLACK:
                     own.is_alias = True  # it has moved to another link
@@ -390,7 +390,7 @@ class DirectionTable:
                 direction.responses = index
             else:
                 direction.requests = index
-            sequence.first = step.psn + state.TURN  # a whole turn up, so that earlier PSNs stay positive
+            sequence.first = step.psn + PSN_COUNT  # a whole turn up, so that earlier PSNs stay positive
             sequence.highest = sequence.reach = sequence.first - 1
             sequence.lowest = sequence.first
             sequence.stride = 1
@@ -508,12 +508,12 @@ def _mixed(value: u64, multiplier: u64) -> u64:
 def _starts_over(direction: Direction, sequence: Sequence, step: Step) -> Flag:
     """Return whether the PSN is too far from the last for one connection: the QP number is in use again."""
     value: i64 = unwrap_psn(step.psn, sequence.highest)
-    if sequence.highest - state.IN_FLIGHT <= value <= sequence.reach + state.IN_FLIGHT:
+    if sequence.highest - PSN_IN_FLIGHT <= value <= sequence.reach + PSN_IN_FLIGHT:
         return False
     if step.time - sequence.time >= state.LONG_SILENCE_NS:
         return not direction.has_reads or not sequence.first <= value <= sequence.highest
     # Without a silence, a burst that the sniffer missed or a long READ explains more.
     if direction.connection:
         return False
-    behind: Flag = value < (sequence.first if direction.has_reads else sequence.highest) - state.IN_FLIGHT
-    return behind or value > sequence.reach + 16 * state.IN_FLIGHT
+    behind: Flag = value < (sequence.first if direction.has_reads else sequence.highest) - PSN_IN_FLIGHT
+    return behind or value > sequence.reach + 16 * PSN_IN_FLIGHT

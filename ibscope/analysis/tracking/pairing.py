@@ -15,7 +15,7 @@ from ibscope.analysis.tracking.directions import DirectionTable
 from ibscope.analysis.tracking.pairing_fit import fits
 from ibscope.analysis.tracking.tables import distinct
 from ibscope.decode.batch import Mask
-from ibscope.wire.psn import PSN_COUNT
+from ibscope.wire.psn import PSN_COUNT, PSN_IN_FLIGHT
 
 _PSN_BITS = 26  # room for three turns in a sort key
 
@@ -108,7 +108,7 @@ def _nearby(table: DirectionTable, free: Integers) -> tuple[Integers, Integers]:
     keys = np.concatenate([keys - PSN_COUNT, keys, keys + PSN_COUNT])
     order = np.argsort(keys)
     rivals = np.bincount(answered, minlength=len(routes))[asked]
-    behind = np.clip(8 * PSN_COUNT // np.maximum(rivals, 1), 1024, state.IN_FLIGHT)
+    behind = np.clip(8 * PSN_COUNT // np.maximum(rivals, 1), 1024, PSN_IN_FLIGHT)
     low = sequences["first"][directions["requests"][requesters]] - behind
     high = np.minimum(sequences["reach"][directions["requests"][requesters]], low + PSN_COUNT - 1)
     starts = np.searchsorted(keys[order], asked << _PSN_BITS | low, "left")

@@ -12,7 +12,7 @@ if not cython.compiled:
     from ibscope.analysis.tracking import constants as state
     from ibscope.analysis.tracking.records import Direction, Sequence, direction_at, sequence_at
     from ibscope.native import Flag, Ints, WritableBytes, bytes_of, i64, ints_of
-    from ibscope.wire.psn import psn_distance
+    from ibscope.wire.psn import PSN_IN_FLIGHT, psn_distance
 
 
 def fits(table: Any, requesters: Any, responders: Any) -> Any:
@@ -39,7 +39,7 @@ def fits(table: Any, requesters: Any, responders: Any) -> Any:
             if grade != state.IMPOSSIBLE and other.requests and one.responses:
                 # Its first requests may have been lost before the tap, however many they were.
                 back: i64 = _fit(
-                    other, one, sequences, marks, state.IN_FLIGHT if grade == state.FITS else state.SLACK
+                    other, one, sequences, marks, PSN_IN_FLIGHT if grade == state.FITS else state.SLACK
                 )
                 grade = max(grade, back) if min(grade, back) == state.UNPROVEN else min(grade, back)
             result[index] = grade
@@ -76,7 +76,7 @@ def _fit(
         while following < end and marks[following] < marks[at]:
             following += 2
         psn: i64 = marks[at + 1] + shift
-        if not requester.has_reads and following > sent and marks[following - 1] > psn + state.IN_FLIGHT:
+        if not requester.has_reads and following > sent and marks[following - 1] > psn + PSN_IN_FLIGHT:
             return state.IMPOSSIBLE
         if following < end and marks[following + 1] <= psn:
             if psn - marks[following + 1] > state.SLACK:

@@ -18,6 +18,7 @@ from ibscope.analysis.diagnosis.episodes.cause import (
 from ibscope.analysis.diagnosis.episodes.retries import Retry
 from ibscope.analysis.diagnosis.episodes.stalls import Stall
 from ibscope.analysis.tracking import constants as state
+from ibscope.wire.psn import PSN_COUNT
 
 
 class Damaged(Cause):
@@ -41,9 +42,9 @@ class Damaged(Cause):
             is_ours = packet.direction == episode.requester or (
                 packet.direction == episode.responder and not retry.nak
             )
-            if is_first and (packet.psn ^ retry.psn % state.TURN).bit_count() <= 1:
+            if is_first and (packet.psn ^ retry.psn % PSN_COUNT).bit_count() <= 1:
                 return Fit(is_proven=True, variant=packet.direction)
-            ahead = (packet.psn - retry.psn) % state.TURN
+            ahead = (packet.psn - retry.psn) % PSN_COUNT
             has_its_psn = ahead == 0 or (not retry.nak and ahead <= furthest - retry.psn)
             if (has_its_psn or (is_ours and is_missing)) and (
                 packet.frame >= since or (not retry.round_start and has_its_psn)

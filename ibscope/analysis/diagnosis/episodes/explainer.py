@@ -83,7 +83,8 @@ class Explainer:
                 if len(self._shapes) == _SHAPES_KEPT:
                     self._shapes.clear()
                 found = [each for each in retries_of(self._episode(alike[0], runs)) if _is_new(each)]
-                is_plain = len(found) == 1 and found[0].rewind and not traits.is_aftermath(found[0])
+                aftermaths = [traits.is_aftermath(each) for each in found]
+                is_plain = found and found[0].rewind and not aftermaths[0] and all(aftermaths[1:])
                 self._shapes[shape] = (found[0], fits_of(found[0])) if is_plain else None
             if model := self._shapes[shape]:
                 self._explain_alike(*model, alike, runs)

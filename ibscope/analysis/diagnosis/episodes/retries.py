@@ -287,7 +287,10 @@ def _is_late(
         return False
     if run.repeats and any(each.psn <= run.last_psn and run.psn <= each.last_psn for each in this_round):
         # An original may be so late that its retransmission passes first.
-        is_awaited = any(each.psn == run.psn and each.run_after_gap for each in retries[-4:])
+        is_awaited = any(
+            each.psn == run.psn and (each.run_after_gap or (each.nak and each.psn < episode.first_psn))
+            for each in retries[-4:]
+        )
         return run.packets == 1 and is_awaited and not waiting
     if run.repeats and not (current and current.psn <= run.psn):
         return False

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ibscope.analysis.tracking import constants as state
 from ibscope.wire import numbers as n
 from ibscope.wire.opcodes import OPCODES
+from ibscope.wire.psn import PSN_COUNT
 
 
 class Run(NamedTuple):
@@ -118,4 +119,4 @@ class Episode:
 
 def wire_psn(psn: int, offset: int) -> int:
     """A PSN as packets show it. An offset restores the 31 bits that Omni-Path uses."""
-    return (psn + offset) % (1 << 31) if offset else psn % state.TURN
+    return (psn + offset) % (1 << 31) if offset else psn % PSN_COUNT

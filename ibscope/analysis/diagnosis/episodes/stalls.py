@@ -1,6 +1,6 @@
 """A stall is the end of a connection that made no progress: one request was retried, and nothing followed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ibscope.analysis.diagnosis.episodes.retries import Retry
@@ -125,85 +125,88 @@ def _restarts(retries: Sequence[Retry]) -> int:
     return len(naks) if naks != sorted(set(naks)) else 0
 
 
+def _cost(retries: Sequence[Retry], rewinds: list[Run]) -> Tally:
+    naks = [each.trigger for each in retries if each.nak]
+    cost = Tally(count=max(len(rewinds), 1), stalled=sum(each.stalled_ns for each in retries))
+    frames = (retries[0].began.frame, *(run.frame for run in naks[:1] + rewinds[:1] + rewinds[-1:]))
+    cost.add(frames, 0, size=sum(run.bytes for each in retries for run in each.repeated))
+    return cost
+
+
+def _is_timeout(retry: Retry) -> bool:
+    return retry.is_unasked and state.SURE_TIMER_NS <= retry.wait_ns <= 4 * retry.silence_ns
+
+
+def _largest_up_to(runs: Iterable[Run], psn: int) -> int:
+    """The largest frame that is known to have this PSN or a lower one."""
+    return max(
+        (run.largest if run.last_psn <= psn else run.size for run in runs if run.psn <= psn), default=0
+    )
+
+
+def _size_of_response(runs: Sequence[Run], psn: int) -> int:
+    """The size of the last response with this PSN, or 0 if the runs have none."""
+    response = next((run for run in reversed(runs) if run.responds_to(psn)), None)
+    return 0 if response is None else response.size if response.psn == psn else response.largest
+
+
+def _is_uncounted(runs: Sequence[Run], psn: int) -> bool:
+    later = next((run for run in runs if not run.is_request and run.psn > psn), None)
+    if later is None or later.opcode & 31 in READ_RESPONSE_CONTINUED:  # Those carry no MSN.
+        return False
+    return later.extension <= (not later.is_nak)
+
+
 def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
     first, worst = retries[0], min(retries, key=lambda retry: retry.psn)
     rewinds = list({each.rewind.position: each.rewind for each in retries if each.rewind}.values())
-    unasked = [each for each in retries if each.is_unasked]
-    timeouts = [
-        each
-        for each in unasked
-        if each.wait_ns >= state.SURE_TIMER_NS and 4 * each.silence_ns >= each.wait_ns
-    ]
+    waits = [each.wait_ns for each in retries if each.is_unasked] or [0]
     naks = [each for each in retries if each.nak]
     runs = episode.runs[first.round_start :]
     requests = [run for run in runs if run.is_request and run.last_psn >= worst.psn]
     rounds = [run for run in requests if run.psn >= worst.psn] or requests
     head = min(rewinds or requests or [first.trigger], key=lambda run: run.psn)
     needs_response = head.needs_response and head.psn == worst.psn
-    response = next((run for run in reversed(runs) if needs_response and run.responds_to(worst.psn)), None)
-    later = next((run for run in runs if not run.is_request and run.psn > worst.psn), None)
+    is_seen = any(run.covers(worst.psn) for run in requests)
     acked = max((run.last_psn - run.is_nak for run in episode.runs if not run.is_request), default=0)
-    delivered = [run for run in episode.runs if run.is_request and run.psn <= acked]
-    cost = Tally(count=max(len(rewinds), 1), stalled=sum(each.stalled_ns for each in retries))
-    frames = (
-        first.began.frame,
-        *(each.trigger.frame for each in naks[:1]),
-        *(run.frame for run in rewinds[:1] + rewinds[-1:]),
-    )
-    cost.add(frames, 0, size=sum(run.bytes for each in retries for run in each.repeated))
+    skipping = [
+        run for run in runs if run.is_answer and run.psn > worst.psn and run.frame > first.trigger.frame
+    ]
+    has_rnr_nak_open = any(each.trigger.kind == state.RNR_NAK and not each.rewind for each in retries[-2:])
     return Stall(
         requester=episode.requester,
         psn=episode.wire_psn(worst.psn),
         is_paired=episode.responder != 0,
         is_first_request=worst.psn <= episode.first_psn,
-        precedes_first_request=max(episode.first_psn - worst.psn, 0)
-        if worst.nak and not any(run.covers(worst.psn) for run in requests)
-        else 0,
+        precedes_first_request=max(episode.first_psn - worst.psn, 0) if worst.nak and not is_seen else 0,
         begins_message=head.has(state.BEGINS_MESSAGE),
         needs_response=needs_response,
         read_length=head.extension,
         takes_receive=head.has(state.TAKES_RECEIVE),
         retries=len(rewinds),
-        timeouts=len(timeouts),
+        timeouts=sum(map(_is_timeout, retries)),
         timeouts_since_nak=len(retries) - 1 - retries.index(naks[-1]) if naks else len(retries),
-        first_wait_ns=unasked[0].wait_ns if unasked else 0,
-        last_wait_ns=unasked[-1].wait_ns if unasked else 0,
+        first_wait_ns=waits[0],
+        last_wait_ns=waits[-1],
         first_retry_frame=(rewinds[0] if rewinds else first.trigger).frame,
         last_time=retries[-1].trigger.time,
-        cost=cost,
+        cost=_cost(retries, rewinds),
         last_nak=next((each.nak for each in reversed(naks) if not _follows_rnr_nak(each)), None),
         is_nak_obeyed=any(each.rewind for each in naks),
-        ends_with_rnr_nak=any(each.trigger.kind == state.RNR_NAK and not each.rewind for each in retries[-2:])
-        and not retries[-1].rewind,
+        ends_with_rnr_nak=has_rnr_nak_open and not retries[-1].rewind,
         restarts=_restarts(retries),
-        has_passed=needs_response or any(run.covers(worst.psn) for run in requests),
+        has_passed=needs_response or is_seen,
         has_gaps=2 * sum(each.lacks_requests for each in retries) > len(retries),
-        is_uncounted=later is not None
-        and later.extension <= (not later.is_nak)
-        and later.opcode & 31 not in READ_RESPONSE_CONTINUED,
+        is_uncounted=_is_uncounted(runs, worst.psn),
         is_answered=_is_answered(retries),
-        size=(response.size if response.psn == worst.psn else response.largest) if response else head.size,
+        size=_size_of_response(runs if needs_response else (), worst.psn) or head.size,
         smallest_request=min((run.smallest for run in rounds), default=0),
         largest_request=max((run.largest for run in requests), default=0),
-        largest_delivered=max(
-            (run.largest if run.last_psn <= acked else run.size for run in delivered), default=0
+        largest_delivered=_largest_up_to((run for run in episode.runs if run.is_request), acked),
+        largest_delivered_response=_largest_up_to(
+            (run for run in episode.runs if run.is_answer), worst.psn - 1
         ),
-        largest_delivered_response=max(
-            (
-                run.largest if run.last_psn < worst.psn else run.size
-                for run in episode.runs
-                if run.is_answer and run.psn < worst.psn
-            ),
-            default=0,
-        ),
-        largest_later_answer=max(
-            (
-                run.largest
-                for run in runs
-                if run.is_answer and run.psn > worst.psn and run.frame > first.trigger.frame
-            ),
-            default=0,
-        ),
+        largest_later_answer=max((run.largest for run in skipping), default=0),
     )
 
 

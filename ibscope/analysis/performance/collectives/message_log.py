@@ -8,6 +8,7 @@ from ibscope.analysis.arrays import RecordTable
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.tables import distinct, joined
 from ibscope.wire.opcodes import OPCODES
+from ibscope.wire.psn import PSN_COUNT
 
 MOST_PACKETS = 1 << 17  # that begin or end a message
 
@@ -58,11 +59,11 @@ class MessageLog:
         is_closed = np.append(is_closed, False)
         firsts = np.flatnonzero(is_closed | (place == _BEGINS | _ENDS))
         first, last = rows.take(firsts), rows.take(firsts + is_closed[firsts])
-        before_last = (last["psn"].astype(np.int64) - first["psn"]) % state.TURN
+        before_last = (last["psn"].astype(np.int64) - first["psn"]) % PSN_COUNT
         found = np.empty(len(firsts), [(name, np.int64) for name in _COLUMNS])
         for name in ("direction", "frame", "psn"):
             found[name] = first[name]
         found["start"], found["end"], found["packets"] = first["time"], last["time"], before_last + 1
         found["payload"] = before_last * first["payload"] + last["payload"]
         found["bytes"] = found["payload"] + found["packets"] * (last["length"] - last["payload"])
-        return found.compress((before_last < state.TURN // 2) & (found["end"] >= found["start"]))
+        return found.compress((before_last < PSN_COUNT // 2) & (found["end"] >= found["start"]))

@@ -19,6 +19,7 @@ from ibscope.analysis.tracking.records import (
 )
 from ibscope.native import Flag, i64, serial_distance
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_COUNT
 
 
 def begin_run(c: Context, requester: i64, step: Step, kind: i64, psn: i64) -> i64:
@@ -118,7 +119,7 @@ def forget(c: Context, requester: i64) -> None:
     track: Track = track_at(c.tracks, requester)
     close(c, requester, False)
     track.request_run = track.answer_run = 0
-    _trim(c, requester, window_at(c.windows, 2 * requester).highest + state.TURN, 0)
+    _trim(c, requester, window_at(c.windows, 2 * requester).highest + PSN_COUNT, 0)
 
 
 def _trim(c: Context, requester: i64, below: i64, keep: i64) -> None:
@@ -149,13 +150,14 @@ def _trim(c: Context, requester: i64, below: i64, keep: i64) -> None:
 
 
 def _shape(c: Context, episode: Episode, track: Track) -> i64:
-    """Hash all that can decide the cause of the commonest episode: one sequence NAK, obeyed at once.
+    """Hash all that can decide the cause of the commonest episode: NAKs for one lost PSN, obeyed at once.
 
     That is the order and kinds of its runs, and where each lies relative to the NAK's PSN, to the highest
     PSN sent, and to the run before it. Any other episode gets 0.
     """
     shape: i64 = 1 + (episode.psn < track.first_psn)
     nak_time: i64 = 0
+    nak_psn: i64 = 0
     naks: i64 = 0
     rewinds: i64 = 0
     previous: i64 = 0
@@ -164,7 +166,9 @@ def _shape(c: Context, episode: Episode, track: Track) -> i64:
         run: Run = run_at(c.runs, row)
         if not run.flags & state.SETTLED:
             if run.kind >= state.SEQUENCE_NAK:
-                naks, nak_time = naks + 1 + (run.kind != state.SEQUENCE_NAK), run.time
+                if run.kind != state.SEQUENCE_NAK or (naks and (rewinds or run.psn != nak_psn)):
+                    return 0
+                naks, nak_psn, nak_time = naks + 1, run.psn, run.time
             elif run.flags & state.GOES_BACK:
                 rewinds += 1
                 if not naks or run.time - nak_time >= state.SURE_TIMER_NS:
@@ -176,7 +180,7 @@ def _shape(c: Context, episode: Episode, track: Track) -> i64:
             traits, previous = traits * 5 + _near(run.psn - previous), run.last_psn
         shape = (shape * 8191 + traits) % _large_prime()
         row = run.next
-    return shape + 1 if naks == 1 and rewinds <= 1 else 0
+    return shape + 1 if naks and rewinds <= 1 else 0
 
 
 def _near(distance: i64) -> i64:

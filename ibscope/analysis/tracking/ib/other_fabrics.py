@@ -17,6 +17,7 @@ from ibscope.analysis.tracking.records import (
 from ibscope.decode import constants as slot
 from ibscope.native import Bytes, Flag, Ints, be24, be32, i64, le16, le32, serial_distance
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_COUNT
 
 
 def amend(key: Direction, step: Step, data: Bytes, facts: Ints, fact: i64, verb: i64) -> i64:
@@ -87,7 +88,7 @@ def note_whole_psn(c: Context, step: Step, track: Track) -> Flag:
 
 def widen_psn(c: Context, event: Event) -> Flag:
     """Gives it the top bits of the nearer of its direction's latest request and response."""
-    nearest: i64 = state.TURN
+    nearest: i64 = PSN_COUNT
     role: i64
     for role in range(2):
         whole: i64 = window_at(c.windows, 2 * event.direction + role).whole_psn

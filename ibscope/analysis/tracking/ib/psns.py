@@ -14,13 +14,14 @@ from ibscope.analysis.tracking.records import (
 from ibscope.decode import constants as slot
 from ibscope.native import Flag, i64, serial_distance
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_COUNT
 
 
 def unwrapped(window: Window, psn: i64) -> i64:
     return (
         window.highest + serial_distance(psn, window.highest, n.PSN_BITS)
         if window.highest
-        else psn + state.TURN
+        else psn + PSN_COUNT
     )
 
 

@@ -25,6 +25,7 @@ from ibscope.analysis.tracking.records import (
 from ibscope.decode import constants as slot
 from ibscope.native import Flag, i64
 from ibscope.wire import numbers as n
+from ibscope.wire.psn import PSN_IN_FLIGHT
 
 
 def track_response(c: Context, step: Step, track: Track, entry: i64, verb: i64) -> Flag:
@@ -152,7 +153,7 @@ def _note_missed(c: Context, step: Step, track: Track, psn: i64, count: i64) -> 
     track.gaps += 1
     track.missing += count
     if peer:
-        if psn - requester.missed_psn > state.IN_FLIGHT:  # a nearer gap may yet be asked for
+        if psn - requester.missed_psn > PSN_IN_FLIGHT:  # a nearer gap may yet be asked for
             report_missed_responses(c, peer, requester)
         if not requester.missed_count:
             requester.missed_psn, requester.missed_frame = psn - 1, step.frame
@@ -176,7 +177,7 @@ def _was_sent(c: Context, step: Step, requester: Track, window: Window, psn: i64
     """
     if psn > window.highest:
         through_read(requester, window, psn)
-        if psn > window.highest + state.IN_FLIGHT:
+        if psn > window.highest + PSN_IN_FLIGHT:
             return False
         if psn > window.highest:
             requester.missing += psn - window.highest
@@ -270,7 +271,7 @@ def _nak(c: Context, step: Step, track: Track, psn: i64, syndrome: i64) -> None:
         return
     if not window.highest:
         _stray_nak(c, step, track, syndrome)
-    elif not window.lowest - state.IN_FLIGHT <= psn <= window.highest + state.IN_FLIGHT:
+    elif not window.lowest - PSN_IN_FLIGHT <= psn <= window.highest + PSN_IN_FLIGHT:
         violation(c.events, step, state.WRONG_START, window.lowest & 0xFFFFFF, step.psn)
     else:
         _was_sent(c, step, requester, window, psn - 1)
