@@ -2,13 +2,16 @@
 
 import json
 import re
+from random import Random
 
 import pytest
 
 import ibscope
-from support import made, run
+from ibscope.traffic.generate.generator import Generator
+from support import defects, made, run
 from support.craft import opened, packets_of, pcap, saved
 from support.dialogue import MS, Dialogue
+from support.generating import scenario
 
 
 def _healthy(count=20, carrier="ipv4"):
@@ -119,6 +122,44 @@ def test_what_could_hide_a_fault_is_inconclusive(talk, snap, reason):
 def test_a_snapshot_that_keeps_the_acks_and_an_unreliable_transport_are_healthy(talk, snap):
     diagnosis = opened(talk.data(snap=snap)).diagnose()
     assert (diagnosis.verdict, diagnosis.headline) == ("healthy", "No fault found.")
+
+
+def _part_of(path, tmp_path, keeps=lambda packet: True, snap=None):
+    packets = [each._replace(data=each.data[:snap]) for each in defects.load(path) if keeps(each)]
+    return ibscope.open(defects.save(packets, tmp_path / "part.pcapng")).diagnose()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["cm-rejected", "cm-unanswered", "mad-error", "mad-unanswered", "port-errors", "ipoib-join-failed"],
+)
+def test_no_snapshot_turns_a_refusal_or_silence_healthy(tmp_path, name):
+    for snap in (*range(54, 128, 2), 128, 192, 256):
+        assert _part_of(made(name), tmp_path, snap=snap).verdict != "healthy", snap
+    assert name in {each.code for each in _part_of(made(name), tmp_path, snap=384).findings}
+
+
+def test_iwarp_that_is_cut_before_its_headers_is_not_taken_for_other_traffic(tmp_path):
+    diagnosis = _part_of(made("iwarp-terminate"), tmp_path, snap=64)
+    assert (diagnosis.verdict, [each.code for each in diagnosis.findings]) == (
+        "inconclusive",
+        ["capture-truncated"],
+    )
+
+
+@pytest.mark.parametrize("name", ["iwarp-terminate", "mpa-rejected", "tcp-loss", "mad-error", "port-errors"])
+def test_the_requests_alone_are_inconclusive(tmp_path, name):
+    asker = defects.load(made(name))[0].side
+    assert _part_of(made(name), tmp_path, lambda packet: packet.side == asker).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("share", "verdict"), [(0.98, "healthy"), (0.5, "inconclusive"), (0.1, "inconclusive")]
+)
+def test_iwarp_that_lacks_many_segments_is_inconclusive(tmp_path, share, verdict):
+    whole, chance = tmp_path / "whole.pcap", Random(1)
+    Generator(scenario(carrier="iwarp", op=["write", "read"], size=20_000, count=60)).write(whole)
+    assert _part_of(whole, tmp_path, lambda packet: chance.random() < share).verdict == verdict
 
 
 def test_unknown_opcodes_are_counted_on_a_connection_that_began_with_known_ones():

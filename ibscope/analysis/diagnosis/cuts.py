@@ -14,13 +14,17 @@ from ibscope.capture import constants as record
 from ibscope.decode import constants as slot
 from ibscope.decode import gather, kinds
 from ibscope.decode.batch import Batch
-from ibscope.decode.layouts import OPCODE_TABLE
+from ibscope.decode.layouts import OPCODE_TABLE, SIZES
 from ibscope.units import several, size
+from ibscope.wire import mad, offsets
 from ibscope.wire import numbers as n
 
 _FROM_BTH = 96  # the BTH, a RETH, the 64 bytes by which NCCL's WRITEs are known, and the ICRC
 _UP_TO_BTH = 66  # Ethernet with a VLAN tag, IPv6 and UDP
 _MPA_START = 20  # the bytes of TCP data that tell iWARP from other TCP
+# By management class, the bytes of a MAD that show how a request fared. CM's end with a REQ's service ID.
+_MAD_NEEDS = np.full(256, 56)  # the SA's headers, which are the longest
+_MAD_NEEDS[[n.CLASS_CM, mad.PERFORMANCE]] = 40, n.MAD_SIZE
 _WHOLE_ADVICE = "CRCs, payloads and merged iWARP segments need whole packets (-s 0)."
 # A frame whose last header is one of these was cut in something that is known not to lead to RDMA.
 _OTHER_TRAFFIC = (
@@ -51,6 +55,7 @@ class Cuts:
         self._rdma = Tally()
         self._early = Tally()  # frames that end before it is clear whether they are RDMA
         self._blind: set[int] = set()  # directions with an AETH, or the RETH of a READ, that is cut
+        self._cut_mads = 0  # those whose outcome or port counters are cut off
         self._deepest_bth = 0  # counted from the frame's start
 
     def observe(self, batch: Batch, owners: Any) -> None:
@@ -61,6 +66,8 @@ class Cuts:
             self._rdma.first = self._rdma.first or int(table[rows[0], record.CAPTURED])
             self._rdma.add(batch.numbers[rows].tolist(), count)
             self._note_depth(batch, rows)
+            if kinds.DETH in batch.kinds or len(headless):
+                self._cut_mads += _count_cut_mads(batch)
         if len(headless):
             self._observe_early(batch, headless[owners[headless] == 0])
             self._observe_headers(batch, headless[owners[headless] > 0], owners)
@@ -123,6 +130,11 @@ class Cuts:
             case.unjudged.append(
                 Unjudged(reason, int(case.tracks["packets"][self._blinded(case)].sum()), better)
             )
+        if self._cut_mads:
+            reason = "The snapshot cuts these management datagrams, so refusals and counters do not show."
+            case.unjudged.append(
+                Unjudged(reason, self._cut_mads, "A snapshot of 384 bytes (-s 384) holds them.")
+            )
         if self._early.count:
             summary = (
                 f"The snapshot ends {several(self._early.count, 'packet')} at {self._early.first} bytes,"
@@ -146,6 +158,18 @@ class Cuts:
             # A retransmission looks like a mirror's copy when the NAK before it cannot be read.
             if each.code != "capture-duplicate" and not (each.flow in flows and each.code in _ARTEFACTS)
         ]
+
+
+def _count_cut_mads(batch: Batch) -> int:
+    rows = np.flatnonzero((batch.facts[:, slot.CUT] != 0) & (batch.facts[:, slot.BTH] != 0))
+    bths, table = batch.facts[rows, slot.BTH], batch.records.table[rows]
+    opcodes, qps = (
+        gather.numbers(batch.data, bths, *bits) for bits in ((0, 8), (8 * offsets.BTH_DESTQP, 24))
+    )
+    starts = bths + n.BTH_SIZE + SIZES[kinds.DETH]
+    captured = table[:, record.START] + table[:, record.CAPTURED] - starts
+    needed = _MAD_NEEDS[gather.numbers(batch.data, starts, 8 * offsets.MAD_MGMTCLASS, 8)]
+    return int(np.count_nonzero((opcodes == n.UD_SEND_ONLY) & (qps <= 1) & (captured < needed)))
 
 
 def _hidden_fpdus(case: RuleContext) -> Iterator[Finding]:

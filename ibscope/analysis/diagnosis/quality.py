@@ -30,9 +30,10 @@ _UNDECODED = {
 }
 _IS_UNKNOWN_OPCODE = OPCODE_TABLE.reshape(-1, slot.OPCODE_WIDTH)[:, slot.OPCODE_VERB] == 0
 _FEWEST_GAPS = 5
+_SEGMENTS_PER_GAP = 6  # as when a third of the packets are missed, and half of the rest are bare ACKs
 _MANY_PACKETS = 64
 _GAPS_DUE = 10  # a start without gaps is no chance if sampling would have left so many in it
-_BOTH_WAYS_ADVICE = "Mirror both directions. With ECMP or a bond, the other may take another link."
+BOTH_WAYS_ADVICE = "Mirror both directions. With ECMP or a bond, the other may take another link."
 _OVERRUN_ADVICE = (
     "An adapter's own sniffer does this when its ring is full, and a shorter snapshot does not help. Use"
     " ibdump and enlarge its ring (ibdump -b), slow the traffic, or mirror the switch port."
@@ -108,17 +109,28 @@ class Quality:
 
         if self._came_by_sflow:
             case.unjudged.append(Unjudged(_SAMPLED, int(case.tracks["packets"].sum()), _SAMPLING_ADVICE))
-        streams = case.tracker.streams
-        if packets := int(streams.totals(streams.one_way())[:, 0].sum()):
-            case.unjudged.append(Unjudged(_ONE_WAY, packets, _BOTH_WAYS_ADVICE))
+        case.unjudged.extend(self._unjudged_streams())
         if self.is_sampled:
             return
-        add(sorted(self.one_way), _ONE_WAY, _BOTH_WAYS_ADVICE)
+        add(sorted(self.one_way), _ONE_WAY, BOTH_WAYS_ADVICE)
         add(
             [serial for serial in case.tallies.of(state.GAP) if not case.is_reliable[serial]],
             "UC connections have gaps, which may be the network's losses or the sniffer's.",
             _UC_ADVICE,
         )
+
+    def _unjudged_streams(self) -> Iterator[Unjudged]:
+        """The iWARP connections that lack a direction, or so much data that a retransmission may look new."""
+        streams, tallies = self._case.tracker.streams, self._case.tracker.iwarp.tallies
+        if packets := int(streams.totals(streams.one_way())[:, 0].sum()):
+            yield Unjudged(_ONE_WAY, packets, BOTH_WAYS_ADVICE)
+        dropped = tallies.totals(state.DROPPED)
+        gaps = np.array([each.count for each in dropped.values()], np.int64)
+        seen = streams.totals(np.array(list(dropped), np.intp))[:, 0]
+        is_sparse = gaps * _SEGMENTS_PER_GAP >= seen
+        if gaps[is_sparse].sum() >= _FEWEST_GAPS:
+            reason = "The capture lacks much of their TCP data, so most losses and retries would not show."
+            yield Unjudged(reason, int(seen[is_sparse].sum()), _SAMPLING_ADVICE)
 
     def _starts_whole(self, first_gap: int) -> bool:
         """Whether the capture has a start without gaps, which is what a sniffer's ring holds before it
@@ -247,7 +259,7 @@ class Quality:
             at_frames(stream.first_frame),
             f"{text.address(stream.source)} sends, but the capture has no segment of this connection from"
             f" {text.address(stream.destination)}. Rejections, Terminates and latency cannot be judged.",
-            _BOTH_WAYS_ADVICE,
+            BOTH_WAYS_ADVICE,
             confidence=LIKELY,
         )
 
@@ -262,7 +274,7 @@ class Quality:
             f"{case.sender(serial)} sends on, but the capture has nothing of this connection from"
             f" {case.receiver(serial)}. Timeouts, RNR waits and latency cannot be judged."
             + (f" {several(repeats, 'packet')} did come again." if repeats else ""),
-            _BOTH_WAYS_ADVICE,
+            BOTH_WAYS_ADVICE,
             confidence=LIKELY,
         )
 

@@ -221,7 +221,7 @@ class Survey:
         found = bottlenecks.with_story(case, self._damage.amend(case, found))
         found += (
             []
-            if rdma_packets or (damage and not self._packets) or 2 * self._damage.cuts.early > self._packets
+            if rdma_packets or (damage and not self._packets) or 4 * self._damage.cuts.early > self._packets
             else [quality.no_rdma(self._packets, self._undecoded)]
         )
         found = self._wrappers.amend(found)

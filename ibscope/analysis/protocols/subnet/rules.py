@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
-from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE, WARNING, Finding
+from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, POSSIBLE, WARNING, Finding, Unjudged
+from ibscope.analysis.diagnosis.quality import BOTH_WAYS_ADVICE
 from ibscope.analysis.protocols.subnet.counters import Counters, Port, port_name
 from ibscope.analysis.protocols.subnet.exchanges import Exchange, Exchanges
 from ibscope.analysis.tracking.subnet.datagrams import Datagram
@@ -115,6 +116,9 @@ def silences(case: RuleContext, exchanges: Exchanges, topology: Topology) -> Ite
             yield _silence(
                 case, topology, since, f"was not answered. Its last answer is in frame {last_answer}", LIKELY
             )
+        elif not answered and not exchanges.unasked:
+            reason = "The capture has no answer to any management request, so errors and silence do not show."
+            case.unjudged.append(Unjudged(reason, sum(each.tries for each in waiting), BOTH_WAYS_ADVICE))
 
 
 def _was_given_up(exchange: Exchange, end_time: int, sees_answers: bool) -> bool:
