@@ -1,8 +1,10 @@
+from random import Random
+
 import pytest
 
 import ibscope
 from ibscope import layers as ib
-from support import public
+from support import defects, public
 from support.craft import conversation, opened, segment
 from support.dialogue import MS, Dialogue, faults
 from support.generating import scenario, written
@@ -44,6 +46,17 @@ _BY_READ = {"peer_to_peer": 1, "ready_by_read": 1}
 def test_a_real_rejection():
     [found] = ibscope.open(public("iwarp-mpa-connect-reject")).diagnose().findings
     assert (found.code, found.severity, found.flow, found.frames) == ("mpa-rejected", "error", 1, (4, 6))
+
+
+@pytest.mark.parametrize("seed", [0, 1])  # which choose the copies' delay
+@pytest.mark.parametrize("name", ["iwarp-read-write-long", "iwarp-mpa-connect-crc-markers", "lossy"])
+def test_copies_from_behind_a_router_change_no_fault(tmp_path, name, seed):
+    lossy = written(tmp_path, scenario({"kind": "drop", "every": 41}, carrier="iwarp", size=5000, count=50))
+    path = tmp_path / "made.pcapng" if name == "lossy" else public(name)
+    copied = defects.save(defects.routed(defects.load(path), Random(seed)), tmp_path / "copied.pcapng")
+    found = {each.code: each.count for each in ibscope.open(copied).diagnose().findings}
+    assert found.pop("capture-duplicate")
+    assert found == ({"tcp-loss": lossy.diagnose().findings[0].count} if name == "lossy" else {})
 
 
 def test_options_that_may_differ_are_healthy():

@@ -59,12 +59,12 @@ def mirrored(packets, chance):
 
 
 def routed(packets, chance):
-    """Each IPv4 RoCE packet is seen again a while later, behind a router."""
+    """Each IPv4 packet of RoCE or iWARP is seen again a while later, behind a router."""
     delay, copies = chance.choice([2_000, 100_000]), []
     for each in packets:
         data = bytearray(each.data)
         at = 18 if data[12:14] == b"\x81\x00" else 14
-        if each.link == record.LINK_ETHERNET and data[at - 2 : at] == b"\x08\x00" and data[at + 9] == 17:
+        if each.link == record.LINK_ETHERNET and data[at - 2 : at] == b"\x08\x00" and data[at + 9] in (6, 17):
             data[:12], data[at + 8] = bytes.fromhex("02aa00000001 02aa00000002"), data[at + 8] - 1
             checksum = int.from_bytes(data[at + 10 : at + 12]) + 0x100
             data[at + 10 : at + 12] = (checksum % 0xFFFF).to_bytes(2)

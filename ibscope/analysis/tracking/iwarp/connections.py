@@ -21,7 +21,13 @@ from ibscope.decode.parking import Parking, is_crowded
 from ibscope.wire import iwarp
 
 if not cython.compiled:
-    from ibscope.analysis.tracking.iwarp.tcp_segments import has_holes, note_crcs, note_segment
+    from ibscope.analysis.tracking.iwarp.tcp_segments import (
+        has_holes,
+        is_routed_copy,
+        note_crcs,
+        note_segment,
+    )
+    from ibscope.analysis.tracking.steps import network_of
     from ibscope.capture import constants as record
     from ibscope.decode import constants as slot
     from ibscope.decode import kinds as kind
@@ -206,13 +212,27 @@ class IwarpTracker:
             self._find_sides(packet, facts[fact + slot.TCP_STREAM])
             side: Side = packet.side
             ip: i64 = facts[fact + slot.SOURCE] - offsets.IPV4_SRC
+            is_ipv4: Flag = facts[fact + slot.ADDRESS] == slot.IPV4
+            ttl: i64 = data[
+                ip + offsets.IPV4_TTL
+                if is_ipv4
+                else facts[fact + slot.SOURCE] - offsets.IPV6_SRC + offsets.IPV6_HLIM
+            ]
+            hop: i64 = network_of(facts, fact) << 8 | ttl
+            acknowledged: i64 = facts[fact + slot.TCP_ACKNOWLEDGED]
+            if is_routed_copy(
+                side.segments, packet.peer.segments, acknowledged, number, length, hop, packet.time
+            ):
+                if length:
+                    self.tallies.tally(state.COPIED, side.segments.stream).add((packet.frame,))
+                continue
             in_order: Flag = note_segment(
                 side.segments,
                 packet.peer.segments,
-                facts[fact + slot.TCP_ACKNOWLEDGED],
+                acknowledged,
                 number,
                 length,
-                be16(data, ip + offsets.IPV4_ID) if facts[fact + slot.ADDRESS] == slot.IPV4 else 0,
+                be16(data, ip + offsets.IPV4_ID) if is_ipv4 else 0,
                 packet.time,
                 packet.frame,
                 packet.counted,

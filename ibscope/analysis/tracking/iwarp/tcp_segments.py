@@ -18,6 +18,7 @@ _TURN = cython.declare(i64, 0x100000000)
 _RECENT = cython.declare(i64, 32)  # a power of two
 _BLANK_SENT = array("q", [0] * 4)
 _DUPLICATE_ACKS = cython.declare(i64, 3)  # what sets off a fast retransmission
+_ROUTED_COPY_NS = cython.declare(i64, state.ROUTED_COPY_NS)
 _SHORTEST_TIMEOUT_NS = 10_000_000
 _FEWEST_RETRIES = 3
 _IP_ID_SPAN = 1024  # IDs that are further apart may be random
@@ -113,6 +114,21 @@ class Segments:
     largest: i64 = 0
     ever_larger: list[tuple[int, int]] = field(default_factory=list)  # the unacknowledged: stop and length
     largest_passed: i64 = 0
+    hop: i64 = 0  # the network and the TTL of the segments that are followed
+    hop_time: i64 = 0  # of the last of them
+
+    @cython.cfunc
+    def has_passed(self, number: i64, length: i64) -> Flag:
+        start: i64 = unwrap_sequence(number, self.next)
+        hole: _Hole
+        for hole in self.holes:
+            if hole.start < start + length and start < hole.stop:
+                return False
+        return self.next >= 0 and start + length <= self.next
+
+    @cython.cfunc
+    def is_old_ack(self, number: i64) -> Flag:
+        return self.next < 0 or unwrap_sequence(number, self.next) <= max(self.acked, self.first)
 
     @cython.cfunc
     def sent(self, number: i64, length: i64, ip_id: i64, time: i64, frame: i64, counted: Flag) -> Flag:
@@ -332,6 +348,26 @@ class Segments:
 
 
 # Another compiled module can call a function without Python's overhead, but not a method.
+
+
+def is_routed_copy(
+    sender: Any, receiver: Any, acknowledged: i64, number: i64, length: i64, hop: i64, time: i64
+) -> Flag:
+    """Return whether a segment was mirrored a second time, beyond a router or in another VLAN.
+
+    The hop that is followed is the last that brought new data or a new ACK, and so the earliest.
+    """
+    sending: Segments = sender
+    receiving: Segments = receiver
+    if (
+        hop != sending.hop
+        and sending.hop
+        and time - sending.hop_time <= _ROUTED_COPY_NS
+        and (sending.has_passed(number, length) if length else receiving.is_old_ack(acknowledged))
+    ):
+        return True
+    sending.hop, sending.hop_time = hop, time
+    return False
 
 
 def note_segment(
