@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from ibscope.capture.source import Location
 from ibscope.errors import CaptureError
 
 _GROUP, _OTHERS = stat.S_IRWXG, stat.S_IRWXO
+_WRITERS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 @dataclass(frozen=True)
@@ -76,18 +78,21 @@ def destination(
     force: bool = False,
     how_to_force: str = "--force",
 ) -> Destination:
-    """Check an output's name before the work begins. `force` only allows replacing another kind of file."""
+    """Check an output's name before the work begins. `force` replaces a protected file or another kind."""
     name = os.fspath(location)
     name = "./-" if name == "-" and location != "-" else name  # only the plain string is standard output
     wanted = Destination(name, kind, files_among(inputs))
+    earlier = files_among([sys.stdout.buffer if name == "-" else name])
+    if any(os.path.samestat(own, each) for own in earlier for each in wanted.inputs):
+        raise CaptureError(f"{name}: the output would overwrite the input")
     if name == "-":
         return wanted
-    if os.path.isdir(name or "."):
+    if os.path.isdir(name or ".") or name.endswith(("/", "/.")):
         raise CaptureError(f"{name or '.'}: cannot write: Is a directory")
-    if os.path.exists(name) and not os.path.isfile(name):
+    if os.path.exists(name) and not earlier:
         return wanted
-    if any(os.path.samestat(own, each) for own in files_among([name]) for each in wanted.inputs):
-        raise CaptureError(f"{name}: the output would overwrite the input")
+    if not earlier and os.path.lexists(os.path.realpath(name)):  # as absent/../job.pcap or a loop of links
+        raise CaptureError(f"{name}: cannot write: the path leads nowhere")
     if kinds.promises_another(name, kind):
         raise CaptureError(
             f"{name}: the output is {kind.name}, but this name promises another format;"
@@ -95,6 +100,8 @@ def destination(
         )
     if not force and wanted.holds_another_kind:
         raise CaptureError(f"{name}: exists and is not {kind.name}; {how_to_force} replaces it")
+    if not force and earlier and not (earlier[0].st_mode & _WRITERS and os.access(name, os.W_OK)):
+        raise CaptureError(f"{name}: is write-protected; {how_to_force} replaces it")
     return wanted
 
 

@@ -44,7 +44,7 @@ capture_filter = click.option(
     "-f", "--capture-filter", metavar="FILTER", help="A filter in tcpdump's syntax, which the kernel runs."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-force = click.option("--force", is_flag=True, help="Replace an output file even if it is of another kind.")
+force = click.option("--force", is_flag=True, help="Replace an output that is protected or of another kind.")
 BAD_INPUT = 2  # the exit status
 FILE_HELP = "FILE is pcap, pcapng, ERF or a hex dump, compressed or not; - is standard input."
 

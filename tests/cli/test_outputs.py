@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from ibscope.analysis.passes import Passes
 from ibscope.cli.main import _Commands
 from ibscope.errors import IbscopeError
 from ibscope.traffic.replay.playback import Options, Replay
-from support import ROOT, made, run, sample
+from support import ROOT, command, made, run, sample
 from support.craft import conversation, pcap, write_fpdu
 from support.fake_host import FakeHost
 from support.piloting import browsing, synchronous
@@ -111,6 +112,39 @@ def test_only_force_replaces_another_kind(line, name):
     succeed(f"{line} {name}")  # now it is of its own kind
     assert mode(name) == (0o644 if line.startswith("capture") else 0o600)
     assert {mode(each) for each in Path().glob("cache/*")} == ({0o600} if "--cache" in line else set())
+
+
+@pytest.mark.parametrize(("line", "name"), WRITERS.values(), ids=[" ".join(each) for each in WRITERS])
+def test_no_spelling_of_a_name_gets_round_the_checks(line, name):
+    Path(name).write_bytes(NOTES)
+    for spelling in (f"{name}/", f"{name}/.", f"absent/../{name}", f"{name}/../{name}"):
+        assert re.search("cannot write|the name must end in", refusal(f"{line} {spelling}"))
+    assert Path(name).read_bytes() == NOTES
+
+
+def test_only_force_replaces_a_write_protected_file():
+    shutil.copy("in.pcap", "out.pcap")
+    os.chmod("out.pcap", 0o400)
+    assert "write-protected; --force replaces it" in refusal("read in.pcap -c 1 -w out.pcap")
+    assert Path("out.pcap").read_bytes() == Path("in.pcap").read_bytes()
+    succeed("read in.pcap -c 1 -w out.pcap --force")
+    assert len(list(ibscope.open("out.pcap"))) == 1
+
+
+def test_standard_output_is_not_appended_to_the_input():
+    with open("in.pcap", "ab") as same:
+        done = subprocess.run(command("read", "in.pcap", "-w", "-"), stdout=same, stderr=subprocess.PIPE)
+    assert b"overwrite the input" in done.stderr
+    assert Path("in.pcap").read_bytes() == made("packet-loss").read_bytes()
+
+
+@pytest.mark.parametrize("each", [each for each in WRITERS.values() if "in.pcap" in each[0]], ids=str)
+def test_a_private_file_on_standard_input_gives_a_private_output(each):
+    line, name = each
+    with open("in.pcap", "rb") as private:
+        words = line.replace("in.pcap", "/dev/stdin" if line.startswith("fleet") else "-").split()
+        subprocess.run(command(*words, name), stdin=private, capture_output=True, check=True)
+    assert mode(name) == 0o600
 
 
 @pytest.mark.parametrize("line", ["diagnose --html in.pcap b.pcap", "fleet --html in.pcap b.pcap"])
