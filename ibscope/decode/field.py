@@ -123,7 +123,8 @@ class Field:
         if len(parts) == 1 and (rows[1:] >= rows[:-1]).all():
             return Column(rows, values)
         order = np.lexsort((found, rows))
-        return Column(rows[order], values[order])
+        column = Column(rows[order], values[order])
+        return column.one_per_frame() if self.name == "infiniband" else column  # LRH, GRH and BTH are one
 
     def values_at(self, batch: Batch, place: Place, found: Indexes) -> NDArray[Any]:
         starts = gather.cells(batch.spans, found, slot.START)
@@ -136,7 +137,7 @@ class Field:
                 values = values.byteswap() >> np.uint64(64 - place.bits + shift) & np.uint64((1 << width) - 1)
             return values if place.scale == 1 else values * np.uint64(place.scale)
         starts = starts + place.offset // 8
-        end = slot.LIMIT if self.type == "protocol" else slot.STOP
+        end = slot.LIMIT if self.type == "protocol" and self.name != "data" else slot.STOP
         runs = slices(batch, starts, starts + place.bits // 8 if place.bits else batch.spans[found, end])
         return objects(list(map(text_of, runs))) if self.type == "text" else runs
 

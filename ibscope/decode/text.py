@@ -62,6 +62,8 @@ _FORMATTERS: dict[str, Callable[[Any], str]] = {
 
 def formatter(field: Field) -> Callable[[Any], str]:
     if field.type == "protocol":
+        if field.name == "data":
+            return bytes.hex
         if field.name.startswith("infiniband."):
             return lambda value: value[: field.bits // 8].hex()
         is_subtree = field.name.startswith("iwarp_") and field.name not in ("iwarp_mpa", "iwarp_ddp_rdmap")

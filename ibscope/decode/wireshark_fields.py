@@ -110,6 +110,9 @@ _INSTEAD = {
         "only RDMA's checksums are verified, as in icrc.status"
     ),
     "eth.src.oui eth.dst.oui eth.addr.oui": "use a slice, as in eth.src[0:3]",
+    "eth.dst.ig eth.ig": "use eth.dst[0] & 1",
+    "eth.src.lg eth.dst.lg eth.lg eth.src.ig": "mask the first byte, as in eth.src[0] & 2",
+    "eth.padding": "use frame.len, or a slice, as in frame[54:]",
     "frame.encap_type": "use frame.protocols",
     "tcp.nxtseq": "use tcp.seq + tcp.len",
     "_ws.col.Time _ws.col.cls_time": "use frame.time_relative, or -e _ws.col.Time",

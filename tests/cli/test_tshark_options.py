@@ -82,6 +82,10 @@ CASES = [
     (ROCE, "-F pcap -w -", lambda text: text[:8] + text[20:]),
     (ROCE, "-F nsecpcap -Y frame.len>100 -w -", lambda text: text[:8] + text[20:]),
     (ROCE, "-c 5 -l -T fields -E header=y -E separator=, -e frame.time_epoch -e ip.src", str),
+    (ROCE, "-T fields -e data", str),
+    (ROCE, "-T ek -e data", str),
+    (ROCE, "-q -c 3 -T fields -e ip.src -z conv,ip", str),
+    (NATIVE, "-Y infiniband[0]==64||infiniband[0]==f0 -T fields -e frame.number", str),
     (IWARP, "-Y iwarp_ddp -T fields -e frame.number -e tcp.srcport", str),
 ]
 
@@ -128,6 +132,9 @@ def test_pyshark_reads_the_same_values(path):
     ("line", "hint"),
     [
         ("-D", "ibscope ports"),
+        ("-i -", "with -r -"),
+        ("-Y eth.dst.ig==1", "eth.dst[0] & 1"),
+        ("-Y udp.port~=1", "!=="),
         ("-z follow,tcp", "flow =="),
         ("-o gui.column.format:x", "-T fields"),
         ("frame.len > 9", "after -Y"),

@@ -35,6 +35,9 @@ ip.dst_host == 172.30.0.25
 ipv6.host contains "fe80"
 udp.port == 4791
 udp.length > 1000
+udp.port#1 == 4791
+eth.addr#2
+frame.len - 100 < 0
 udp.stream == 3
 udp.stream in {5..9}
 tcp.stream == 1
@@ -86,6 +89,10 @@ _DIFFERING = [
     "frame.time_delta_displayed > 0.5",
     "iwarp_mpa",
     "udp[8] == 0x11",
+    "len(ip) == 20",
+    "count(vlan.id) == 0",
+    "udp.port not in {4791}",
+    "data.len > 50",
 ]
 _FILTERS = [*_AGREEING, *_DIFFERING]
 _ETHERNET = """erspan-type1 erspan-type2 iwarp-write-crc lldp-dcbx-pfc rocev1 rocev2-rxe-nccl-ring-node0

@@ -60,7 +60,7 @@ def _print_glossary(context: click.Context, _: object, wanted: str | None) -> No
 @click.option("-O", "only", metavar="PROTOCOLS", help="As -V, but open only these protocols.")
 @click.option("-F", "file_type", type=click.Choice(("pcap", "nsecpcap", "pcapng")), help="What -w writes.")
 @click.option("-P", "--print", "also_prints", is_flag=True, help="Print the packets, even with -w.")
-@click.option("-q", "quiet", is_flag=True, help="Print no packets.")
+@click.option("-q", "quiet", is_flag=True, help="Print no packet list.")
 @click.option(
     "-z", "tables", metavar="TABLE", multiple=True, help="io,stat,1 io,phs conv,ip endpoints,ip expert"
 )
@@ -129,9 +129,7 @@ def read(
     stop = tshark.conditions("-a", autostop, "duration", "packets", "filesize", "files")
     count = min(filter(None, (count, int(stop.get("packets", 0)))), default=None)
     duration = int(stop.get("duration", 0) * 1e9) or None
-    prints = also_prints or (
-        not quiet and (write is None or tree or dump or format is not None or bool(fields))
-    )
+    prints = bool(also_prints or tree or dump or format or fields or (write is None and not quiet))
     if write is None:
         common.refuse_given("without -w", among=["force", "file_type", "ring"])
     if port is None:
@@ -140,6 +138,8 @@ def read(
             raise IbscopeError(
                 "without -i, -a takes only packets:N; use -Y, as in -Y 'frame.time_relative < 5'"
             )
+    elif port == "-" or (os.sep in port and os.path.exists(port)):
+        raise IbscopeError(f"-i takes a port; read a pipe or a file with -r {port}")
     else:
         common.refuse_given("with -i", among=["file", "read_file"])
     if (format or ("fields" if fields else "text")) not in ("fields", "csv"):

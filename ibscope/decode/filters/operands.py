@@ -10,6 +10,7 @@ import numpy as np
 from lark import Token, Tree
 from numpy.typing import NDArray
 
+from ibscope.decode import constants as slot
 from ibscope.decode import registry
 from ibscope.decode.batch import Batch, Column, Indexes
 from ibscope.decode.field import Field, objects
@@ -27,6 +28,7 @@ _ARITHMETIC = {
     "%": operator.mod,
 }
 _MOST_PAIRS = 1 << 22
+_HOSTS = {"ip.host": "ip.addr", "ipv6.host": "ipv6.addr"}
 _ADDRESS_SIZES = {"ipv4": 4, "mac": 6}
 _RANGE = re.compile(r"\s*(-?\d{1,9})?(?:([:-])(-?\d{1,9})?)?\s*", re.ASCII)
 
@@ -56,7 +58,7 @@ def pairs(left: Column, right: Column) -> tuple[Indexes, NDArray[Any], NDArray[A
     if counts.sum() > _MOST_PAIRS:
         raise FilterError(
             f"its fields repeat within frames, and give over {_MOST_PAIRS:,} pairs of values; pick"
-            " one value with #1"
+            " one header with #1"
         )
     lefts = np.repeat(np.arange(len(counts)), counts)
     rights = np.arange(len(lefts)) + np.repeat(first - (np.cumsum(counts) - counts), counts)
@@ -67,7 +69,9 @@ def as_bytes(field: Field, node: Node) -> Field:
     if field.type in ("bytes", "protocol"):
         return field
     if field.type in _ADDRESS_SIZES:
-        return _mapped(field, lambda value: value.to_bytes(_ADDRESS_SIZES[field.type]), type="bytes")
+        size = _ADDRESS_SIZES[field.type]  # Arithmetic can take an address out of its range.
+        wraps_at = 1 << 8 * size
+        return _mapped(field, lambda value: (value % wraps_at).to_bytes(size), type="bytes")
     if field.type == "ipv6":
         return _mapped(field, lambda value: value.ljust(16, b"\0"), type="bytes")
     if field.type == "text":
@@ -146,13 +150,22 @@ def _range(text: str, node: Node) -> tuple[int, int, int]:
 
 
 def _layer(node: Tree[Token]) -> Field:
+    """Picks the values of one header: `ip.addr#2` is both addresses of the second IP header."""
     source, wanted = require_field(node.children[0]), int(str(node.children[1])[1:])
+    placed = registry.field(_HOSTS[source.name]) if source.compute and source.name in _HOSTS else source
+
+    def is_wanted(rows: Indexes) -> NDArray[np.bool_]:
+        edge = np.searchsorted(rows, rows, "left") - 1 if wanted > 0 else np.searchsorted(rows, rows, "right")
+        return np.asarray(np.arange(len(rows)) - edge == wanted)
 
     def compute(batch: Batch) -> Column:
-        rows, values = source.column(batch)
-        edge = np.searchsorted(rows, rows, "left") - 1 if wanted > 0 else np.searchsorted(rows, rows, "right")
-        kept = np.arange(len(rows)) - edge == wanted
-        return Column(rows[kept], values[kept])
+        if placed.compute or placed.type == "protocol":
+            rows, values = source.column(batch)
+            kept = is_wanted(rows)
+            return Column(rows[kept], values[kept])
+        spans = batch.spans[np.unique(np.concatenate([placed.find(batch, each) for each in placed.places]))]
+        spans = spans[np.argsort(spans[:, slot.ROW], kind="stable")]
+        return source.column(replace(batch, spans=spans[is_wanted(spans[:, slot.ROW])], _cache={}))
 
     return _derived(source, compute)
 
@@ -210,6 +223,8 @@ def _arithmetic(node: Tree[Token]) -> Field | Token:
         column = terms[0].column(batch)
         for symbol, term in zip(node.children[1::2], terms[1:], strict=True):
             rows, left, right = pairs(column, term.column(batch))
+            if symbol == "-" and left.dtype == np.uint64 and (left < right).any():
+                left = left.astype(object)  # Python's integers go below zero, where these would wrap.
             kept = right != 0 if symbol in ("/", "%") else slice(None)
             column = Column(rows[kept], _ARITHMETIC[str(symbol)](left[kept], right[kept]))
         return column

@@ -74,7 +74,11 @@ def _explain(text: str, error: UnexpectedInput) -> FilterError:
     position = error.pos_in_stream or 0
     word = re.match(r"[\w.:/-]{1,40}|.", text[position:], re.S)
     found = word[0] if word else ""
-    if "LBRACE" in expected:
+    if text[: position + 1].endswith("~="):
+        hint = "write ~= as !=="
+    elif found == "{" and wants_operand:
+        hint = "group arithmetic with ( and )"
+    elif "LBRACE" in expected:
         hint = "`in` takes a set, such as {1, 5..9}"
     elif found in _HINTS and not (wants_operand and found in "=|)"):
         hint = _HINTS[found]
