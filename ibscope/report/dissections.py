@@ -138,12 +138,7 @@ def _ek_chosen(batch: Batch, fields: Mapping[str, Field]) -> Strings:
     members = []
     for name, field in fields.items():
         rows, values = field.column(batch)
-        if field.type == "bytes" or name == "data":
-            shown = worded(bytes.hex, values)
-        elif field.type == "protocol":
-            shown = strings_of([field.name] * len(values))
-        else:
-            shown = _shown(field, values)
+        shown = (text.as_strings if field.type in ("bytes", "protocol") else _shown)(field, values)
         having, lines = np.unique(rows, return_inverse=True)
         lists = joined(len(having), "[", Piece(quoted(shown), lines), "]")
         members.append(Members(name.replace(".", "_"), having, lists))

@@ -83,7 +83,7 @@ CASES = [
     (ROCE, "-F nsecpcap -Y frame.len>100 -w -", lambda text: text[:8] + text[20:]),
     (ROCE, "-c 5 -l -T fields -E header=y -E separator=, -e frame.time_epoch -e ip.src", str),
     (ROCE, "-T fields -e data", str),
-    (ROCE, "-T ek -e data", str),
+    (ROCE, "-T ek -e data -e infiniband.bth", str),
     (ROCE, "-q -c 3 -T fields -e ip.src -z conv,ip", str),
     (NATIVE, "-Y infiniband[0]==64||infiniband[0]==f0 -T fields -e frame.number", str),
     (IWARP, "-Y iwarp_ddp -T fields -e frame.number -e tcp.srcport", str),
