@@ -11,6 +11,7 @@ from ibscope import limits
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import (
     CERTAIN,
+    LIKELY,
     NOTE,
     POSSIBLE,
     WARNING,
@@ -22,6 +23,8 @@ from ibscope.units import duration, rate, several
 
 _LOSSES = ("packet-loss", "timeout-retry")
 _FEWEST_QUIET_SENDERS, _FEWEST_QUIET_BYTES = 3, 4 << 20  # for an incast that shows no mark, pause or loss
+_SATURATED = 0.97  # of the link's speed
+_NO_SIGNS = "Nothing is marked or lost here, so PFC upstream or the senders' own pace holds them back."
 _FEW_QPS, _MANY_QPS = 4, 8
 
 
@@ -37,7 +40,8 @@ def with_story(case: RuleContext, found: list[Finding]) -> list[Finding]:
         if 2 * len({each.flow for each in losses}) <= len(flows):
             losses = []  # a shared queue drops from most of its flows
         paused = {each.address for each in case.performance.paused if each.flow in flows}
-        has_signs = bool(losses) or len(paused) > 1 or sum(_is_signalled(case, each) for each in serials) > 1
+        is_harmed = bool(losses) or len(paused) > 1
+        has_signs = is_harmed or sum(_is_signalled(case, each) for each in serials) > 1
         if has_signs or (
             len(incast.senders) >= _FEWEST_QUIET_SENDERS
             and incast.full_bytes >= _FEWEST_QUIET_BYTES
@@ -49,23 +53,52 @@ def with_story(case: RuleContext, found: list[Finding]) -> list[Finding]:
                 if (each.code == "congestion" and each.flow in flows and not each.caused_by)
                 or (each.code == "pfc-stall" and not each.caused_by and _is_paused_for(each, incast))
             ]
-            root = _incast(case, incast, serials, frame, effects, len(paused))
+            is_harmed = is_harmed or any(each.severity != NOTE for each in effects)
+            is_fault = is_harmed or _may_hide_a_queue(case, incast, serials)
+            root = _incast(case, incast, serials, frame, effects, len(paused), is_fault)
             explained = set(map(id, effects))
             found = [replace(each, caused_by="incast") if id(each) in explained else each for each in found]
-            # Without marks, pauses or loss in sight, the senders may only have been sharing the link in
-            # peace.
             found.append(replace(root, confidence=CERTAIN if has_signs else POSSIBLE))
     return found
 
 
+def _may_hide_a_queue(case: RuleContext, incast: Incast, serials: Any) -> bool:
+    """A queue leaves no room on its link, and would have marked packets that are ECN-capable."""
+    is_saturated = 8e9 * incast.full_bytes >= _SATURATED * incast.full_ns * case.performance.link_speed_bps
+    return is_saturated and not case.tracks["ect"][serials].any()
+
+
+def _with_senders_pauses(found: list[Finding]) -> list[Finding]:
+    """Pauses show at a sender, and the incast that causes them at the receiver: perhaps in two captures."""
+    for incast in [each for each in found if each.code == "incast"]:
+        stalls = {
+            id(each)
+            for each in found
+            if each.code == "pfc-stall"
+            and not (each.caused_by or each.details["from_receiver"])
+            and each.details["sender"] in incast.details["senders"]
+            and incast.details["receiver"] in each.details["receivers"]
+        }
+        if stalls:
+            sure = LIKELY if incast.confidence == POSSIBLE else incast.confidence
+            summary = incast.summary.replace(_NO_SIGNS, "PFC holds them back.")
+            stalled = max(each.stalled_ns for each in found if each is incast or id(each) in stalls)
+            root = replace(incast, severity=WARNING, confidence=sure, summary=summary, stalled_ns=stalled)
+            found = [
+                root if each is incast else replace(each, caused_by="incast") if id(each) in stalls else each
+                for each in found
+            ]
+    return found
+
+
 def behind_slow_links(found: list[Finding]) -> list[Finding]:
-    """A slow link builds a queue, so it explains the congestion of the connections that cross it."""
+    """A link that is slow, or too slow for an incast, builds a queue, which explains marks and pauses."""
     slow = {each.details["host"] for each in found if each.code == "slow-link"}
     return [
         as_consequence(each, "slow-link")
         if each.code == "congestion" and not slow.isdisjoint((each.connection or "").split())
         else each
-        for each in found
+        for each in _with_senders_pauses(found)
     ]
 
 
@@ -89,7 +122,7 @@ def _blame_ignored_cnps(found: list[Finding]) -> list[Finding]:
 
 
 def _incast(
-    case: RuleContext, incast: Incast, serials: Any, frame: int, effects: list[Finding], paused: int
+    case: RuleContext, incast: Incast, serials: Any, frame: int, effects: list[Finding], paused: int, is_fault: bool
 ) -> Finding:
     lost: Counter[int | None] = Counter()
     for each in effects:
@@ -102,7 +135,8 @@ def _incast(
         slowed = max(queued, budget.paused_ns + case.performance.throttled_ns(serial))
         held.append(min(slowed + lost[budget.flow], budget.span_ns - budget.sending_ns))
     tally = at_frames(frame, *(each.frames[0] for each in effects if each.frames), count=len(incast.senders))
-    tally.stalled = max(*held, *(each.stalled_ns for each in effects))
+    tally.stalled = max(*held, *(each.stalled_ns for each in effects)) if is_fault else 0
+    needed, taken = case.performance.needed_and_taken_ns(serials)
     cut = max(map(case.performance.throttled_ns, serials.tolist()))
     story = [
         incast.marks and f"marked {incast.marks:,} of {several(incast.packets, 'packet')}",
@@ -118,11 +152,16 @@ def _incast(
     ) + (
         f"The queue {' and '.join(told.rsplit(', ', 1))}."
         if told
-        else "Nothing is marked or lost here, so PFC upstream or the senders' own windows hold them back."
+        else _NO_SIGNS
     )
+    if tally.stalled:
+        summary += (
+            f" The stall is the worst-hit flow's; the link itself needs {duration(needed)} for their data,"
+            f" which took {duration(taken)}."
+        )
     if lost:
         remedy = "It overflows: enable PFC for this priority, or lower the ECN thresholds."
-    elif not incast.marks and not incast.cnps:
+    elif is_fault and not incast.marks and not incast.cnps:
         remedy = "If it sends PFC, enable ECN, since pauses also stop the senders' other flows."
     elif 4 * incast.marks > 3 * incast.packets:
         remedy = "Its queue never drains, so the senders may ignore CNPs: check roce_rp, or capture at one."
@@ -130,7 +169,7 @@ def _incast(
         remedy = "To go faster, stagger the senders or spread the data over more receivers."
     advice = f"The bottleneck is the switch port toward {incast.receiver}. {remedy}"
     details = {"receiver": incast.receiver, "senders": list(incast.senders), "flows": list(incast.flows)}
-    return finding("incast", WARNING, None, tally, summary, advice, details=details)
+    return finding("incast", WARNING if is_fault else NOTE, None, tally, summary, advice, details=details)
 
 
 def imbalances(case: RuleContext, low_entropy: set[int | None]) -> Iterator[Finding]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ _FEWEST_UNANSWERED_MARKS = 3
 _CNP_DELAY_NS = 10_000
 _MANY_SIGNALS = 10
 _FEWEST_OWN_MARKS = 8
+_DRAINING_CNPS = 32  # a sender that obeys so many has drained any queue
+_CALM_INTERVALS = 8  # between CNPs; chance leaves no lull so long
 _LARGEST_CONTROL_WRITE = 512  # NCCL announces at most 8 buffers of 64 bytes in one
 _FEW_QPS, _MANY_QPS = 4, 8
 _QOS_ADVICE = (
@@ -49,7 +52,7 @@ def findings(case: RuleContext, is_sampled: bool) -> Iterator[Finding]:
         elif is_held and serial in cnps:
             fault = None if is_sampled else _ignored_between_pauses(case, serial, cnps[serial])
         elif serial in not_slowed and serial not in slowed and not is_sampled:
-            fault = _ignored(case, serial, not_slowed[serial])
+            fault = _ignored(case, serial, not_slowed[serial], marks.get(serial, Tally()))
         elif serial in marks and not is_sampled and case.tracks["payload"][serial]:  # ACKs draw no CNP
             fault = _unanswered(case, serial, marks[serial])
         found = replace(found, stalled_ns=0) if fault or is_sampled else found
@@ -135,6 +138,7 @@ def _unanswered(case: RuleContext, serial: int, marks: Tally) -> Finding | None:
     back = case.back(serial)
     if (
         back.cnps
+        or case.performance.receiver_notifies(serial)
         or marks.count < _FEWEST_UNANSWERED_MARKS
         or back.last_time - marks.first.key < _CNP_DELAY_NS
         or back.last_frame < sorted(marks.frames)[_FEWEST_UNANSWERED_MARKS - 1]
@@ -153,7 +157,26 @@ def _unanswered(case: RuleContext, serial: int, marks: Tally) -> Finding | None:
     )
 
 
-def _ignored(case: RuleContext, serial: int, tally: Tally) -> Finding:
+def _queue_hides_cuts(case: RuleContext, serial: int, burst: Any, marks: Tally) -> bool:
+    """Marks come from a queue before the capture point, which drains at one rate whatever the sender does.
+
+    A sender that ignores CNPs keeps that queue full, so that most of its packets are marked.
+    """
+    first, last = int(case.directions["first_frame"][serial]), int(case.tracks["last_frame"][serial])
+    frames = burst.frame_2 - burst.frame_1
+    packets = int(case.tracks["seen"][serial]) * frames / max(last - first, 1)
+    was_calm = (burst.frame_1 - first) * burst.count >= _CALM_INTERVALS * frames
+    return 0 < 2 * marks.count < packets and not (burst.count >= _DRAINING_CNPS and was_calm)
+
+
+def _ignored(case: RuleContext, serial: int, tally: Tally, marks: Tally) -> Finding | None:
+    is_recovering = 10 * tally.first.extra > 11 * tally.first.length  # so it was not free before
+    if (
+        is_recovering
+        or case.performance.rate_control_of(serial).cuts != 0
+        or _queue_hides_cuts(case, serial, tally.first, marks)
+    ):
+        return None
     return finding(
         "cnp-ignored",
         WARNING,
@@ -170,21 +193,21 @@ def _ignored(case: RuleContext, serial: int, tally: Tally) -> Finding:
 def _ignored_between_pauses(case: RuleContext, serial: int, cnps: Tally) -> Finding | None:
     """A sender that only pauses slow down, and that fills its link whenever they let it."""
     control, budget = case.performance.rate_control_of(serial), case.performance.flow_budget(serial)
-    if (
-        not _is_paused(case, serial)
-        or control.cuts != 0
-        or cnps.count < _MANY_SIGNALS
-        or not control.before_bps
-    ):
+    if not _is_paused(case, serial) or control.cuts != 0 or cnps.count < _MANY_SIGNALS:
         return None
     host = next(each for each in case.performance.senders if each.address == control.address)
-    was_free = (
-        5 * control.before_bps >= 4 * case.performance.link_speed_bps or 10 * host.idle_ns < host.sending_ns
-    )
-    if not was_free or 10 * control.rate_limited_ns > budget.sending_ns:
+    speed, before = case.performance.link_speed_bps, control.before_bps
+    was_free = 5 * (before or 0) >= 4 * speed or 10 * host.idle_ns < host.sending_ns
+    # A capture that begins among the CNPs has no earlier rate, and only line rate shows that none was cut.
+    if not was_free or 10 * (control if before else host).rate_limited_ns > budget.sending_ns:
         return None
     busy = budget.sending_ns + budget.resending_ns
-    after = case.performance.link_speed_bps * busy // max(busy + budget.rate_limited_ns, 1)
+    after = speed * busy // max(busy + budget.rate_limited_ns, 1)
+    rates = (
+        f"{rate(before)} before {several(cnps.count, 'CNP')}, and at {rate(after)} between pauses after them"
+        if before
+        else f"{rate(after)} between pauses, through {several(cnps.count, 'CNP')}"
+    )
     tally = cnps.copy()
     tally.stalled = host.paused_ns
     return finding(
@@ -192,12 +215,11 @@ def _ignored_between_pauses(case: RuleContext, serial: int, cnps: Tally) -> Find
         WARNING,
         case.flow(serial),
         tally,
-        f"{control.address} sent to {control.receiver} at {rate(control.before_bps)} before"
-        f" {several(cnps.count, 'CNP')}, and at {rate(after)} between pauses after them. Only the"
-        f" pauses slowed it, for {duration(host.paused_ns)}.",
+        f"{control.address} sent to {control.receiver} at {rates}. Only the pauses slowed it, for"
+        f" {duration(host.paused_ns)}.",
         _REACTION_ADVICE,
         confidence=LIKELY,
-        details={"before_bps": control.before_bps, "after_bps": after},
+        details={"before_bps": before or after, "after_bps": after},
     )
 
 

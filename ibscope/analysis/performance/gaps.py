@@ -65,7 +65,7 @@ def _extend(train: Train, now: i64, size: i64) -> i64:
     rate: i64 = 0
     elapsed: i64 = now - train.start_time
     # A clock that counts microseconds needs a longer train for the same precision.
-    if train.packets >= 4 and elapsed >= (1000 if elapsed % 1000 else 20_000):
+    if train.packets >= 4 and elapsed >= (240 if elapsed % 1000 else 20_000):
         # A packet may be timed at its first bit or its last, so the larger of the two ends is left out.
         latest: i64 = _bits_per_second(train.bytes + size - max(size, train.first_bytes), elapsed)
         rate, train.last_bps, train.packets = min(latest, train.last_bps), latest, 0

@@ -126,6 +126,13 @@ class Performance:
     def incasts(self) -> list[Incast]:
         return [incast for incast, _, _ in self.converging()]
 
+    def needed_and_taken_ns(self, serials: Any) -> tuple[int, int]:
+        """Return how long one link needs for these directions' new packets, and how long they took."""
+        accounts = self._accounts[serials]
+        ends = accounts["first_time"] + self._flow_times["span_ns"][serials]
+        taken = int(ends.max() - accounts["first_time"].min())
+        return min(int(8e9 * accounts["new_bytes"].sum() / self.link_speed_bps), taken), taken
+
     def is_behind_full_link(self, serial: int) -> bool:
         """Whether it shared a link that stayed full, which then set its rate whatever its sender did."""
         if not self._accounts["packets"][serial]:
@@ -137,6 +144,14 @@ class Performance:
         """Whether this direction's receiver sends at least half as much as it receives."""
         row = self._paces["receiver"][serial]
         return bool(2 * self._loads["bytes"][2 * row] >= self._loads["bytes"][2 * row + 1])
+
+    def receiver_notifies(self, serial: int) -> bool:
+        """Whether this direction's receiver sends CNPs to anybody."""
+        return bool(self._notifiers[self._paces["receiver"][serial]])
+
+    @cached_property
+    def _notifiers(self) -> Any:
+        return np.bincount(self._paces["receiver"], self._reactions["cnps"])
 
     def throttled_ns(self, serial: int) -> int:
         """The time that CNPs cost a direction, without what its host spent on other flows meanwhile."""

@@ -23,6 +23,7 @@ FEWEST_STEPS = 6  # on which a host is accused
 _SLOW_SHARE = 0.75  # of the others' rate
 _STEADY_SHARE = 0.8  # of a host's own best rate
 _LATE_SHARE = 0.1  # of a step
+_BACKLOG_SHARE = 0.75  # of a step; chance can give a self-paced host a backlog, but not one so long
 _SPREADS = 3  # by which a straggler's lag stands out from the scatter of the others'
 
 
@@ -80,15 +81,17 @@ class _Comparison:
             len(timed) > 2 or all(host.is_matched_by_psn for host in timed)
         )
         chosen = ((host.address, host.step_lags if by_step else host.lags) for host in timed)
-        self._lags = {address: lags for address, lags in chosen if lags}
+        # A host that began after the steps were over was late once, or was timed by another clock.
+        whole_ns = self._timed * self._step_ns
+        self._lags = {address: lags for address, lags in chosen if lags and lags.quartiles_ns[0] <= whole_ns}
 
     def steps(self) -> Steps:
         culprits = []
         if self._timed >= FEWEST_STEPS:
             groups = self._alike()
             culprits = [each for group in groups for each in self._slow_links(group)]
-            # Data piles up before a slow link, which makes lags differ through no fault of the hosts.
-            culprits = culprits or [each for group in groups for each in self._stragglers(group)]
+            late = [each for group in groups for each in self._stragglers(group)]
+            culprits = [*(each for each in late if self._outlasts(each.address, culprits)), *culprits]
         codes = {each.address: each.code for each in culprits}
         p50, p90, p99, longest = self._durations
         return Steps(
@@ -102,7 +105,7 @@ class _Comparison:
                 Member(
                     address=address,
                     sends_to=[hop.receiver for hop in self._after[address]],
-                    lag_ns=self._lag(address) if address in self._lags else None,
+                    lag_ns=self._own_lag(address) if address in self._lags else None,
                     rate_bps=_middle(host.send_rates),
                     receive_rate_bps=_middle(host.receive_rates),
                     accused=codes.get(address),
@@ -116,6 +119,17 @@ class _Comparison:
     def _lag(self, address: str) -> int:
         return self._lags[address].quartiles_ns[1]
 
+    def _own_lag(self, address: str) -> int:
+        """Return the lag without the time in which its data queued behind the host's earlier steps."""
+        pace_ns = max((hop.durations_ns[0] for hop in self._after[address]), default=self._step_ns)
+        return min(self._lag(address), pace_ns)
+
+    def _outlasts(self, address: str, slow_links: list[Culprit]) -> bool:
+        """Data piles up before a slow link, so a late host counts only if it sets a slower pace than that."""
+        hops = (hop for each in slow_links for hop in self._before[each.address] + self._after[each.address])
+        idle_ns = self._lags[address].idle_ns
+        return all(hop.transfer_ns < idle_ns and 2 * hop.transfer_ns < self._step_ns for hop in hops)
+
     def _acquittal(self) -> str:
         if self._timed < FEWEST_STEPS:
             return f"It takes {FEWEST_STEPS} steps to compare its hosts."
@@ -124,6 +138,8 @@ class _Comparison:
                 f"No host stands out, but the lag of {untimed:,} of these {len(self._hosts):,} is not known."
                 " Give `ibscope fleet` a capture from each host."
             )
+        if not any(host.send_rates for host in self._hosts.values()):
+            return "No host stands out in lag. The messages are too short to show a slow link."
         return "No host stands out in lag or rate."
 
     def _alike(self) -> list[list[HostTiming]]:
@@ -139,8 +155,9 @@ class _Comparison:
         group = [host for host in group if host.send_rates]
         if len(group) < 2:
             return
-        # A slow link slows two hops, which in a ring of three are most of them.
-        usual = (max if len(group) == 3 else median_high)([host.send_rates[1] for host in group])
+        # A slow link slows two hops, so the usual rate is the one that a third of the hosts reach.
+        rates = sorted(host.send_rates[1] for host in group)
+        usual = rates[-((len(rates) + 2) // 3)]
         slow = {host.address: host for host in group if host.send_rates[2] < _SLOW_SHARE * usual}
         both_ways = {
             address
@@ -180,7 +197,7 @@ class _Comparison:
         usual_idle = median(each.idle_ns for each in lags.values())
         # This is the median distance from the usual lag, once the host that is furthest off is left out.
         scatter = median_low(sorted(abs(self._lag(address) - usual) for address in lags)[:-1])
-        least = _LATE_SHARE * self._step_ns
+        least, backlog_ns = _LATE_SHARE * self._step_ns, _BACKLOG_SHARE * self._step_ns
 
         def earliness(peers: Iterable[str]) -> float:
             return max([0, *(usual - self._lag(peer) for peer in peers if peer in lags)])
@@ -189,9 +206,12 @@ class _Comparison:
             # A host that sends early makes the next one look late by as much, and the other way round.
             excess = self._lag(address) - usual - earliness(hop.sender for hop in self._before[address])
             excess -= self._hosts[address].paused_ns
+            if not self._hosts[address].send_rates:  # an unseen slow link delays the hosts at both its ends
+                beside = {end for hop in self._before[address] + self._after[address] for end in hop[:2]}
+                excess -= max([0, *(self._lag(peer) - usual for peer in beside - {address} if peer in lags)])
             # A host that finishes sending before it computes keeps any backlog that chance has given it.
             is_its_own = (
-                (not own.is_self_paced and own.quartiles_ns[0] - usual > least)
+                own.quartiles_ns[0] - usual > (backlog_ns if own.is_self_paced else least)
                 or own.idle_ns - usual_idle > least
                 or earliness(hop.receiver for hop in self._after[address]) > max(least, excess / 2)
             )
@@ -213,23 +233,22 @@ class _Comparison:
             transfer_ns = min(hop.transfer_ns for hop in self._before[address] + self._after[address])
             usual = max(self._step_ns - transfer_ns, 0)
             excess = lower - usual - self._hosts[address].paused_ns
-            if lower > self._timed * self._step_ns:
-                continue  # it began after the steps were over, so it was late once and not in each
-            # Chance can give a self-paced host a backlog, but not one of most of a step.
-            if excess > (
-                0.75 * self._step_ns if is_self_paced else max(_LATE_SHARE * self._step_ns, upper - lower)
-            ):
+            least = max(_LATE_SHARE * self._step_ns, upper - lower)
+            if excess > (_BACKLOG_SHARE * self._step_ns if is_self_paced else least):
                 words = f"The ring's pace leaves its hosts at most {duration(usual)} on average."
                 yield self._straggler(address, min(excess, usual), words, False)
 
     def _straggler(self, address: str, lost_ns: float, others: str, is_compared: bool) -> Culprit:
+        lag = duration(self._own_lag(address))
+        delay = (
+            f"it takes {lag} over each step, while its data piles up"
+            if self._lag(address) > 1.5 * self._own_lag(address)
+            else f"it sends a step {lag} after it has received the one before"
+        )
         return Culprit(
             address=address,
             code=STRAGGLER,
             is_compared=is_compared,
             cost_ns=round(self._count * lost_ns),
-            summary=(
-                f"{named(address)} holds up the {self._shape.kind}: it sends a step"
-                f" {duration(self._lag(address))} after it has received the one before. {others}"
-            ),
+            summary=f"{named(address)} holds up the {self._shape.kind}: {delay}. {others}",
         )

@@ -45,17 +45,33 @@ def _gaps(messages: Any) -> Integers:
     return gaps
 
 
+def _stretches(messages: Any) -> tuple[Integers, Integers, Integers]:
+    """Return the span, packets and bytes of each stretch in which some message was under way."""
+    firsts = np.flatnonzero(np.append(True, _gaps(messages) > 0))
+    spans = np.maximum.reduceat(messages["end"], firsts) - messages["start"][firsts]
+    return spans, np.add.reduceat(messages["packets"], firsts), np.add.reduceat(messages["bytes"], firsts)
+
+
 def _burst_starts(messages: Any) -> Integers:
-    packet_ns = (messages["end"] - messages["start"]) / np.maximum(messages["packets"] - 1, 1)
-    return np.flatnonzero(np.append(True, _gaps(messages) > _IDLE_PACKETS * quantile(packet_ns, 0.5)))
+    spans, packets, _ = _stretches(messages)
+    gaps = _gaps(messages)
+    packet_ns = quantile(spans / np.maximum(packets - 1, 1), 0.5)
+    # A message of one packet has no span, so the shortest gaps stand in, if they make regular bursts.
+    starts = np.flatnonzero(np.append(True, gaps > _IDLE_PACKETS * (packet_ns or quantile(gaps, 0.25))))
+    if packet_ns or _usual_length(starts, len(messages)):
+        return starts
+    return np.flatnonzero(np.append(True, gaps > 0))
+
+
+def _usual_length(starts: Integers, messages: int) -> int | None:
+    counts = np.bincount(np.diff(starts, append=messages))
+    usual = int(counts.argmax())
+    return usual if counts[usual] >= 3 and 4 * usual * counts[usual] >= 3 * messages else None
 
 
 def burst_length(messages: Any) -> int | None:
     """Return how many messages the sender posts together, if its bursts are regular enough to show it."""
-    lengths = np.diff(_burst_starts(messages), append=len(messages))
-    counts = np.bincount(lengths)
-    usual = int(counts.argmax())
-    return usual if counts[usual] >= 3 and 4 * usual * counts[usual] >= 3 * len(messages) else None
+    return _usual_length(_burst_starts(messages), len(messages))
 
 
 def concurrency(messages: Any) -> int:
@@ -82,10 +98,7 @@ def transfers(messages: Any, per_step: int) -> Transfers:
 
 def rates(hops: list[Any]) -> Floats:
     """Return the bits per second of each stretch in which some message of these hops was under way."""
-    messages = _in_order(np.concatenate(hops))
-    firsts = np.flatnonzero(np.append(True, _gaps(messages) > 0))
-    spans = np.maximum.reduceat(messages["end"], firsts) - messages["start"][firsts]
-    packets, sizes = (np.add.reduceat(messages[name], firsts) for name in ("packets", "bytes"))
+    spans, packets, sizes = _stretches(_in_order(np.concatenate(hops)))
     is_timed = (packets >= _FEWEST_PACKETS) & (spans > 0)
     # The span runs from one edge of the first packet to the same edge of the last.
     found: Floats = 8e9 * (sizes * (1 - 1 / packets))[is_timed] / spans[is_timed]
