@@ -73,6 +73,21 @@ def test_a_sender_that_ignores_cnps(roce):
     assert (found.count, found.frames[0]) == (3, 52)
 
 
+def test_scattered_marks_come_from_a_queue_that_hides_the_senders_rate(roce):
+    _stream(roce, range(40))
+    for psn in range(40, 100):
+        _stream(roce, [psn], _ECT if psn % 20 else _CE, cnp_every=20)
+    assert roce.codes() == {"congestion"}
+
+
+def test_a_sender_whose_rate_rises_was_not_free_before(roce):
+    roce.gap *= 2
+    _stream(roce, range(40))
+    roce.gap //= 2
+    _stream(roce, range(40, 100), _CE, cnp_every=20)
+    assert roce.codes() == {"congestion"}
+
+
 def test_a_sender_that_was_already_held_back_is_not_ignoring_them(roce):
     _stream(roce, range(1, 100), _CE, cnp_every=20)
     assert "cnp-ignored" not in roce.codes()

@@ -60,6 +60,12 @@ def test_the_published_simulators_rings(name, code):
     fleet = fleet_of(RUNS / name)
     assert (accused(fleet), fleet.verdict) == (right, "faulty" if code else "healthy")
     assert [host.address for host in fleet.steps.hosts] == truth["ring"]["order"]
+    if code == "straggler":
+        lags = [
+            truth["ring"]["compute_ns"] + truth["culprit_extra_delay_ns"] * (host == truth["culprit"])
+            for host in truth["ring"]["order"]
+        ]
+        assert [host.lag_ns for host in fleet.steps.hosts] == pytest.approx(lags, rel=0.01)
     alone = [ibscope.open(path).diagnose() for path in sorted((RUNS / name).glob("*.xz"))]
     assert {each for diagnosis in alone for each in blamed(diagnosis)} == set(right)
     joined = json.loads(run("diagnose", *sorted((RUNS / name).glob("*.xz")), "--json").stdout)["findings"]
@@ -111,6 +117,41 @@ def test_a_ring_on_a_timer_with_random_psns(tmp_path, change, code):
     fleet = fleet_of(split(path, map(address, range(8))))
     assert accused(fleet) == [(code, address(3))] * bool(code)
     assert (fleet.steps.count, fleet.steps.duration_ns.p50, fleet.steps.bytes) == (12, 100_000, 4 * 32768)
+
+
+def steps_of(tmp_path, **keys):
+    flow = {"pattern": "ring", "hosts": 6, "mtu": 4096, "size": "64KiB", "count": 12, "psn": 0}
+    flow |= {"compute": "3us", "jitter": "200ns"} | keys
+    return ibscope.open(written(tmp_path / "ring.pcap", [flow])).diagnose().steps
+
+
+@pytest.mark.parametrize(("qps", "size"), [(16, "16KiB"), (4, "4KiB")])
+def test_steps_on_many_qps_or_of_single_packets(tmp_path, qps, size):
+    steps = steps_of(tmp_path, qps=qps, size=size)
+    assert (steps.count, steps.culprits) == (12, [])
+    assert [host.lag_ns for host in steps.hosts] == pytest.approx([5500] * 6, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("keys", "culprits"),
+    [
+        ({"speeds": ["100G", "100G", "50G"] * 2}, [("slow-link", 2), ("slow-link", 5)]),
+        (
+            {"speeds": ["100G"] * 4 + ["50G", "100G"], "compute": ["3us", "30us"] + ["3us"] * 4},
+            [("straggler", 1), ("slow-link", 4)],
+        ),
+        ({"speeds": ["25G"] * 5 + ["10G"], "size": "4KiB", "compute": "0us"}, []),
+    ],
+    ids=["two slow links", "a straggler too", "a slow link that single packets hide"],
+)
+def test_faults_that_could_hide_each_other(tmp_path, keys, culprits):
+    found = [(each.code, each.address) for each in steps_of(tmp_path, **keys).culprits]
+    assert found == [(code, address(host)) for code, host in culprits]
+
+
+def test_a_host_that_began_after_the_others_had_finished_is_no_straggler(tmp_path):
+    path = written(tmp_path / "ring.pcap", periodic(host3={"start": "50ms"}))
+    assert blamed(ibscope.open(path).diagnose()) == []
 
 
 def test_a_host_that_is_early_makes_no_straggler_of_the_next(tmp_path):

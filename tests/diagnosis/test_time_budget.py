@@ -95,6 +95,41 @@ def test_a_fleet_begins_with_the_incast():
     assert done.stdout.startswith("Incast: 8 senders converge on 192.0.2.1,")
 
 
+def test_a_senders_pauses_confirm_the_incast_at_its_receiver():
+    root, stall, *_ = ibscope.join(*sorted(_simulated("3-incast-pfc-victim").glob("*.xz"))).findings
+    assert (root.code, root.confidence, stall.code, stall.caused_by) == (
+        "incast",
+        "likely",
+        "pfc-stall",
+        "incast",
+    )
+
+
+def test_an_incast_gives_the_time_that_its_link_needs():
+    root = ibscope.open(_simulated("2-incast-dcqcn/host1.pcap.xz")).diagnose().findings[0]
+    assert "needs 2.74 ms for their data, which took 3.38 ms" in root.summary
+
+
+@pytest.mark.parametrize(
+    ("tap", "start", "end", "faults"),
+    [
+        ("2-incast-dcqcn/host1", 1.45, 4, {"incast", "congestion"}),
+        ("4-incast-lossy/host1", 0.71, 2.84, {"incast", "congestion", "packet-loss", "timeout-retry"}),
+        ("6-ring-slow-link/host6", 0.48, 2, {"congestion"}),
+        ("8-cnps-ignored/host4", 1.2, 3, {"cnp-ignored", "pfc-stall"}),
+    ],
+)
+def test_a_part_of_a_run_has_the_same_causes(tmp_path, tap, start, end, faults):
+    part = f"frame.time_relative > {start / 1000} and frame.time_relative < {end / 1000}"
+    ibscope.write(tmp_path / "part.pcap", ibscope.open(_simulated(f"{tap}.pcap.xz")).packets(part))
+    assert set(_faults(ibscope.open(tmp_path / "part.pcap").diagnose())) == faults
+
+
+def test_bursts_of_a_microsecond_show_the_link_speed(tmp_path):
+    scenario = '[link]\nspeed = "400G"\n[[flow]]\nmtu = 4096\nsize = "64KiB"\ncount = 4\ninterval = "20us"\n'
+    assert _generated(tmp_path, scenario).performance.link_speed_bps == 400 * 10**9
+
+
 def test_marks_on_acks_need_no_cnp(roce):
     for psn in range(8):
         roce.write(psn, tos=_ECT)
@@ -175,16 +210,19 @@ def test_the_delays_of_dcqcn():
 
 
 _INCAST = '[link]\nspeed = "400G"\n[capture]\nsnaplen = 128\n[[flow]]\nhosts = 4\nmtu = 4096\nsize = "1MiB"\n'
+_CONVERGING = 'pattern = "incast"\nsrc = "10.0.0.11"\ndst = "10.0.0.1"\ncount = 2\n'
 
 
 @pytest.mark.parametrize(
     ("more", "faults"),
     [
-        ('pattern = "incast"\nsrc = "10.0.0.11"\ndst = "10.0.0.1"\ncount = 2', ["incast"]),
-        ('pattern = "incast"\nsrc = "10.0.0.11"\ndst = "10.0.0.1"\ncount = 2\nrate = "20G"', []),
-        ('pattern = "all-to-all"\ncount = 2', []),
+        (f'{_CONVERGING}ecn = "not-ect"', ["incast"]),
+        (_CONVERGING, []),
+        (f'{_CONVERGING}ecn = "not-ect"\nrate = "90G"', []),
+        (f'{_CONVERGING}ecn = "not-ect"\nrate = "20G"', []),
+        ('pattern = "all-to-all"\ncount = 2\necn = "not-ect"', []),
     ],
-    ids=["a full link", "room to spare", "all to all"],
+    ids=["a full link", "ECN would show a queue", "nearly full", "room to spare", "all to all"],
 )
 def test_senders_that_converge_without_any_signal(tmp_path, more, faults):
     assert _faults(_generated(tmp_path, f"{_INCAST}{more}\n")) == faults

@@ -122,7 +122,13 @@ def _blame_ignored_cnps(found: list[Finding]) -> list[Finding]:
 
 
 def _incast(
-    case: RuleContext, incast: Incast, serials: Any, frame: int, effects: list[Finding], paused: int, is_fault: bool
+    case: RuleContext,
+    incast: Incast,
+    serials: Any,
+    frame: int,
+    effects: list[Finding],
+    paused: int,
+    is_fault: bool,
 ) -> Finding:
     lost: Counter[int | None] = Counter()
     for each in effects:
@@ -149,11 +155,7 @@ def _incast(
     summary = (
         f"{len(incast.senders):,} senders converge on {incast.receiver}, and filled its link of"
         f" {rate(case.performance.link_speed_bps)} for {duration(incast.full_ns)}. "
-    ) + (
-        f"The queue {' and '.join(told.rsplit(', ', 1))}."
-        if told
-        else _NO_SIGNS
-    )
+    ) + (f"The queue {' and '.join(told.rsplit(', ', 1))}." if told else _NO_SIGNS)
     if tally.stalled:
         summary += (
             f" The stall is the worst-hit flow's; the link itself needs {duration(needed)} for their data,"
