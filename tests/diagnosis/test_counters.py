@@ -184,6 +184,54 @@ def test_a_few_pauses_are_no_stall():
     assert {code: each.severity for code, each in found.items()} == {"congestion": "note"}
 
 
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("module_bad_shorted", "port-errors"),
+        ("rx_jabbers_phy", "port-errors"),
+        ("rx_fec_uncorrectable_blocks", "port-errors"),
+        ("rx_oversize_pkts_phy", "packet-loss"),
+        ("tx_rdma_retx_pkts", "packet-loss"),
+    ],
+)
+def test_errors_whose_names_do_not_say_so(name, code):
+    assert list(judged(ethtool(1, **{name: 0}), ethtool(900, **{name: 4}))[0]) == [code]
+
+
+@pytest.mark.parametrize(
+    ("rises", "is_healthy"),
+    [
+        ({"rx_prio3_pause": 10**6}, False),
+        ({"rx_packets_phy": 10**8, "rx_pause_ctrl_phy": 10**6}, False),
+        ({"rx_packets_phy": 10**8, "rx_pause_ctrl_phy": 5000}, True),
+        ({"rx_packets_phy": 10**9, "rx_prio3_pause_duration": 5 * 10**7}, False),
+        ({"req_cqe_error": 9, "req_cqe_flush_error": 8, "resp_cqe_flush_error": 5}, False),
+        ({"req_cqe_error": 9, "req_cqe_flush_error": 9}, True),
+        ({"PortXmitPkts": 7, "PortXmitWait": 10**9}, False),
+        ({"PortXmitPkts": 10**8, "PortXmitWait": 10**9}, True),
+        ({"PortRcvRemotePhysicalErrors": 3}, False),
+        ({"mac_local_faults.nic": 3}, False),
+    ],
+)
+def test_a_rise_that_may_be_a_fault_is_not_healthy(rises, is_healthy):
+    verdicts = Verdicts()
+    verdicts.take("port", [{"symbol_error": 0, **each} for each in (dict.fromkeys(rises, 0), rises)])
+    assert {each.severity for each in verdicts.findings()} <= {"note"}
+    assert (not verdicts.why_inconclusive(False)) == is_healthy
+
+
+def test_interfaces_whose_titles_grep_removed_are_not_subtracted():
+    dump = "eth0\nrx_discards_phy: 0\nrx_crc_errors_phy: 0\neth1\nrx_discards_phy: {}\nrx_crc_errors_phy: 0"
+    assert list(judged(dump.format(500))[0]) == ["counter-history"]
+    found, _ = judged(dump.format(500), dump.format(507))
+    assert counters(found["packet-loss"]) == {"the interface #2 in dump": {"rx_discards_phy": 7}}
+
+
+def test_a_host_that_pdsh_could_not_reach_forbids_a_healthy_verdict():
+    dumps = (f"n1: {statistic(n, packet_seq_err=0)}\n" * 2 + "pdsh@n0: n2: ssh exited" for n in (1, 2))
+    assert judged(*dumps)[1] is False
+
+
 def test_a_port_that_goes_down_is_an_error():
     link = "link mlx5_0/1 state {} physical_state {}"
     found, _ = judged(link.format("ACTIVE", "LINK_UP"), link.format("DOWN", "DISABLED"))

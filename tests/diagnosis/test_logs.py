@@ -249,6 +249,99 @@ def test_a_link_explains_only_what_fails_soon_after(judged, seconds, codes):
     assert loud(judged(text)) == codes
 
 
+ADAPTER = "mlx5_core 0000:3b:00.0"
+FLAP = f"[ 1000.000000] {ADAPTER} eth2: Link down\n[ 1002.000000] {ADAPTER} eth2: Link up\n"
+
+
+def unanswered(seconds):
+    return (
+        f"[ {seconds}.000000] nvme nvme1: SEND for CQE 0x1 failed with status transport retry counter"
+        " exceeded (12)\n"
+    )
+
+
+def ucx(host, adapter, lid, seconds=0):
+    return (
+        f"[{1700000000 + seconds}.000000] [n{host}:7 :0] UCX  ERROR Error on mlx5_{adapter}:1 QP 0x1"
+        f" wqe[0]: (synd 0x15 vend 0x81) [rqpn 0x2 rlid {lid}]\n"
+    )
+
+
+def port_error(adapter, stamp=""):
+    return f"{stamp}n1:7:9 [0] NCCL WARN NET/IB : mlx5_{adapter}:1 Got async event : port error\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "explains"),
+    [
+        (FLAP + unanswered(1010), True),
+        (FLAP + unanswered(1280), False),
+        (FLAP + unanswered(5000) + FLAP.replace("[ 100", "[ 900"), False),
+        (FLAP + FLAP.replace("[ 100", "[ 900") + unanswered(9010), True),
+        (f"[ 1000.000000] {ADAPTER} mlx5_0: Port: 1 Link DOWN\n" + unanswered(1010), True),
+        (port_error(0) + nccl(1, 2), True),
+        (port_error(7) + nccl(1, 2), False),
+        (port_error(0, "[2025-05-06 09:12:20] ") + nccl(1, 2, stamp="[2026-05-06 09:12:44] "), False),
+        (port_error(0, "[2026-02-28 23:59:58] ") + nccl(1, 2, stamp="[2026-03-01 00:00:04] "), True),
+        (port_error(0, "Dec 31 23:59:58 ") + nccl(1, 2, stamp="[2027-01-01 00:00:04] "), True),
+        (
+            "[1700000000.000000] [n1:7 :a] UCX  WARN  IB Async event on mlx5_0: port error\n"
+            + ucx(1, 0, 5, 9),
+            True,
+        ),
+    ],
+)
+def test_a_link_explains_only_what_fails_on_its_port_while_it_is_down(judged, text, explains):
+    assert loud(judged(text)) == (["link-down"] if explains else ["retry-exceeded", "link-down"])
+
+
+@pytest.mark.parametrize(("day", "cause"), [(506, "link-down"), (509, None)])
+def test_a_link_that_fell_days_before_does_not_explain_a_watchdog(judged, day, cause):
+    watchdog = f"[rank3]:[E{day} 09:22:44.123456789 ProcessGroupNCCL.cpp:1] Watchdog caught collective"
+    found = judged(port_error(0, "[2026-05-06 09:12:20] ") + watchdog).findings
+    assert [each.caused_by for each in found if each.code == "flushed"] == [cause]
+
+
+def test_ucxs_own_times_order_its_files(judged):
+    assert judged(ucx(1, 0, 5, 80), ucx(2, 0, 5)).findings[0].details["log"].endswith("1.log")
+
+
+def test_the_rails_of_one_peer_do_not_make_its_partner_the_suspect(judged):
+    rails = ucx(1, 0, 5) + ucx(1, 1, 6)
+    for text in (rails, rails + ucx(2, 0, 7)):
+        assert judged(text).findings[0].details["suspect"] is None
+    assert judged(ucx(1, 0, 5) + ucx(1, 0, 6)).findings[0].details["suspect"]["host"] == "n1"
+
+
+SOCKETS = "n1:7:9 [0] NCCL INFO Using network Socket\n"
+NODES = "n1:7:9 [0] NCCL INFO comm 0x1 rank 0 nRanks 8 nNodes {} localRanks 4\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "codes", "alarming"),
+    [
+        (FLAP.replace("[ 100", "[   1"), [], 0),
+        (f"[    9.000000] {ADAPTER}: Detected insufficient power on the PCIe slot (27W).", [], 1),
+        (f"{UCX} ib_md.c:4 UCX  DEBUG ibv_reg_mr(address=0x7f, length=64) failed: Bad address", [], 0),
+        ("n1:7:9 [0] NCCL WARN NET/OFI Fatal error in the topology file", [], 1),
+        (SOCKETS + NODES.format(1), [], 0),
+        (SOCKETS + NODES.format(2) + NODES.format(1), ["socket-fallback"], 0),
+        pytest.param("x " * limits.LOG_LINE + nccl(1, 2), [], 1, id="overlong"),
+    ],
+)
+def test_lines_that_prove_no_fault(judged, text, codes, alarming):
+    diagnosis = judged(text)
+    assert (loud(diagnosis), diagnosis.evidence.inputs[0].alarming) == (codes, alarming)
+
+
+@pytest.mark.parametrize(
+    ("rows", "code"), [("", "never-answered"), (" 512 5000 9.1 9.0\n", "retry-exceeded")]
+)
+def test_a_perftest_peer_that_answered_smaller_sizes_did_answer(judged, rows, code):
+    failure = " Completion with error at client\n Failed status 12: wr_id 0 syndrom 0x81\nscnt=128, ccnt=0"
+    assert loud(judged(f" #bytes     #iterations\n{rows}{failure}")) == [code]
+
+
 def test_a_dump_and_its_programs_error_are_one_failure(judged):
     text = (
         "mlx5: n1: got completion with error:\n"

@@ -5,21 +5,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
+from string import digits
 
 from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, LIKELY, NOTE, WARNING, Finding
 from ibscope.analysis.evidence import statuses
 from ibscope.analysis.evidence.logs.mlx5_dump import Mlx5Dump
 from ibscope.analysis.evidence.records import address
-from ibscope.analysis.evidence.statuses import code_of
+from ibscope.analysis.evidence.statuses import LOCAL, code_of
 from ibscope.analysis.evidence.suspects import Ends, in_common
-from ibscope.analysis.evidence.tally import Seen, Tally
+from ibscope.analysis.evidence.tally import SOON_SECONDS, Seen, Spell, Tally
+from ibscope.analysis.evidence.times import UPTIME, Time
 from ibscope.units import duration, several
 
-_LOCAL = ("adapter-failed", "link-down", "local-error")  # Nothing on the wire would explain these.
 SILENCE = ("retry-exceeded", "never-answered", "stopped-answering", "cm-unanswered", "undeliverable")
 FALLBACK = "socket-fallback"  # It slows a job, but causes no failure and leaves no RDMA to capture.
-_OFF_THE_WIRE = (*_LOCAL, FALLBACK)
-_SOON_SECONDS = 300  # A failure that comes later is not put down to a link or an adapter.
+_OFF_THE_WIRE = (*LOCAL, FALLBACK)
+_RETRY_SECONDS = 60  # A request that fails so long after a link came back did not fail for want of it.
+_WATCHDOG_SECONDS = 3600  # for a job to notice that it hangs
 _MOST_CAUSES = 16  # on one host
 _UNANSWERED = (
     "Check that the peer's process was alive and its link up at that time, and then the route, the GID index,"
@@ -59,8 +61,13 @@ def _in_order(tally: Tally) -> tuple[list[Seen], bool]:
     files = {name: place for place, name in enumerate(dict.fromkeys(each.file for each in seen))}
     seen.sort(key=lambda each: (files[each.file], each.line))
     first_errors = [each for each in seen if _may_be_first(each)] or seen
-    if all(each.time and not each.time.is_uptime for each in first_errors):
-        return sorted(seen, key=lambda each: each.time.seconds if each.time else float("inf")), True
+    clocks = {each.time and each.time.clock for each in first_errors}
+    if len(clocks) == 1 and (origin := first_errors[0].time) and origin.clock != UPTIME:
+
+        def lateness(each: Seen) -> float:
+            return each.time.after(origin) if each.time and each.time.clock in clocks else float("inf")
+
+        return sorted(seen, key=lateness), True
     return seen, len({each.file for each in first_errors}) < 2
 
 
@@ -93,12 +100,27 @@ def _may_be_first(seen: Seen) -> bool:
     return not _is_aftermath(seen) and seen.failure.code != FALLBACK
 
 
-def _comes_soon_after(seen: Seen, cause: Seen) -> bool:
-    if seen.time and seen.last_time and cause.time and cause.last_time:
-        has_one_clock = (seen.file, seen.failure.host) == (cause.file, cause.failure.host)
-        if has_one_clock or not (seen.time.is_uptime or cause.time.is_uptime):
-            return seen.time.after(cause.time) >= 0 and seen.last_time.after(cause.last_time) < _SOON_SECONDS
-    return seen.file == cause.file and seen.line > cause.line
+def _comes_soon_after(seen: Seen, cause: Seen, patience: float = 0) -> bool:
+    """Return whether the first and the last of a failure each fall in or just after a spell of the cause."""
+
+    def follows(time: Time, spell: Spell) -> bool:
+        is_mended = spell.back_up and time.after(spell.back_up) > _RETRY_SECONDS + patience
+        is_soon = time.after(spell.first) >= 0 and time.after(spell.last) < SOON_SECONDS + patience
+        return is_soon and not is_mended
+
+    if seen.time and seen.last_time and cause.time:
+        clocks = {seen.time.clock, cause.time.clock}
+        if UPTIME in clocks and (seen.file, seen.failure.host) != (cause.file, cause.failure.host):
+            return False
+        if len(clocks) == 1 or UPTIME in clocks:
+            times = seen.time, seen.last_time
+            return all(any(follows(time, spell) for spell in cause.spells) for time in times)
+    return bool(patience) or (seen.file == cause.file and seen.line > cause.line)
+
+
+def _are_different_ports(one: str, other: str) -> bool:
+    """Only names of one kind can tell, since mlx5_0 and eth2 may be one port."""
+    return one != other and one.rstrip(digits) == other.rstrip(digits) != ""
 
 
 class Failures:
@@ -110,35 +132,45 @@ class Failures:
         self._all = list(_without_repeats(ordered))
         self._local: dict[str, list[Seen]] = defaultdict(list)
         for each in self._all:
-            if code_of(each.failure) in _LOCAL:
+            if code_of(each.failure) in LOCAL:
                 self._local[self._ends.near(each).host].append(each)
         causes = [self._cause(each) for each in self._all]
         self.first_errors = [
             each for each, cause in zip(self._all, causes, strict=True) if not cause and _may_be_first(each)
         ]
-        # A link that fell at some other time is no reason for a flush, if anything else is.
-        roots = sorted(self.first_errors, key=lambda each: code_of(each.failure) == "link-down")
-        root = next(filter(None, causes), code_of(roots[0].failure) if roots else None)
+        root = next(filter(None, causes), None) or self._root()
         self._groups: dict[tuple[str, str | None], list[Seen]] = defaultdict(list)
         for each, cause in zip(self._all, causes, strict=True):
             self._groups[code_of(each.failure), cause or (root if _is_aftermath(each) else None)].append(each)
         self._explaining = set(causes)
 
+    def _root(self) -> str | None:
+        """Return the code that flushes follow from. A link counts last, and only if it fell in time."""
+        codes = [code_of(each.failure) for each in self.first_errors]
+        if other := next((code for code in codes if code != "link-down"), None):
+            return other
+        flush = next(filter(_is_aftermath, self._all), None)
+        is_in_time = flush and any(
+            _comes_soon_after(flush, each, _WATCHDOG_SECONDS) for each in self.first_errors
+        )
+        return "link-down" if is_in_time else None
+
     def _cause(self, seen: Seen) -> str | None:
         """Return the code of an earlier failure of either host that accounts for this one."""
-        code, near, far = code_of(seen.failure), self._ends.near(seen).host, self._ends.far(seen).host
+        code, near, far = code_of(seen.failure), self._ends.near(seen), self._ends.far(seen)
         if code == FALLBACK:
             return None
         is_unanswered = code in SILENCE or _is_aftermath(seen)
         possible = [
             (near, ("adapter-failed", "link-down") if is_unanswered else ("adapter-failed",)),
-            (far, _LOCAL if far and (is_unanswered or code == "nak-remote-operation") else ()),
+            (far, LOCAL if far.host and (is_unanswered or code == "nak-remote-operation") else ()),
         ]
-        for host, codes in possible:
-            for cause in self._local.get(host, [])[:_MOST_CAUSES]:
+        for end, codes in possible:
+            for cause in self._local.get(end.host, [])[:_MOST_CAUSES]:
                 if (
                     code != (found := code_of(cause.failure))
                     and found in codes
+                    and not (found == "link-down" and _are_different_ports(end.device, cause.failure.device))
                     and _comes_soon_after(seen, cause)
                 ):
                     return found

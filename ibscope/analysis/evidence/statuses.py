@@ -7,6 +7,7 @@ from ibscope.analysis.evidence.records import Failure, LinkUp, Record
 from ibscope.wire.names import REJECT_REASONS
 
 FLUSH, RETRY_EXCEEDED = 5, 12
+LOCAL = ("adapter-failed", "link-down", "local-error")  # Nothing on the wire would explain these.
 
 
 class Status(NamedTuple):

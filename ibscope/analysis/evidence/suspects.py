@@ -70,6 +70,16 @@ def _hub(pairs: Sequence[tuple[End, End]], key: Callable[[End], object]) -> tupl
     return _shared([end for pair in pairs for end in pair if key(end) == best]), count, total
 
 
+def _has_two_peers(host: str, pairs: Sequence[tuple[End, End]]) -> bool:
+    """Peers that are known only by address, each through another adapter, may be the rails of one host."""
+    peers = defaultdict(set)
+    for pair in pairs:
+        for own, peer in (pair, pair[::-1]):
+            if own.host == host:
+                peers[own.device if peer.host == peer.address else None].add(peer.host)
+    return any(len(each) > 1 for each in peers.values())
+
+
 def in_common(failures: Sequence[Seen], ends: Ends, are_local: bool = False) -> tuple[End | None, str]:
     """Return the end to look at, if the failures single one out, and a sentence about it."""
     # PyTorch repeats NCCL's last error without its host, which must not count as a further one.
@@ -86,6 +96,8 @@ def in_common(failures: Sequence[Seen], ends: Ends, are_local: bool = False) -> 
     for noun, key in _LEVELS.items():
         if hub := _hub(pairs, key):
             end, count, total = hub
+            if noun == "hosts" and not _has_two_peers(end.host, pairs):
+                continue
             share = f"{count:,} of the {total:,}"
             name = str(end) or "this host"
             words = f"They have {name} in common: it is in {share} pairs of {noun} that failed."
@@ -93,7 +105,8 @@ def in_common(failures: Sequence[Seen], ends: Ends, are_local: bool = False) -> 
                 return end, f"{words} No other host logged them, so check that its peers' logs are here too."
             return end, words
     if (total := len({frozenset((near.host, far.host)) for near, far in pairs})) > 1:
-        return None, f"They are between {several(total, 'pair')} of hosts, and no one host stands out."
+        noun = "adapters" if any(far.host == far.address for _, far in pairs) else "hosts"
+        return None, f"They are between {several(total, 'pair')} of {noun}, and no one host stands out."
     return None, ""
 
 

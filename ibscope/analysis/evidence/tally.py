@@ -3,15 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ibscope import limits
 from ibscope.analysis.diagnosis.findings import Consulted
 from ibscope.analysis.diagnosis.logs import Mention, mention_in
 from ibscope.analysis.evidence.records import Alias, Failure, Format, Line, LinkUp, Record
+from ibscope.analysis.evidence.statuses import LOCAL, code_of
 from ibscope.analysis.evidence.times import Time, time_of
 from ibscope.discovery import offered
 
+SOON_SECONDS = 300  # A failure that comes later is not put down to a link or an adapter.
 _FORMATS: list[type[Format]] = offered("ibscope.analysis.evidence.logs", "FORMATS")
 # A line that no format understands may still tell of a failure, if it has one of each of these.
 _SUBJECTS = [
@@ -31,7 +33,8 @@ _SUBJECTS = [
     "libfabric",
     "nvme",
 ]
-_ALARM = re.compile(r"\bwarn|error|\berr\b|fail|exceeded|time[d ]*out|fatal|wqe\[")
+_ALARM = re.compile(r"\bwarn|error|\berr\b|fail|exceeded|time[d ]*out|fatal|wqe\[|insufficient power")
+_MOST_SPELLS = 16  # of one failure; the last one grows to hold any further ones
 _BACKTRACE = re.compile(r"\.so[.\d]*\(")
 
 
@@ -49,6 +52,15 @@ def _lines_with(block: str, cues: Iterable[str]) -> set[int]:
 
 
 @dataclass(slots=True)
+class Spell:
+    """Repeats of a failure that came close together."""
+
+    first: Time
+    last: Time
+    back_up: Time | None = None  # of a link, after its last fall
+
+
+@dataclass(slots=True)
 class Seen:
     """How often one failure was logged in one file, and where first."""
 
@@ -60,6 +72,14 @@ class Seen:
     last_time: Time | None
     count: int = 0
     down_seconds: float | None = None  # the longest, of a link that came back
+    spells: list[Spell] = field(default_factory=list)  # of a failure inside a host
+
+    def note(self, time: Time) -> None:
+        last = self.spells[-1] if self.spells else None
+        if last and (len(self.spells) >= _MOST_SPELLS or 0 <= time.after(last.last) < SOON_SECONDS):
+            last.last, last.back_up = time, None
+        else:
+            self.spells.append(Spell(time, time))
 
 
 class Tally:
@@ -92,7 +112,7 @@ class Tally:
                         for record in records:
                             self._add(record, name, each.NAME, line)
                 understood += is_understood
-                if not is_understood and place in about_rdma and self._is_alarming(line.text):
+                if not is_understood and place in about_rdma and self._is_alarming(texts[place]):
                     alarming, first_alarming = alarming + 1, first_alarming or number
             start += len(texts)
         for each in formats:
@@ -106,7 +126,7 @@ class Tally:
         lowered = text.lower()
         if not _ALARM.search(lowered) or _BACKTRACE.search(lowered):
             return False
-        if len(self.mentions) < limits.LOG_FAILURES and any(mention := mention_in(text)):
+        if len(self.mentions) < limits.LOG_FAILURES and any(mention := mention_in(text[: limits.LOG_LINE])):
             self.mentions.add(mention)
         return True
 
@@ -118,6 +138,8 @@ class Tally:
                 now = time_of(line.text)
                 seconds = now.after(down.last_time) if now and down.last_time else 0
                 down.down_seconds = max(down.down_seconds or 0, seconds)
+                if down.spells:
+                    down.spells[-1].back_up = now
         else:
             self._count(record._replace(origin=None), file, program, record.origin or line)
 
@@ -142,6 +164,8 @@ class Tally:
             seen = self.seen[file, failure] = Seen(failure, file, program, line.number, time, time)
         seen.count += 1
         seen.last_time = time
+        if time and code_of(failure) in LOCAL:
+            seen.note(time)
         if failure.code == "link-down":
             self._down[file, failure.host, failure.device] = seen
 

@@ -25,7 +25,7 @@ _FORMATS = (rdma, sonic, ibqueryerrors, ibstat, perfquery, sysfs, ethtool)
 _TELLING = (readings.STATE, readings.UNREADABLE, readings.OMITS_ZEROS)
 _LONGEST_LINE = 1 << 20
 _MOST_OMITTED = 100  # counters of a port that are filled in as zero; ibqueryerrors knows far fewer
-_LAUNCHER = re.compile(r"(\[?[\w.,-]{1,64}\]?(?:<stdout>)?):(?: |$)")
+_LAUNCHER = re.compile(r"(\[?[\w.,@-]{1,64}\]?(?:<stdout>)?):(?: |$)")
 
 
 @dataclass(frozen=True)

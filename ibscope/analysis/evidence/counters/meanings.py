@@ -6,8 +6,12 @@ from typing import NamedTuple
 
 # What a counter is, if it is not a sign of the finding with that code.
 RECEIVED, SENT, PACKETS, GAUGE, ASIDE = "received", "sent", "packets", "gauge", "aside"
-PLAIN = (RECEIVED, SENT, PACKETS, GAUGE, "")
+ALL_PAUSES, FLUSHES = "all pauses", "flushes"  # These only put other counters in proportion.
+PLAIN = (RECEIVED, SENT, PACKETS, GAUGE, ALL_PAUSES, FLUSHES, "")
 PAUSE_FRAMES = ("pause frames sent", "pause frames received")
+FAILED_COMPLETIONS = "failed completions, with the flushes of a normal close"
+CREDIT_WAITS = "ticks spent waiting for credits"
+_SECOND_US = 1_000_000
 
 
 class Meaning(NamedTuple):
@@ -16,6 +20,7 @@ class Meaning(NamedTuple):
     words: str = ""  # what it counts
     ceiling_bits: int = 0  # InfiniBand's basic counters stop at their highest value.
     unit_bytes: int = 1
+    doubt_from: int = 0  # A rise of so much proves no fault, but forbids a healthy verdict.
 
 
 _SENT, _RECEIVED = PAUSE_FRAMES
@@ -31,7 +36,7 @@ _TABLE = (
         " frames_[rt]x_ok queue_packets",
         PACKETS,
     ),
-    Meaning("(in|out)bound_pci_stalled_(rd|wr) lifespan active_.* .*_watermark.* module_.*", GAUGE),
+    Meaning("(in|out)bound_pci_stalled_(rd|wr) lifespan active_.* .*_watermark.*", GAUGE),
     # The link
     Meaning("SymbolErrorCounter symbol_error", "port-errors", "damaged symbols", 16),
     Meaning("LinkErrorRecoveryCounter link_error_recovery", "port-errors", "times the link retrained", 8),
@@ -42,16 +47,23 @@ _TABLE = (
     Meaning("LocalLinkIntegrityErrors local_link_integrity_errors", "port-errors", "bursts of errors", 4),
     Meaning("ExcessiveBufferOverrunErrors excessive_buffer_overrun_errors", "port-errors", "overruns", 4),
     Meaning(
-        "rx_crc_errors(_phy|.nic)? rx_fcs_err_frames frames_rx_bad_fcs rx_symbol_err_phy",
+        "rx_crc_errors(_phy|.nic)? rx_fcs_err_frames frames_rx_bad_fcs rx_symbol_err_phy"
+        " rx_(jabbers|fragments)_phy",
         "port-errors",
         "frames received damaged",
     ),
-    Meaning("rx_pcs_symbol_err(_phy)?", "port-errors", "symbol errors that FEC did not repair"),
+    Meaning("module_(bad_shorted|bus_stuck|high_temp|unplug)", "port-errors", "faults of the module"),
+    Meaning(
+        "rx_pcs_symbol_err(_phy)? rx_fec_uncorrectable_blocks",
+        "port-errors",
+        "symbol errors that FEC did not repair",
+    ),
     Meaning(
         "PortRcvRemotePhysicalErrors port_rcv_remote_physical_errors",
         ASIDE,
         "packets damaged on an earlier link",
         16,
+        doubt_from=1,
     ),
     Meaning("rx_corrected_bits_phy rx_err_lane_._phy rx_fec_corrected.*", ""),
     Meaning("rx_icrc_encapsulated", "bad-icrc", "packets with a bad ICRC"),
@@ -63,6 +75,7 @@ _TABLE = (
     ),
     # Loss
     Meaning("PortXmitDiscards port_xmit_discards", "packet-loss", "packets dropped instead of sent", 16),
+    Meaning("rx_oversize_pkts_phy", "packet-loss", "packets dropped as longer than the MTU"),
     Meaning("queue_drops", "packet-loss", "packets that the queue dropped"),
     Meaning(
         "rx_discards_phy rx_prio._(buf_)?discards? rx_stat_discard rx_discard_packets_cos. rx_dropped.nic"
@@ -81,7 +94,7 @@ _TABLE = (
         "gaps in what it received",
     ),
     Meaning("implied_nak_seq_err req_rx_impl_nak_seq_err missing_resp", "packet-loss", "missing responses"),
-    Meaning("retrans_pkts", "packet-loss", "packets sent again"),
+    Meaning("retrans_pkts tx_rdma_retx_pkts", "packet-loss", "packets sent again"),
     Meaning("tcpRetransSegs RetransSegs", "tcp-loss", "TCP segments sent again"),
     Meaning(
         "local_ack_timeout_err to_retransmits retrans_timeout_events roce_adp_retrans(_to)?",
@@ -122,10 +135,8 @@ _TABLE = (
         "nak-invalid-request",
         "requests that it refused",
     ),
-    Meaning(
-        "(req|resp)_(cqe_error|rx_cqe_err)", ASIDE, "failed completions, with the flushes of a normal close"
-    ),
-    Meaning("(req|resp)_(cqe_flush_error|rx_cqe_flush)", ""),
+    Meaning("(req|resp)_(cqe_error|rx_cqe_err)", ASIDE, FAILED_COMPLETIONS),
+    Meaning("(req|resp)_(cqe_flush_error|rx_cqe_flush)", FLUSHES),
     # Pauses and congestion
     Meaning("storms_detected tx_pause_storm_error_events", "pfc-storm", "storms that the watchdog stopped"),
     Meaning(
@@ -139,13 +150,18 @@ _TABLE = (
         _RECEIVED,
     ),
     Meaning(
-        "tx_prio._pause_duration pfc_pri._tx_duration_us", "pfc-stall", "µs for which it paused its neighbour"
+        "tx_prio._pause_duration pfc_pri._tx_duration_us",
+        "pfc-stall",
+        "µs for which it paused its neighbour",
+        doubt_from=_SECOND_US,
     ),
     Meaning(
         "rx_prio._pause_duration pfc_pri._rx_duration_us rx_pause_us",
         "pfc-stall",
         "µs for which it was paused",
+        doubt_from=_SECOND_US,
     ),
+    Meaning("[rt]x_(pause_ctrl_phy|pfc_frames)", ALL_PAUSES, "pause frames"),
     Meaning("outbound_pci_stalled_(rd|wr)_events", "pfc-stall", "seconds in which PCIe held the adapter up"),
     Meaning("tx_global_pause tx_pause_frames link_xoff_tx.nic frames_tx_pause", "global-pause", _SENT),
     Meaning("rx_global_pause rx_pause_frames link_xoff_rx.nic frames_rx_pause", "global-pause", _RECEIVED),
@@ -158,7 +174,7 @@ _TABLE = (
     Meaning("np_cnp_sent cnpSent tx_(rdma_)?cnp_pkts", "congestion", "CNPs sent"),
     Meaning("rp_cnp_handled cnpHandled rx_(rdma_)?cnp_pkts", "congestion", "CNPs obeyed"),
     Meaning("impaired_remote_conn_events", "congestion", "times a connection was slowed"),
-    Meaning("PortXmitWait port_xmit_wait", "congestion", "ticks spent waiting for credits", 32),
+    Meaning("PortXmitWait port_xmit_wait", "congestion", CREDIT_WAITS, 32),
     # What is no fault of RDMA
     Meaning("PortRcvSwitchRelayErrors port_rcv_switch_relay_errors", ASIDE, "packets with no route", 16),
     Meaning("VL15Dropped VL15_dropped QP1Dropped", ASIDE, "management packets dropped", 16),
@@ -169,7 +185,10 @@ _TABLE = (
     ),
     Meaning(r"\[\d+\]:.* [rt]x_?\d+_.* rx_discard_bytes_cos.", ""),  # shares of the totals above
 )
-UNKNOWN_ERROR = Meaning("", ASIDE, "whose meaning ibscope does not know")
+UNKNOWN_ERROR = Meaning("", ASIDE, "whose meaning ibscope does not know", doubt_from=1)
+_ERROR_WORDS = re.compile(
+    "err|drop|discard|fail|timeout|excee|crc|_bad|_faults|_inval|illegal|jabber|runt|storm|out_?o[uf]", re.I
+)
 _OTHER = Meaning("", "")
 
 
@@ -181,4 +200,4 @@ def _patterns() -> list[tuple[re.Pattern[str], Meaning]]:
 @lru_cache(4096)
 def meaning(name: str) -> Meaning:
     known = next((each for pattern, each in _patterns() if pattern.fullmatch(name)), None)
-    return known or (UNKNOWN_ERROR if re.search("(?i)err|drop|discard|fail|timeout|excee", name) else _OTHER)
+    return known or (UNKNOWN_ERROR if _ERROR_WORDS.search(name) else _OTHER)

@@ -16,6 +16,7 @@ HISTORY, OTHER, DOUBT = "counter-history", "counter-other", "counter-doubt"
 _NAMED_PORTS = 8
 # Dumps have no times, so pauses are set against the traffic.
 _FEWEST_PAUSES, _PAUSES_PER_PACKET = 1000, 0.001
+_FEWEST_WAITS, _WAITS_PER_PACKET = 1_000_000, 10_000  # ticks, of which a packet itself takes hundreds
 _ADVICE = {
     "port-errors": "Reseat or replace the cable or module, and read the counters at its other end.",
     "bad-icrc": "Look for a device on the path that alters packets, and for FCS errors on each link.",
@@ -49,13 +50,40 @@ class _Said(NamedTuple):
     confidence: str = CERTAIN
 
 
+def _packets(rises: Mapping[str, int]) -> int | None:
+    return max((rise for name, rise in rises.items() if meaning(name).kind == meanings.PACKETS), default=None)
+
+
+def _are_many(pauses: int, packets: int) -> bool:
+    return pauses >= max(_FEWEST_PAUSES, _PAUSES_PER_PACKET * packets)
+
+
+def _unsettling(rises: Mapping[str, int]) -> dict[str, int]:
+    """Return the rises that may be a fault, though they prove none."""
+    packets = _packets(rises)
+    flushes = Counter[str]()  # by end, which is how a name begins
+    for name, rise in rises.items():
+        flushes[name.partition("_")[0]] += rise * (meaning(name).kind == meanings.FLUSHES)
+
+    def unsettles(name: str, rise: int) -> bool:
+        known = meaning(name)
+        if known.kind == meanings.ALL_PAUSES or known.words in PAUSE_FRAMES:
+            return _are_many(rise, packets or 0)
+        if known.words == meanings.FAILED_COMPLETIONS:
+            return rise > flushes[name.partition("_")[0]]
+        if known.words == meanings.CREDIT_WAITS:
+            return packets is not None and rise >= max(_FEWEST_WAITS, _WAITS_PER_PACKET * packets)
+        return 0 < known.doubt_from <= rise
+
+    return {name: rise for name, rise in rises.items() if unsettles(name, rise)}
+
+
 def severity_of(code: str, counters: Mapping[str, int], rises: Mapping[str, int]) -> str:
     """Return how grave the rise of a code's counters is, among all the `rises` of their port."""
     if code in ("pfc-stall", "global-pause"):
         pauses = sum(rise for name, rise in counters.items() if meaning(name).words in PAUSE_FRAMES)
-        packets = [rise for name, rise in rises.items() if meaning(name).kind == meanings.PACKETS]
-        is_heavy = bool(packets) and pauses >= max(_FEWEST_PAUSES, _PAUSES_PER_PACKET * max(packets))
-        return WARNING if is_heavy else NOTE
+        packets = _packets(rises)
+        return WARNING if packets is not None and _are_many(pauses, packets) else NOTE
     return NOTE if code in ("congestion", ASIDE) else ERROR if code == "retry-exceeded" else WARNING
 
 
@@ -143,8 +171,8 @@ class Verdicts:
                 self.doubt(
                     port, f"{name} is stuck at its ceiling of {last[name]:,}; clear it with perfquery -R"
                 )
-            if rise > 0 and meaning(name) is meanings.UNKNOWN_ERROR:
-                self._blind_spots.append(f"{name} rose on {port}, and its meaning is not known")
+        for name, rise in _unsettling(rises).items():
+            self._blind_spots.append(f"on {port}, {in_words({name: rise}, last)}, which may be a fault")
         for code, counters in by_kind(rises).items():
             severity, sentence = severity_of(code, counters, rises), f"On {port}, {in_words(counters, last)}."
             if severity != NOTE and any(meaning(name).words == PAUSE_FRAMES[0] for name in counters):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ibscope import limits
 from ibscope.analysis.evidence import statuses
 from ibscope.analysis.evidence.records import Failure, Format, Line, LinkUp, Record, address, found, number
-from ibscope.analysis.evidence.times import Time, time_of
+from ibscope.analysis.evidence.times import UPTIME, Time, time_of
 
 _BOOT_SECONDS = 300  # A link that has not come up so soon after its driver was loaded did not fail.
 _ADAPTER = {
@@ -14,12 +14,11 @@ _ADAPTER = {
     r"[Ff]atal error \d+ detected|PCI slot is unavailable": "the driver lost the firmware or the PCIe link",
     r"\) timeout\. Will cause a leak|No done completion": "the firmware did not answer a command",
     "High [Tt]emperature": "the adapter or its module is too hot",
-    "Detected insufficient power": "the PCIe slot gives too little power",
 }
 _AFTERMATH = r"starting error recovery|Reconnecting in \d+ sec|Failed reconnect attempt|fatal error occurred"
 _HARMLESS = (
     "firmware version|PCIe bandwidth|Cable (?:un)?plugged|E-Switch|print_health_info|creating \\d+ I/O queues"
-    "|Successfully reconnected|mapped \\d+/"
+    "|Successfully reconnected|mapped \\d+/|Link (?:INIT|ARMED)"
 )
 
 
@@ -32,33 +31,37 @@ def host_of(text: str) -> str:
 
 class Kernel(Format):
     NAME = "kernel"
-    CUES = ("mlx5_core ", "mlx4_en", "WC error: ", "nvme nvme", "nvmet", "iser: ", "isert: ")
+    CUES = ("mlx5_core ", "mlx4_en", ": Port: ", "WC error: ", "nvme nvme", "nvmet", "iser: ", "isert: ")
 
     def __init__(self) -> None:
-        self._loaded: dict[tuple[str, str], Time | None] = {}  # adapters whose link has not been up since
+        self._loaded: dict[tuple[str, str], Time | None] = {}  # when each adapter's driver started
+        self._been_up: set[tuple[str, str]] = set()  # since then
         self._targets: dict[tuple[str, str], str] = {}
 
     def read(self, line: Line) -> Sequence[Record] | None:
         text, host = line.text, host_of(line.text)
-        if len(self._loaded) + len(self._targets) > limits.LOG_FAILURES:
-            self._loaded, self._targets = {}, {}
+        if len(self._loaded) + len(self._been_up) + len(self._targets) > limits.LOG_FAILURES:
+            self._loaded, self._been_up, self._targets = {}, set(), {}
         if "WC error: " in text:
             device = found(r"\b(\w+): ?dump_cqe", text)
             return statuses.completion(Failure(number("WC error: ", text), host=host, device=device))
-        records = self._adapter(text, host) if "mlx" in text else self._storage(text, host)
+        is_of_adapter = "mlx" in text or ": Port: " in text
+        records = self._adapter(text, host) if is_of_adapter else self._storage(text, host)
         return [] if records is None and re.search(_HARMLESS, text) else records
 
     def _adapter(self, text: str, host: str) -> Sequence[Record] | None:
         slot = found(r"mlx5_core ([0-9a-f:.]+\d)", text)
-        port = found(r"(?<![\w.-])(\w[\w.-]*): Link (?:[Uu]p|[Dd]own)", text)
+        port = found(
+            r"(?<![\w.-])(\w[\w.-]*): (?:Link (?:[Uu]p|[Dd]own)|Port: \d+ Link (?:ACTIVE|DOWN))", text
+        )
         if "firmware version" in text:
             self._loaded[host, slot] = time_of(text)
-        elif port and "link up" in text.lower():
-            self._loaded.pop((host, slot), None)
+            self._been_up.discard((host, slot))
+        elif port and re.search("Link (?:[Uu]p|ACTIVE)", text):
+            self._been_up.add((host, slot))
             return [LinkUp(host, port)]
         elif port:
-            now, loaded = time_of(text), self._loaded.get((host, slot))
-            if (host, slot) in self._loaded and not (now and loaded and now.after(loaded) > _BOOT_SECONDS):
+            if self._is_starting((host, slot), time_of(text)):
                 return []
             return [Failure(code="link-down", words="the link went down", host=host, device=port)]
         elif reason := found(r"Cable error, (\w[\w /()-]{1,60})", text):
@@ -68,6 +71,14 @@ class Kernel(Format):
             if re.search(pattern, text):
                 return [Failure(code="adapter-failed", words=words, host=host, device=slot)]
         return None
+
+    def _is_starting(self, adapter: tuple[str, str], now: Time | None) -> bool:
+        if adapter in self._been_up:
+            return False
+        if adapter not in self._loaded:
+            return bool(now and now.after(Time(UPTIME, 0)) <= _BOOT_SECONDS)
+        loaded = self._loaded[adapter]
+        return not (now and loaded and now.after(loaded) > _BOOT_SECONDS)
 
     def _storage(self, text: str, host: str) -> Sequence[Record] | None:
         controller = found(r"nvme (nvme\d+): ", text)

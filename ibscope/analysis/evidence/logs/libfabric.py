@@ -56,7 +56,7 @@ class Libfabric(Format):
                 return [failure]
         if event := found(r"Received async event for (?:device |NIC )?(.*)", text):
             return statuses.async_event(event, host)
-        status = statuses.status_in(text)
+        status = statuses.status_in(text) if re.search("prov_err|complet|cq", text, re.I) else None
         return statuses.completion(Failure(status, number("vendor[ _]err(?:or)?[ =:]+", text), host=host))
 
 

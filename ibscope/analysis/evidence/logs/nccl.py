@@ -40,12 +40,14 @@ class Nccl(Format):
         "NCCL INFO Bootstrap",
         "NCCL INFO Using network",
         "NCCL version",
+        " nNodes ",
         "Watchdog caught collective",
     )
 
     def __init__(self) -> None:
         self._only_device: dict[str, str] = {}  # by host, for the versions whose errors name none
         self._fallbacks: dict[str, Failure] = {}  # by host; a plug-in's network may yet take over
+        self._most_nodes = 0  # of any communicator, if the log says
 
     def _fall_back(self, line: Line, words: str) -> None:
         host = found(_HOST, line.text)
@@ -53,7 +55,7 @@ class Nccl(Format):
             self._fallbacks[host] = Failure(code="socket-fallback", words=words, host=host, origin=line)
 
     def finish(self) -> Iterable[Failure]:
-        return self._fallbacks.values()
+        return () if self._most_nodes == 1 else self._fallbacks.values()  # One host needs no network.
 
     def read(self, line: Line) -> Sequence[Record] | None:
         text = line.text
@@ -61,6 +63,9 @@ class Nccl(Format):
             return [
                 Failure(code="flushed", words="PyTorch's watchdog gave up a collective", is_aftermath=True)
             ]
+        if nodes := number(r"NCCL INFO comm \w+ rank \d+ nRanks \d+ nNodes ", text):
+            self._most_nodes = max(self._most_nodes, nodes)
+            return []
         if re.search("NET/IB ?: No device found", text):
             self._fall_back(line, "NCCL found no RDMA device, which leaves it only TCP sockets")
             return []

@@ -16,17 +16,30 @@ def _gid(text: str) -> str:
 
 class Perftest(Format):
     NAME = "perftest"
-    CUES = ("Dual-port ", "address: LID ", "GID: ", "Failed status", "ccnt=", "Completion with error at")
+    CUES = (
+        "Dual-port ",
+        "#bytes ",
+        "address: LID ",
+        "GID: ",
+        "Failed status",
+        "ccnt=",
+        "Completion with error at",
+    )
 
     def __init__(self) -> None:
         self._run = Failure()  # what the banner said
         self._is_remote = False
+        self._table_line = 0  # of the heading above the results
+        self._has_results = False
         self._waiting: list[Failure] = []
 
     def read(self, line: Line) -> Sequence[Record] | None:
         text, run = line.text, self._run
         if "Dual-port " in text:
             self._run = Failure(device=found(r"Device\s*: (\w+)", text))
+            self._table_line = 0
+        elif "#bytes " in text and "#iterations" in text:
+            self._table_line = line.number
         elif end := found("(local|remote) address: LID ", text):
             self._is_remote, own = end == "remote", lid(number("LID ", text))
             qp = number("QPN ", text)
@@ -50,11 +63,17 @@ class Perftest(Format):
             )
             if not statuses.completion(failure):
                 return None
+            # With -a, each size has a row and counts its completions afresh.
+            self._has_results = 0 < self._table_line < line.number - 2
             earlier, self._waiting = self._waiting, [failure]
             return earlier
         elif "ccnt=" in text and self._waiting:
             failure = self._waiting.pop()
-            if failure.status == statuses.RETRY_EXCEEDED and number("ccnt=", text) == 0:
+            if (
+                failure.status == statuses.RETRY_EXCEEDED
+                and number("ccnt=", text) == 0
+                and not self._has_results
+            ):
                 words = "no request had completed, though the set-up over TCP worked"
                 return [failure._replace(code="never-answered", words=words)]
             return [failure]

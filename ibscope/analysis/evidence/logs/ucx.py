@@ -25,7 +25,7 @@ class Ucx(Format):
 
     def read(self, line: Line) -> Sequence[Record] | None:
         text = line.text
-        process = found(r"\[(\w[\w.-]*:\d+) *(?::\d+){0,2} *\]", text)
+        process = found(r"\[(\w[\w.-]*:\d+) *(?::\w+){0,2} *\]", text)
         host, device = process.partition(":")[0], found(r" on (\w+)(?::\d+|: |/| failed)", text)
         if (syndrome := number(r"(?:\(synd|, syndrome|: syndrome) ", text)) is not None:
             if syndrome not in statuses.BY_SYNDROME:
@@ -48,6 +48,8 @@ class Ucx(Format):
             return statuses.completion(Failure(statuses.status_in(words), vendor, host=host, qp=qp))
         if event := found(r"IB Async event on \w+: (.*)", text):
             return statuses.async_event(event, host, device, number("QPN? ", event))
+        if found("UCX  +(DEBUG|TRACE)", text):  # UCX tries calls that may fail, to see what works.
+            return []
         if "ibv_create_ah(" in text and ("timed out" in text or "No route" in text or "unreachable" in text):
             words = "ibv_create_ah found no next hop for the remote GID"
             return [_with_request(Failure(code="undeliverable", words=words, host=host, device=device), text)]
@@ -58,7 +60,7 @@ class Ucx(Format):
             return [Failure(code="local-error", words="ibv_reg_mr failed", advice=advice, host=host)]
         if "UD endpoint" in text and "timeout" in text:
             return [Failure(code="retry-exceeded", words="a UD endpoint got no acknowledgement", host=host)]
-        return [] if found("UCX  +(INFO|DEBUG|TRACE)", text) else None
+        return [] if found("UCX  +(INFO)", text) else None
 
     def finish(self) -> Iterable[Failure]:
         return self._waiting.values()
