@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from ipaddress import ip_address
 
 import pytest
@@ -75,6 +76,24 @@ def test_a_fault_that_repeats_through_many_surveys_is_one_incident(monkeypatch):
     assert watcher.packets > 150
     assert watcher.ring.chunks[0].place.first_number > 1
     assert found.count("packet-loss") == 1
+
+
+def cut_at(name, frame, monkeypatch):
+    """Return a capture's packets one to a chunk, and have a new survey begin two before this frame."""
+    monkeypatch.setattr(watching, "_LOOK_SECONDS", 1e9)
+    monkeypatch.setattr(watching.Watcher, "_is_spent", lambda self, *_: self.packets == frame - 1)
+    monkeypatch.setattr(watching.Ring, "newest", lambda self, *_: list(self.chunks)[-2:])
+    with Reader(made(name)) as reader:
+        (whole,) = reader
+    return [
+        replace(whole, table=whole.table[row : row + 1], place=replace(whole.place, first_number=row + 1))
+        for row in range(len(whole))
+    ]
+
+
+@pytest.mark.parametrize("frame", range(10, 17))
+def test_a_peer_that_dies_as_a_survey_begins_had_been_answering(frame, monkeypatch):
+    assert followed(cut_at("stopped-answering", frame, monkeypatch))[1] == ["stopped-answering"]
 
 
 def test_no_spent_survey_stays_in_memory(monkeypatch):

@@ -10,11 +10,13 @@ from ibscope.analysis.diagnosis.findings import Finding
 _PORT = re.compile(r" (QP|port) \S+$")
 
 
+def hosts_of(finding: Finding) -> frozenset[str]:
+    return frozenset(_PORT.sub("", end) for end in (finding.connection or "").split(" ↔ ") if end)
+
+
 def incident_of(finding: Finding) -> Hashable:
     """Return what the findings of one incident share: a fault, and the hosts or the port that have it."""
-    hosts = (
-        frozenset(_PORT.sub("", end) for end in finding.connection.split(" ↔ ")) if finding.connection else ()
-    )
+    hosts = hosts_of(finding)
     place = (
         () if hosts else tuple(finding.details.get(key) for key in ("source", "agent", "output", "reason"))
     )

@@ -20,7 +20,7 @@ from ibscope.analysis.calibration.reading import Reading
 from ibscope.analysis.diagnosis.findings import NOTE, Diagnosis, Finding
 from ibscope.analysis.extract.extractor import Extractor, flows_of
 from ibscope.analysis.second_pass_fields import labelled_as_filed, surveyed
-from ibscope.analysis.watching.incidents import incident_of
+from ibscope.analysis.watching.incidents import hosts_of, incident_of
 from ibscope.analysis.watching.ring import as_a_capture
 from ibscope.analysis.watching.watcher import Named, by_switch_port
 from ibscope.capture.destination import Destination
@@ -93,9 +93,14 @@ class Keeper:
 
     def _save(self, fault: Finding, reading: Reading, whole: Diagnosis, flows: NDArray[np.int32]) -> Path:
         own = [each for each in whole.findings if incident_of(each) == incident_of(fault)]
+        # The ring may begin within a stall, and so give the same failure another name.
+        failure = fault.status, hosts_of(fault)
+        own = own or [
+            each for each in whole.findings if each.status and (each.status, hosts_of(each)) == failure
+        ]
         if not own:
             raise CaptureError("the packets in the ring do not show it; try a larger --ring")
-        others = [each for each in whole.findings if each.code != fault.code]
+        others = [each for each in whole.findings if each.code != own[0].code]
         ignored = {each.code for each in others}
         with tempfile.TemporaryDirectory(prefix="ibscope-") as scratch:
             draft = Destination(os.path.join(scratch, "incident.pcapng"), is_private=True)

@@ -16,7 +16,9 @@ from ibscope import limits
 from ibscope.analysis.calibration.watch import Watch
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.diagnosis.survey import Survey
+from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.watching.incidents import Incidents
+from ibscope.analysis.watching.legacy import Legacy
 from ibscope.analysis.watching.ring import Ring, last_ns, weight
 from ibscope.capture import constants as record
 from ibscope.capture.reader import Reader, Records
@@ -74,9 +76,11 @@ class _Stretch:
             self.survey.observe(batch)
         self.packets += len(records)
 
-    def findings(self) -> list[Finding]:
+    def findings(self, is_over: bool) -> tuple[list[Finding], FlowTable]:
+        """If it `is_over` it takes no more packets, which saves copying the survey."""
         self.survey.calibration = self._order.unrepaired()
-        return by_switch_port(self.survey.so_far()[0].findings, self.survey)
+        diagnosis, flows = self.survey.finish() if is_over else self.survey.so_far()
+        return by_switch_port(diagnosis.findings, self.survey), flows
 
 
 def by_switch_port(found: Iterable[Finding], survey: Survey) -> list[Finding]:
@@ -112,6 +116,7 @@ class Watcher:
         self._bytes_per_look = ring_bytes // 3 if ring_bytes else float("inf")
         self._stretch: _Stretch | None = None
         self._found: list[Finding] = []
+        self._legacy = Legacy()
         self._unseen_bytes = self._now_ns = self._inherited = 0
         self._next_look = 0.0
         self._has_rdma, self._ignored = False, set(ignored)
@@ -122,7 +127,7 @@ class Watcher:
             for records in chunks:
                 if records is not None:
                     if self._stretch and self._is_spent(self._stretch, last_ns(records)):
-                        yield self._look()
+                        yield self._look(following=records)
                         yield self._hand_over(records)
                     self._add(records)
                 is_due = time.monotonic() >= self._next_look or self._unseen_bytes > self._bytes_per_look
@@ -164,10 +169,15 @@ class Watcher:
         self._inherited, self._found = self._stretch.survey.connections, []
         return news
 
-    def _look(self, is_final: bool = False) -> list[Finding]:
-        began = time.monotonic()
-        if self._stretch and (self._unseen_bytes or is_final):
-            found = self._stretch.findings()
+    def _look(self, is_final: bool = False, following: Records | None = None) -> list[Finding]:
+        """`following` begins the next stretch, if this one is spent."""
+        began, is_over = time.monotonic(), is_final or following is not None
+        if self._stretch and (self._unseen_bytes or is_over):
+            found, flows = self._stretch.findings(is_over)
+            found = list(self._legacy.applied(found))
+            if following is not None:
+                self._legacy.take(found, flows.flows(), following.place.first_number)
+            del flows
             self._has_rdma |= all(each.code != "capture-no-rdma" for each in found)
             # A port may well be idle for a while, so the lack of RDMA is news only at the end.
             skipped = self._ignored | (set() if is_final and not self._has_rdma else {"capture-no-rdma"})
