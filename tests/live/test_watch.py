@@ -78,17 +78,27 @@ def test_a_fault_that_repeats_through_many_surveys_is_one_incident(monkeypatch):
     assert found.count("packet-loss") == 1
 
 
+def in_chunks_of(size, name):
+    with Reader(made(name)) as reader:
+        (whole,) = reader
+    return [
+        replace(whole, table=whole.table[row : row + size], place=replace(whole.place, first_number=row + 1))
+        for row in range(0, len(whole), size)
+    ]
+
+
+@pytest.mark.parametrize("size", [2, 4, 7])
+def test_reordering_that_trickles_in_is_not_taken_for_skewed_clocks(size, monkeypatch):
+    monkeypatch.setattr(watching, "_LOOK_SECONDS", 1e9)
+    assert followed(in_chunks_of(size, "reordering"))[1] == ["reordering"]
+
+
 def cut_at(name, frame, monkeypatch):
     """Return a capture's packets one to a chunk, and have a new survey begin two before this frame."""
     monkeypatch.setattr(watching, "_LOOK_SECONDS", 1e9)
     monkeypatch.setattr(watching.Watcher, "_is_spent", lambda self, *_: self.packets == frame - 1)
     monkeypatch.setattr(watching.Ring, "newest", lambda self, *_: list(self.chunks)[-2:])
-    with Reader(made(name)) as reader:
-        (whole,) = reader
-    return [
-        replace(whole, table=whole.table[row : row + 1], place=replace(whole.place, first_number=row + 1))
-        for row in range(len(whole))
-    ]
+    return in_chunks_of(1, name)
 
 
 @pytest.mark.parametrize("frame", range(10, 17))

@@ -25,6 +25,7 @@ from ibscope.wire import numbers as n
 # A skew lasts, so a few samples show it: the first packets, some ever further apart, and those around NAKs.
 _SAMPLE_PACKETS = 2048
 _SAMPLE_SPACING = 32
+_SMALLEST_SAMPLE = 256  # from mid-stream, where fewer packets may lack the originals of their repeats
 _NAK_SAMPLES = 3
 _YEAR_NS = 365 * 86_400 * 10**9
 
@@ -54,7 +55,7 @@ class Watch:
             self._untimed += len(times) - int(is_timed.sum())
             self._late += int(is_late.sum())
             self._first_late = self._first_late or int(batch.numbers[is_late.argmax()] * is_late.any())
-        if not self._late and not self._is_skewed:
+        if not (self._late or self._is_skewed) and (not self.packets or len(batch) >= _SMALLEST_SAMPLE):
             self._sample(batch)
         self._earliest, self._latest = min(self._earliest, int(times[0])), max(self._latest, int(times.max()))
         self.packets += len(batch)

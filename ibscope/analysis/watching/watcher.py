@@ -18,7 +18,7 @@ from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.diagnosis.survey import Survey
 from ibscope.analysis.tracking.flows import FlowTable
 from ibscope.analysis.watching.incidents import Incidents
-from ibscope.analysis.watching.legacy import Legacy
+from ibscope.analysis.watching.handover import Handover
 from ibscope.analysis.watching.ring import Ring, last_ns, weight
 from ibscope.capture import constants as record
 from ibscope.capture.reader import Reader, Records
@@ -116,7 +116,7 @@ class Watcher:
         self._bytes_per_look = ring_bytes // 3 if ring_bytes else float("inf")
         self._stretch: _Stretch | None = None
         self._found: list[Finding] = []
-        self._legacy = Legacy()
+        self._handover = Handover()
         self._unseen_bytes = self._now_ns = self._inherited = 0
         self._next_look = 0.0
         self._has_rdma, self._ignored = False, set(ignored)
@@ -127,7 +127,7 @@ class Watcher:
             for records in chunks:
                 if records is not None:
                     if self._stretch and self._is_spent(self._stretch, last_ns(records)):
-                        yield self._look(following=records)
+                        yield self._look(is_spent=True)
                         yield self._hand_over(records)
                     self._add(records)
                 is_due = time.monotonic() >= self._next_look or self._unseen_bytes > self._bytes_per_look
@@ -169,14 +169,13 @@ class Watcher:
         self._inherited, self._found = self._stretch.survey.connections, []
         return news
 
-    def _look(self, is_final: bool = False, following: Records | None = None) -> list[Finding]:
-        """`following` begins the next stretch, if this one is spent."""
-        began, is_over = time.monotonic(), is_final or following is not None
+    def _look(self, is_final: bool = False, is_spent: bool = False) -> list[Finding]:
+        began, is_over = time.monotonic(), is_final or is_spent
         if self._stretch and (self._unseen_bytes or is_over):
             found, flows = self._stretch.findings(is_over)
-            found = list(self._legacy.applied(found))
-            if following is not None:
-                self._legacy.take(found, flows.flows(), following.place.first_number)
+            found = list(map(self._handover.corrected, found))
+            if is_spent:
+                self._handover.take(flows.flows())
             del flows
             self._has_rdma |= all(each.code != "capture-no-rdma" for each in found)
             # A port may well be idle for a while, so the lack of RDMA is news only at the end.

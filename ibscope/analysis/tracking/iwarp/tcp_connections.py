@@ -137,7 +137,7 @@ class StreamTable:
         """Return the numbers of the iWARP streams in which only one end has segments."""
         streams = self.iwarp()
         packets = self._totals[streams, _SIDES + _SENT_PACKETS :: _SIDE_WIDTH]
-        return streams[np.count_nonzero(packets, axis=1) == 1]
+        return np.extract(np.count_nonzero(packets, axis=1) == 1, streams)
 
     def totals(self, streams: NDArray[np.intp]) -> NDArray[np.int64]:
         """Return each stream's packets, bytes, payload bytes, and SEND, WRITE, READ and atomic messages."""
