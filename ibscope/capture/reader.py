@@ -74,7 +74,7 @@ class Records:
 
 
 @cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Free one large block, after which glibc reuses the chunks' memory instead of faulting in new."""
     np.empty(24 << 20, np.uint8)
 
@@ -175,7 +175,7 @@ class Reader:
         )
 
     def __iter__(self) -> Iterator[Records]:
-        _keep_freed_memory()
+        keep_freed_memory()
         place = Place(0, 0, self.format, 1, record.NO_TIME, record.NO_TIME)
         starved, wanted = len(self._unread) <= 4, self._chunk_bytes
         may_grow = wanted == CHUNK_BYTES and bool(self.source.size)

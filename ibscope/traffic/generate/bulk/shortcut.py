@@ -8,6 +8,7 @@ import numpy as np
 
 from ibscope.capture import constants as record
 from ibscope.capture.frames import Frames
+from ibscope.capture.reader import keep_freed_memory
 from ibscope.native import scratch_bytes
 from ibscope.traffic.endpoints import NEVER, cm
 from ibscope.traffic.generate.assembly import Assembly
@@ -70,8 +71,7 @@ class Bulk:
         ]
         heap = np.zeros((len(conversations), 2), np.int64)
         heap[:, 1] = range(len(heap))
-        # glibc keeps twice the largest block yet freed. With less, each batch faults its pages in again.
-        scratch_bytes(4 * _BYTES)
+        keep_freed_memory()
         while len(heap):
             data, table = scratch_bytes(_BYTES), np.empty((_ROWS, record.WIDTH), np.int64)
             count, left = loop.fill(data, table, heap, conversations)
