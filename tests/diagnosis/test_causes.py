@@ -43,6 +43,41 @@ def test_a_loss_names_its_cause_and_the_end_that_it_lies_toward(talk, is_seen, t
     )
 
 
+@pytest.mark.parametrize(("is_answered", "confidence"), [(True, "certain"), (False, "likely")])
+def test_a_timeout_is_certain_only_once_its_retry_is_answered(talk, is_answered, confidence):
+    talk.exchange(0)
+    talk.write(1)
+    talk.retry(lambda: talk.exchange(1) if is_answered else talk.write(1), times=1)
+    assert talk.only("timeout-retry").confidence == confidence
+
+
+def test_a_nak_that_is_never_obeyed_may_follow_an_rnr_nak_as_on_the_other_qps(talk):
+    for qps, syndrome in (((0x11, 0x12), _RNR_NAK), ((0x21, 0x22), _SEQUENCE_NAK)):
+        talk.qps, talk.base = qps, 1000 * qps[0]
+        talk.exchange(0)
+        talk.ask("SEND Only", 1, 8)
+        talk.ask("SEND Only", 2, 8)
+        talk.ack(1, syndrome)
+    found = {each.code: each.confidence for each in faults(talk.diagnose().findings)}
+    assert found == {"rnr-stall": "certain", "packet-loss": "likely"}
+
+
+@pytest.mark.parametrize(("lacks_response", "code"), [(True, "packet-loss"), (False, "timeout-retry")])
+def test_retries_after_a_refusal_show_one_loss_and_not_two(talk, lacks_response, code):
+    talk.exchange(0)
+    for psn in (1, 2, 3):
+        _read(talk, psn, 8)
+    for psn in (1, 2)[lacks_response:]:
+        talk.answer("READ Response Only", psn, 8, syndrome=0x1F)
+    for psn in (1, 2, 3) if lacks_response else ():
+        _read(talk, psn, 8)
+    talk.ack(3, 0x62)
+    talk.retry(lambda: _read(talk, 1 if lacks_response else 3, 8))
+    refusal, *others = faults(talk.diagnose().findings)
+    assert (refusal.code, [each.code for each in others]) == ("nak-remote-access", [code])
+    assert "RETRY_EXC" in refusal.status
+
+
 def test_a_gap_names_no_side_when_the_sniffer_drops_packets_too(talk):
     talk.exchange(0, 2, 3, 5, 6, 8, 9, 10, 11, 12, 13, 14, 15)
     _lose(talk, 16, is_seen=False)

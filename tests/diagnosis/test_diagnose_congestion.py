@@ -275,3 +275,8 @@ def test_a_receiver_that_pauses_its_link_most_of_the_time(between, code, severit
             talk.wait(wait)
     found = talk.only(code, severity, **_100G)
     assert ("192.0.2.2" in found.summary, "PCIe" in found.advice) == (True, code == "pfc-stall")
+
+
+def test_congestion_is_not_certain_if_the_sender_may_mark_its_own_packets(roce):
+    _stream(roce, range(40), _CE, cnp_every=10)
+    assert roce.only("congestion", "warning").confidence == "likely"

@@ -8,7 +8,7 @@ import numpy as np
 
 from ibscope.analysis.diagnosis import bottlenecks
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
-from ibscope.analysis.diagnosis.findings import LIKELY, NOTE, WARNING, Finding, as_consequence
+from ibscope.analysis.diagnosis.findings import CERTAIN, LIKELY, NOTE, WARNING, Finding, as_consequence
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.flows import dscp_of, pcp_of
 from ibscope.analysis.tracking.tables import distinct
@@ -85,7 +85,7 @@ def _congestion(case: RuleContext, serial: int, marks: Tally, cnps: Tally, slowe
         summary += f" Its rate fell from {rate(slowed.first.length)} to {rate(slowed.first.extra)}."
     elif cnps.count and not marks.count and serial > 0:
         summary += " No packet is marked at the capture point, so the marking is beyond it."
-    if marks.count >= _FEWEST_OWN_MARKS and _is_all_marked(case, serial):
+    if may_mark_itself := marks.count >= _FEWEST_OWN_MARKS and _is_all_marked(case, serial):
         summary += " A traffic class with both ECN bits set would also mark every packet."
     both = combined([marks, cnps])
     both.stalled = case.performance.throttled_ns(serial) if serial > 0 else 0
@@ -98,6 +98,7 @@ def _congestion(case: RuleContext, serial: int, marks: Tally, cnps: Tally, slowe
         ("Congestion control is at work. If that costs too much, find" if slowed else "Find")
         + f" the port toward {receiver} whose ECN counter rises: several senders may converge there"
         " (an incast), or ECMP may have put flows on one link.",
+        confidence=LIKELY if may_mark_itself else CERTAIN,
         details={"ce": marks.count, "cnps": cnps.count},
     )
 

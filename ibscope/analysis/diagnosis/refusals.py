@@ -124,6 +124,7 @@ def _refusal(case: RuleContext, serial: int, syndrome: int, tally: Tally) -> Fin
     if is_unheeded or case.verdicts.groups(serial, FatalNakLost):  # the requester never learns why
         retries = sum(group.tally.count for group, _ in case.verdicts.groups(serial, FatalNakLost))
         status = f.RETRY_EXCEEDED if retries <= USUAL_RETRIES else None  # or else it retries for ever
+        summary += " The sender went on retrying, so its log shows a timeout instead."
     return finding(code, ERROR, case.flow(serial), tally, summary, advice, status=status, details=details)
 
 

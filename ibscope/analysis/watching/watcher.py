@@ -17,8 +17,8 @@ from ibscope.analysis.calibration.watch import Watch
 from ibscope.analysis.diagnosis.findings import Finding
 from ibscope.analysis.diagnosis.survey import Survey
 from ibscope.analysis.tracking.flows import FlowTable
-from ibscope.analysis.watching.incidents import Incidents
 from ibscope.analysis.watching.handover import Handover
+from ibscope.analysis.watching.incidents import Incidents
 from ibscope.analysis.watching.ring import Ring, last_ns, weight
 from ibscope.capture import constants as record
 from ibscope.capture.reader import Reader, Records

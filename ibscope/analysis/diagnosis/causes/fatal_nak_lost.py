@@ -20,6 +20,17 @@ from ibscope.analysis.tracking import constants as state
 from ibscope.units import times
 
 
+def _awaits_earlier_response(retry: Retry) -> bool:
+    """Whether the requester had asked again for this response before its timer first ran out."""
+    earlier = retry
+    for _ in range(timers.USUAL_RETRIES):
+        if earlier.previous is None or earlier.wait_ns < timers.SHORTEST_ACK_TIMEOUT_NS:
+            break
+        earlier = earlier.previous
+    was_prompt = earlier.asks_for_response and earlier.wait_ns < timers.SHORTEST_ACK_TIMEOUT_NS
+    return was_prompt and retry.asks_for_response and earlier.psn <= retry.psn <= earlier.highest_answered
+
+
 class FatalNakLost(Cause):
     code = "timeout-retry"
     phrase = "the NAK that ended the connection was lost"
@@ -29,17 +40,19 @@ class FatalNakLost(Cause):
         is_after_refusal = 0 < retry.episode.refused_frame < retry.trigger.frame
         if not is_after_refusal or not retry.is_unasked or retry.wait_ns < timers.SHORTEST_ACK_TIMEOUT_NS:
             return None
-        return Fit(is_proven=True)
+        return Fit(is_proven=True, variant=_awaits_earlier_response(retry))
 
     def weight(self, group: Group, context: RuleContext) -> float:
         return COMPELLING
 
-    def state(self, verdict: Verdict, context: RuleContext) -> Statement:
+    def state(self, verdict: Verdict, context: RuleContext) -> Statement | None:
+        if verdict.variant:  # Nothing more was lost. That response and the refusal have their own findings.
+            return None
         sender = context.sender(verdict.requester)
         return Statement(
             f"{sender} sent again {times(verdict.tally.count)} after the NAK that ended the connection had"
             " passed the capture point. That NAK was lost, or came while an earlier answer was missing.",
-            "Fix the refused request first. The sender's log shows a timeout, and not the real reason.",
+            "Fix the refused request first.",
             {"side": "unknown", "timeout_ns": verdict.sample.wait_ns},
         )
 

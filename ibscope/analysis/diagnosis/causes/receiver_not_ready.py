@@ -12,6 +12,7 @@ from ibscope.analysis.diagnosis.episodes.cause import (
     PLAUSIBLE,
     PROBABLE,
     RULED_OUT,
+    UNLIKELY,
     Cause,
     Fit,
     Group,
@@ -124,7 +125,10 @@ class RnrNakNotCaptured(Cause):
         seen = context.verdicts.proven_between_hosts(serial, ReceiverNotReady)
         has_drops = context.quality.drop_rate > 0
         if variant in ("sign", "no sign"):
-            return PROBABLE if seen and (has_drops or variant == "sign") else RULED_OUT
+            if seen and (has_drops or variant == "sign"):
+                return PROBABLE
+            # A sender that never goes back may have run out of RNR retries, as the others on its way did.
+            return UNLIKELY if seen and group.is_final else RULED_OUT
         if has_drops and any(wait < 3 * each.sample.wait_ns for each, _ in seen):
             return COMPELLING
         if timers.fits(wait, round_trip, (fit.variant[0] for _, fit in seen)):

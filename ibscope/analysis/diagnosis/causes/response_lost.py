@@ -37,7 +37,7 @@ class ResponseLost(Cause):
             is_recovering = retry.psn != previous.psn and retry.psn <= max(
                 previous.highest_sent, previous.highest_answered
             )
-            if previous.rewind.psn > retry.psn or (
+            if retry.lacks_start or (
                 is_recovering and retry.was_answered and retry.wait_ns < state.LATENESS_NS
             ):
                 return Fit()

@@ -44,11 +44,9 @@ class Timeout(Cause):
         if retry.highest_answered >= retry.highest_sent >= retry.psn and not retry.lacks_requests:
             return Fit(Toward.REQUESTER, variant="ack")
         may_be_window = not retry.has_gap and retry.highest_sent - retry.psn >= _SMALLEST_WINDOW
-        # A requester never goes further back than last time, so the start of its last round is missing.
-        lacks_start = retry.previous and retry.previous.rewind and retry.previous.rewind.psn > retry.psn
         if retry.lacks_requests and not may_be_window:
             return Fit(Toward.REQUESTER, variant="request")
-        if retry.has_passed and not (retry.was_answered or retry.lacks_requests or lacks_start):
+        if retry.has_passed and not (retry.was_answered or retry.lacks_requests or retry.lacks_start):
             return Fit(Toward.RESPONDER, variant="silence")
         return Fit(variant="unknown")
 

@@ -84,6 +84,11 @@ class Retry:
         is_due = previous is not None and previous.rewind is not None and previous.psn < self.psn
         return is_due and not any(run.covers(self.psn) for run in self.requests)
 
+    @property
+    def lacks_start(self) -> bool:
+        """Whether the failed round's start is missing, since no rewind goes further back than the last."""
+        return bool(self.previous and self.previous.rewind and self.previous.rewind.psn > self.psn)
+
     @cached_property
     def run_after_gap(self) -> Run | None:
         """The requests that came where this one should have, if the capture shows that gap."""
