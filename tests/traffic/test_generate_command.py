@@ -195,6 +195,18 @@ def test_usual_spellings_just_work(text):
         ),
         ('[[flow]]\n[[fault]]\nkind = "override"\nfield = "bth.pns"\nvalue = 1', "line 4: field: .*bth.psn"),
         ('[[flow]]\n[expect]\nfindings = ["packetlos"]', "line 3: findings: .*did you mean packet-loss?"),
+        (
+            '[[flow]]\n[[fault]]\nkind = "override"\nfield = "bth.psn"\nvalue = 0x1000000',
+            "line 5: value: 16,777,216 does not fit bth.psn; use 0 to 16,777,215$",
+        ),
+        (
+            '[[flow]]\n[[fault]]\nkind = "override"\nfield = "ip.hdr_len"\nvalue = 21',
+            "line 5: value: 21 does not fit ip.hdr_len; use 0 to 60 in steps of 4",
+        ),
+        (
+            '[[flow]]\ncarrier = "iwarp"\n[[fault]]\nkind = "cm-reject"\nreason = 5',
+            "line 5: reason: an MPA reply has none",
+        ),
         ("version = 2\n[[flow]]", "line 1: version: this ibscope reads version 1; upgrade it"),
         ('[[flow]]\npattern = "all-to-all"\nhosts = 1000\nqps = 99', "line 4: qps: a scenario has at most"),
         ("", "there is no flow"),
@@ -208,6 +220,38 @@ def test_usual_spellings_just_work(text):
 def test_a_mistake_names_the_line_the_key_and_the_fix(text, message):
     with pytest.raises(ibscope.ScenarioError, match=f"^s.toml[,:] {message}"):
         loaded(text)
+
+
+def test_an_override_may_fill_a_wider_header(tmp_path):
+    fault = {"kind": "override", "field": "bth.psn", "value": 0x1000005, "packet": 1}
+    ibscope.generate({"flow": {"protocol": "opa-9b"}, "fault": fault}, path := tmp_path / "made.pcapng")
+    assert 0x1000005 in ibscope.open(path).columns(["bth.psn"])["bth.psn"]
+
+
+@pytest.mark.parametrize(
+    ("flow", "highest"),
+    [
+        ('protocol = "nvme"', 0x7FFF),
+        ('protocol = "iser"', 0xFFFFF),
+        ('protocol = "srp"', 0xFFFFF),
+        ('protocol = "nfs3"', 0xFFFFFFFF),
+        ('protocol = "sa"', 0xFFFF),
+        ('protocol = "subnet"', 0x7FFF),
+        ('carrier = "ipoib"\njoin = true', 0xFFFF),
+    ],
+)
+def test_an_error_status_must_fit_its_protocol(flow, highest):
+    text = f'[[flow]]\n{flow}\n[[fault]]\nkind = "error-status"\nvalue = '
+    assert loaded(f"{text}{highest}").faults[0].value == str(highest)
+    for wrong in (0, highest + 1):
+        with pytest.raises(ibscope.ScenarioError, match=f"value: .*to ({highest:#x}|{highest:,})$"):
+            loaded(f"{text}{wrong}")
+
+
+@pytest.mark.parametrize("payload", [b"ab", None])
+def test_a_python_object_is_not_taken_for_its_name(payload, tmp_path):
+    with pytest.raises(ibscope.ScenarioError, match=r"payload: None is not text|holds only text"):
+        ibscope.generate({"flow": {"payload": payload}}, tmp_path / "made.pcap")
 
 
 @pytest.mark.parametrize(

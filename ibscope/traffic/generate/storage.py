@@ -40,6 +40,7 @@ class StorageGenerator(ProtocolGenerator):
     faults = ("error-status", "slow-answer", "no-answer")
     port = 0
     usual_error = 1  # the status of an error-status fault without a value
+    status_bits = 32
     most_inline = 0  # The most bytes of a write that can travel in the command.
     invalidates = False  # the completion's SEND invalidates the command's key
 

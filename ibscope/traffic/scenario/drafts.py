@@ -174,12 +174,16 @@ def _normalised(table: dict[str, Any], depth: int = 0) -> dict[str, Any]:
     return {normal(key): value if depth else inner(value) for key, value in table.items()}
 
 
+def _as_plain(value: object) -> dict[str, Any] | str:
+    if isinstance(value, bytes | bytearray):
+        raise TypeError
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
 def from_mapping(tables: Mapping[str, Any]) -> Draft:
     """Return a draft of a copy of the tables. Objects such as addresses are taken as their text."""
     try:
-        copied = json.loads(
-            json.dumps(tables, default=lambda each: dict(each) if isinstance(each, Mapping) else str(each))
-        )
+        copied = json.loads(json.dumps(tables, default=_as_plain))
         _check_size(copied)
     except (TypeError, ValueError, RecursionError, OverflowError):
         raise ScenarioError("a scenario holds only text, numbers, lists and tables, as TOML does") from None

@@ -24,12 +24,20 @@ class Override(NamedTuple):
         kind = self.field.places[0].kind
         return kinds.MPA_REQUEST <= kind <= kinds.ATOMIC_RESPONSE or kind == kinds.MPA_CRC
 
+    def stored(self, place: Place) -> int:
+        """Return the value as a header holds it. Some headers have fewer bits for a field than others."""
+        highest = ((1 << (place.little or (0, place.bits))[1]) - 1) * place.scale
+        if self.value > highest or self.value % place.scale:
+            steps = f" in steps of {place.scale}" * (place.scale > 1)
+            raise IbscopeError(f"{self.value:,} does not fit {self.field.name}; use 0 to {highest:,}{steps}")
+        return self.value // place.scale
+
     def apply(self, data: bytearray, spans: _Spans) -> bool:
         """Set the field in the first header that has it. Return False if none does."""
         for kind, start in spans:
             for place in self.field.places:
                 if place.kind == kind and place.is_in(data, start):
-                    _write(data, start, place, self.value // place.scale)
+                    _write(data, start, place, self.stored(place))
                     return True
         return False
 
@@ -45,8 +53,7 @@ class Override(NamedTuple):
 
 def _write(data: bytearray, start: int, place: Place, value: int) -> None:
     end = (place.offset + place.bits + 7) // 8
-    shift, width = place.little or (0, place.bits)
-    change = (place.number_in(data, start) ^ value & (1 << width) - 1) << shift
+    change = (place.number_in(data, start) ^ value) << (place.little[0] if place.little else 0)
     if place.little:
         change = int.from_bytes(change.to_bytes(place.bits // 8, "little"))
     whole = int.from_bytes(data[start : start + end]) ^ change << 8 * end - place.offset - place.bits

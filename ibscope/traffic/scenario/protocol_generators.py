@@ -21,6 +21,7 @@ class ProtocolGenerator:
     carriers: Sequence[str] = ("rocev2", "rocev1", "ib", "iwarp")
     ops: Sequence[str] = ("send",)
     faults: Sequence[str] = ()  # The PROTOCOL_FAULTS that this protocol supports.
+    status_bits = 16  # The width of the status that an error-status fault sets.
     link = 0  # its link type, if not the carrier's
 
     def defaults(self, flow: Flow) -> dict[str, Any]:

@@ -293,7 +293,7 @@ def check_length(flow: Flow, link: Link, connections: int) -> None:
     _require(nanoseconds < limits.SCENARIO_DAYS * 86400e9, "count", f"{reason}; lower it, or raise the rate")
 
 
-def check_fault_alone(fault: Fault, given: Collection[str]) -> None:
+def check_fault_alone(fault: Fault, given: Collection[str], has_usual_headers: bool = True) -> None:
     _require(fault.kind, "kind", 'is missing; add such as kind = "drop"')
     for key, kinds in _FAULT_KEYS.items():
         _require(key not in given or fault.kind in kinds, key, f"is for kind {_listed(kinds)}; remove it")
@@ -301,11 +301,11 @@ def check_fault_alone(fault: Fault, given: Collection[str]) -> None:
         for key in ("on", "where"):
             _require(key not in given, key, f"{fault.kind} happens in a host, not on the link; remove it")
     _require(fault.until is None or fault.until >= fault.at, "until", "is before at; swap them")
-    _check_value(fault, given)
+    _check_value(fault, given, has_usual_headers)
 
 
 def check_fault(fault: Fault, given: Collection[str], flows: tuple[Flow, ...]) -> None:
-    check_fault_alone(fault, given)
+    check_fault_alone(fault, given, not any(flow.generator and flow.generator.link for flow in flows))
     numbers = fault.flow or ((1, 1 if fault.is_positional else len(flows)),)
     _require(
         max(high for _, high in numbers) <= len(flows),
@@ -319,9 +319,16 @@ def check_fault(fault: Fault, given: Collection[str], flows: tuple[Flow, ...]) -
     )
     needs = [unfit(fault, flow) for flow in chosen]
     _require(not all(needs), "kind", f"{fault.kind} needs a flow with {needs[0]}")
+    struck = [flow for flow, need in zip(chosen, needs, strict=True) if not need]
+    has_reason = any(flow.carrier != "iwarp" for flow in struck)
+    _require(has_reason or "reason" not in given, "reason", "an MPA reply has none; remove it")
+    if fault.kind == "error-status" and fault.value is not None:
+        bits = min((flow.generator or ProtocolGenerator).status_bits for flow in struck)
+        is_status = 0 < values.bits(32)(fault.value) < 1 << bits
+        _require(is_status, "value", f"{fault.value} is not an error here; use 1 to {(1 << bits) - 1:#x}")
 
 
-def _check_value(fault: Fault, given: Collection[str]) -> None:
+def _check_value(fault: Fault, given: Collection[str], has_usual_headers: bool) -> None:
     key = "value"
     try:
         if fault.kind == "override":
@@ -333,7 +340,9 @@ def _check_value(fault: Fault, given: Collection[str]) -> None:
             is_upper = settable_field(fault.field or "").places[0].kind >= COUNT
             _require(not is_upper, key, "override reaches no header above the transport")
             key = "value"
-            parse_override(fault.field or "", fault.value or "")
+            override = parse_override(fault.field or "", fault.value or "")
+            if has_usual_headers:
+                override.stored(override.field.places[0])
         elif fault.value is not None:
             values.bits(16 if fault.kind == "wrong-pkey" else 32)(fault.value)
     except IbscopeError as error:

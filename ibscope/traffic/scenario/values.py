@@ -99,8 +99,8 @@ def flag(value: Any) -> bool:
 
 
 def text(value: Any) -> str:
-    if isinstance(value, list | dict):
-        raise IbscopeError(f"{shown(value)} is not one value; write it in quotes")
+    if isinstance(value, list | dict | None):
+        raise IbscopeError(f"{shown(value)} is not text; write it in quotes")
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

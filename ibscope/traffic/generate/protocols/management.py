@@ -89,7 +89,7 @@ class _Management(ProtocolGenerator):
         query.delay += fault.delay * (fault.kind == "slow-answer")
         query.is_ignored |= fault.kind == "no-answer"
         if fault.kind == "error-status":
-            query.status = value & 0xFFFF or self.usual_error
+            query.status = value or self.usual_error
         elif fault.kind == "port-errors":
             name = (fault.field or "PortRcvErrors").lower().rpartition(".")[2]
             if name not in _COUNTERS:
@@ -107,6 +107,7 @@ class _Management(ProtocolGenerator):
 class Sweep(_Management):
     name = "subnet"
     meaning = "A subnet manager at src sweeps a switch and dst, by directed route"
+    status_bits = 15  # The top bit is the direction.
 
     def route(self, path: Path) -> Route:
         return Route(path._replace(source_lid=mad.PERMISSIVE_LID, destination_lid=mad.PERMISSIVE_LID))

@@ -32,6 +32,7 @@ class Nvme(StorageGenerator):
     meaning = "NVMe over Fabrics"
     port = nvme.PORT
     usual_error = 0x281
+    status_bits = 15
     most_inline = 4096
     invalidates = True
 

@@ -53,6 +53,7 @@ class Iser(StorageGenerator):
     meaning = "iSCSI over RDMA"
     port = scsi.ISER_PORT
     usual_error = _UNRECOVERED_READ_ERROR
+    status_bits = 20
     most_inline = 4096
     invalidates = True
     _bare = pack(KINDS["ISER"], opcode=scsi.ISER_CONTROL)
@@ -133,6 +134,7 @@ class Srp(StorageGenerator):
     meaning = "SCSI RDMA Protocol"
     port = _SRP_PORT
     usual_error = _UNRECOVERED_READ_ERROR
+    status_bits = 20
 
     def service_id(self, connection: Connection) -> int | None:
         return _TARGET_GUID if connection.flow.carrier == "ib" else None
