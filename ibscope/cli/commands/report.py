@@ -2,7 +2,7 @@
 
 import click
 
-from ibscope.analysis.reports import TOPICS
+from ibscope.analysis.reports import MEASURED, TOPICS
 from ibscope.cli import common
 
 
@@ -38,6 +38,10 @@ def report(
     from ibscope.report import topics as output
     from ibscope.units import parse_rate
 
+    shown = set(topics or TOPICS) & set(MEASURED if display_filter else TOPICS)
+    for name, users in (("each", ("storage", "subnet")), ("hosts", ("steps", "hosts"))):
+        if shown and shown.isdisjoint(users):
+            common.refuse_given(f"without the topic {' or '.join(users)}", among=[name])
     passes = Passes(common.the_file(file, read_file), decode_as)
     speed, filter = None if link_speed is None else parse_rate(link_speed), compile_filter(display_filter)
     with common.showing_progress(passes):
@@ -47,9 +51,7 @@ def report(
     elif any(table.rows for one in reports for table in one.tables):
         common.emit(output.as_text(reports))
     elif not passes.damage:
-        common.notice(
-            f"{passes.name}: nothing on {' or '.join(topics or TOPICS)} (packets read:"
-            f" {passes.frames_read:,})"
-        )
+        wanted = " or ".join(topics) or "any topic"
+        common.notice(f"{passes.name}: nothing on {wanted} (packets read: {passes.frames_read:,})")
     if passes.damage:
         raise passes.damage
