@@ -240,6 +240,11 @@ for packet in rdpcap(sys.argv[1]):
 """
 
 
+def test_iwarp_is_left_out_of_infiniband_as_what_it_is(tmp_path):
+    rewritten(ROOT / "pcaps/iwarp.pcap", tmp_path, "--to ib", "out.pcap", notices := [])
+    assert notices == ["ibscope: left out 26 packets: 26 not RoCE"]
+
+
 def test_a_real_infiniband_capture_becomes_roce_that_others_accept(tmp_path):
     source, notices = public("ib-erf"), []
     out = rewritten(source, tmp_path, "--to rocev2", "out.pcap", notices)

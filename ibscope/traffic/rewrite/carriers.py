@@ -107,7 +107,7 @@ class Converter:
             kept[rows] = False
 
         if self._target == "ib":
-            leave_out("not RDMA", ~is_native & (carrier == 0))
+            leave_out("not RoCE", ~is_native & (carrier == 0))
         else:
             leave_out("link-level", is_native & (carrier == 0))
         changes = (carrier != 0) & ~np.isin(carrier, _CARRIERS[self._target])
