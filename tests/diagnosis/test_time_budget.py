@@ -231,6 +231,7 @@ def test_senders_that_converge_without_any_signal(tmp_path, more, faults):
 def test_an_incast_explains_its_marks():
     root, *effects = ibscope.open(made("incast-congestion")).diagnose().findings
     assert (root.code, root.details["receiver"], len(root.details["senders"])) == ("incast", "192.0.2.1", 4)
+    assert root.severity == "warning"
     assert {(each.code, each.caused_by) for each in effects} == {("congestion", "incast")}
 
 

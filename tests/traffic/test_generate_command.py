@@ -203,10 +203,6 @@ def test_usual_spellings_just_work(text):
             '[[flow]]\n[[fault]]\nkind = "override"\nfield = "ip.hdr_len"\nvalue = 21',
             "line 5: value: 21 does not fit ip.hdr_len; use 0 to 60 in steps of 4",
         ),
-        (
-            '[[flow]]\ncarrier = "iwarp"\n[[fault]]\nkind = "cm-reject"\nreason = 5',
-            "line 5: reason: an MPA reply has none",
-        ),
         ("version = 2\n[[flow]]", "line 1: version: this ibscope reads version 1; upgrade it"),
         ('[[flow]]\npattern = "all-to-all"\nhosts = 1000\nqps = 99', "line 4: qps: a scenario has at most"),
         ("", "there is no flow"),
@@ -243,9 +239,8 @@ def test_an_override_may_fill_a_wider_header(tmp_path):
 def test_an_error_status_must_fit_its_protocol(flow, highest):
     text = f'[[flow]]\n{flow}\n[[fault]]\nkind = "error-status"\nvalue = '
     assert loaded(f"{text}{highest}").faults[0].value == str(highest)
-    for wrong in (0, highest + 1):
-        with pytest.raises(ibscope.ScenarioError, match=f"value: .*to ({highest:#x}|{highest:,})$"):
-            loaded(f"{text}{wrong}")
+    with pytest.raises(ibscope.ScenarioError, match=f"value: .*to ({highest:#x}|{highest:,})$"):
+        loaded(f"{text}{highest + 1}")
 
 
 @pytest.mark.parametrize("payload", [b"ab", None])

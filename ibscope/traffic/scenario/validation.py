@@ -320,12 +320,10 @@ def check_fault(fault: Fault, given: Collection[str], flows: tuple[Flow, ...]) -
     needs = [unfit(fault, flow) for flow in chosen]
     _require(not all(needs), "kind", f"{fault.kind} needs a flow with {needs[0]}")
     struck = [flow for flow, need in zip(chosen, needs, strict=True) if not need]
-    has_reason = any(flow.carrier != "iwarp" for flow in struck)
-    _require(has_reason or "reason" not in given, "reason", "an MPA reply has none; remove it")
     if fault.kind == "error-status" and fault.value is not None:
         bits = min((flow.generator or ProtocolGenerator).status_bits for flow in struck)
-        is_status = 0 < values.bits(32)(fault.value) < 1 << bits
-        _require(is_status, "value", f"{fault.value} is not an error here; use 1 to {(1 << bits) - 1:#x}")
+        fits = values.bits(32)(fault.value) < 1 << bits
+        _require(fits, "value", f"{fault.value} does not fit the status; use 1 to {(1 << bits) - 1:#x}")
 
 
 def _check_value(fault: Fault, given: Collection[str], has_usual_headers: bool) -> None:
