@@ -13,7 +13,6 @@ from ibscope.decode import gather
 from ibscope.decode.batch import Batch
 from ibscope.wire import numbers as n
 
-TCP_FIN = 0x01
 _FAST_NS = 20_000_000  # A fast retransmission follows the last duplicate ACK within this time.
 _REORDERING_NS = 3_000_000  # This stands in for the round trip if the handshake was not seen.
 _MOST_STREAMS = 1 << 16
@@ -120,14 +119,14 @@ def _of_repeat(own: _End, peer: _End, time: int, seq: int, length: int, end: int
 
 def _judge(own: _End, peer: _End, time: int, seq: int, ack: int, length: int, bits: int, window: int) -> int:
     seq, ack = _unwrapped(seq, own.next), _unwrapped(ack, peer.next) if bits & n.TCP_ACK else 0
-    end = seq + length + bool(bits & (n.TCP_SYN | TCP_FIN))
+    end = seq + length + bool(bits & (n.TCP_SYN | n.TCP_FIN))
     if bits & (n.TCP_SYN | n.TCP_ACK) == n.TCP_SYN:
         own.syn_time = time
     elif bits & (n.TCP_SYN | n.TCP_ACK) == n.TCP_ACK and own.syn_time is not None and own.round_trip is None:
         own.round_trip = time - own.syn_time
     is_probe = length == 1 and seq == own.next and not peer.window
     found: int = Flag.ZERO_WINDOW_PROBE if is_probe else 0
-    if not is_probe and not bits & (n.TCP_SYN | TCP_FIN | n.TCP_RST):
+    if not is_probe and not bits & (n.TCP_SYN | n.TCP_FIN | n.TCP_RST):
         found = _of_plain_segment(own, peer, seq, ack, length, window)
     if 0 < own.next < seq and not bits & n.TCP_RST:
         found |= Flag.LOST_SEGMENT

@@ -14,7 +14,7 @@ from ibscope.decode.batch import Batch, Column, Indexes
 from ibscope.decode.computed import FRAME_FIELDS, PROTOCOL_FIELDS
 from ibscope.decode.dispatch.catalog import protocols
 from ibscope.decode.field import Field, objects
-from ibscope.decode.tcp_analysis import TCP_FIN, Flag
+from ibscope.decode.tcp_analysis import Flag
 from ibscope.wire import numbers as n
 
 COMMENT, CHAT, NOTE, WARNING, ERROR = 0x100000, 0x200000, 0x400000, 0x600000, 0x800000
@@ -41,7 +41,7 @@ _TCP_REMARKS = {
 _TCP_MILESTONES = (
     (n.TCP_SYN | n.TCP_ACK, n.TCP_SYN, CHAT, "Connection establish request (SYN)"),
     (n.TCP_SYN | n.TCP_ACK, n.TCP_SYN | n.TCP_ACK, CHAT, "Connection establish acknowledge (SYN+ACK)"),
-    (TCP_FIN, TCP_FIN, CHAT, "Connection finish (FIN)"),
+    (n.TCP_FIN, n.TCP_FIN, CHAT, "Connection finish (FIN)"),
     (n.TCP_RST, n.TCP_RST, WARNING, "Connection reset (RST)"),
 )
 _LAYERS = {

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
+
 from ibscope.analysis.diagnosis.causes.mtu_black_hole import SMALLEST_BLACK_HOLE
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
 from ibscope.analysis.diagnosis.findings import (
@@ -89,19 +91,10 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
                 " Linux siw refuses a request for markers.",
                 status="RDMA_CM_EVENT_REJECTED",
             )
-        elif number not in causes and (wait := _wait_for_reply(case, number, sides)):
-            yield finding(
-                "mpa-unanswered",
-                ERROR,
-                flow,
-                wait,
-                f"{hosts[id(responder)]} took the TCP connection, but sent no reply to the MPA request of"
-                f" {hosts[id(initiator)]} in the {duration(wait.stalled)} that the capture goes on.",
-                "The reply is sent only when the listener's application accepts. Check whether it is busy or"
-                " stuck before rdma_accept, and that the port is not a plain TCP server's.",
-                status="RDMA_CM_EVENT_UNREACHABLE",
-                confidence=LIKELY,
-            )
+        elif number not in causes and (
+            silence := _no_reply(case, number, sides, hosts[id(initiator)], hosts[id(responder)])
+        ):
+            yield silence
         elif mismatch := _mismatch(initiator, responder):
             cause, (words, frames) = "mpa-mismatch", mismatch
             ending = terminated.get(number)
@@ -190,18 +183,34 @@ def findings(case: RuleContext, bad_crcs: set[int | None]) -> Iterator[Finding]:
         )
 
 
-def _wait_for_reply(case: RuleContext, stream: int, sides: tuple[Side, Side]) -> Tally | None:
-    """The wait of an MPA request whose listener is in the capture and has sent nothing but bare segments."""
+def _no_reply(
+    case: RuleContext, stream: int, sides: tuple[Side, Side], client: str, listener: str
+) -> Finding | None:
+    """An MPA request whose listener is in the capture, sends no MPA frame, and closes or keeps it waiting."""
     is_from_first = sides[0].is_initiator
     initiator, responder = sides if is_from_first else sides[::-1]
     request = initiator.startup
     if not request or not initiator.is_initiator or responder.startup or initiator.last():
         return None
-    waited = case.end_time - request.time
     sent = case.tracker.streams.sendings(stream)[is_from_first]
-    if waited < _LONG_WAIT_NS or not sent.packets or sent.payload:
+    waited = case.end_time - request.time
+    if not sent.packets or sent.payload or not (sent.has_closed or waited >= _LONG_WAIT_NS):
         return None
-    return Tally(count=1, stalled=waited, frames=[request.frame])
+    ending = f" in the {duration(waited)} that the capture goes on."
+    if sent.has_closed:
+        waited = int(case.tracker.streams.times(np.array([stream]))[0, 1]) - request.time
+        ending = f". The connection was closed after {duration(waited)}."
+    return finding(
+        "mpa-unanswered",
+        ERROR,
+        int(case.flows.of_stream[stream]),
+        Tally(count=1, stalled=waited, frames=[request.frame]),
+        f"{listener} took the TCP connection, but sent no reply to the MPA request of {client}{ending}",
+        "The reply is sent only when the listener's application accepts. Check whether it is busy or stuck"
+        " before rdma_accept, or has exited, and that the port is not a plain TCP server's.",
+        status=None if sent.has_closed else "RDMA_CM_EVENT_UNREACHABLE",
+        confidence=LIKELY,
+    )
 
 
 def _black_hole(flow: int, sender: str, receiver: str, side: Side, peer: Side) -> Finding | None:
