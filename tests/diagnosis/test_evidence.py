@@ -243,6 +243,14 @@ def test_an_mpa_request_that_is_never_answered(wait, codes):
     assert talk.faults() == codes
 
 
+@pytest.mark.parametrize(("flags", "data"), [("RA", b""), ("FA", b""), ("FPA", b"HTTP/1.1 400\r\n\r\n")])
+def test_a_listener_that_closes_in_place_of_an_mpa_reply(flags, data):
+    talk = Dialogue()
+    for frame in (*conversation([])[:3], segment(data, 1, flags, reverse=True, ack=21)):
+        talk.add(frame)
+    assert talk.only("mpa-unanswered").summary.endswith("The connection was closed after 5 µs.")
+
+
 def test_an_mpa_reply_is_not_missed_in_a_capture_that_lacks_the_listeners_direction():
     talk = Dialogue()
     for frame in conversation([])[:3:2]:
@@ -281,6 +289,20 @@ def test_a_disconnect_while_a_command_is_open(side, wait, codes):
     assert talk.faults() == codes
     for code in codes:
         assert f"When 192.0.2.{1 + side} disconnected" in talk.only(code).summary
+
+
+@pytest.mark.parametrize(("missed", "codes"), [(1, ["storage-error"]), (4, [])])
+def test_only_a_later_sniffer_drop_may_hide_the_completion_of_an_open_command(missed, codes):
+    talk = Dialogue()
+    _connect(talk)
+    for psn in range(6):
+        if psn == 3:
+            talk.add(talk.build(0, "SEND Only", psn, se=0) / (b"\x18\x40" + bytes(37) + b"\x40" + bytes(24)))
+        elif psn != missed:
+            talk.write(psn)
+        talk.ack(psn)
+    _disconnect(talk, 1)
+    assert talk.faults() == codes
 
 
 @pytest.mark.parametrize(("status", "codes"), [(0, []), (1, ["storage-error"])])

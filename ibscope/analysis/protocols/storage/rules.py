@@ -36,7 +36,7 @@ _FABRIC_CAUSES = (
     "pfc-stall",
 )
 _UNSPLIT = ("tcp-loss", "pfc-storm", "pfc-stall")
-_BLIND_SPOTS = ("capture-drop", "capture-sampled", "capture-one-way", "malformed")
+_BLIND_SPOTS = ("capture-sampled", "capture-one-way", "malformed")
 _STALLED = "The fabric stalled too, for long enough to explain it."
 _OR_LOSS = (
     " But the wait is as long as a retry timer, and a packet of the target's that was lost before the capture"
@@ -239,7 +239,12 @@ def in_context(findings: list[Finding]) -> list[Finding]:
     for each in findings:
         where = each.details.get("where") if each.code in ("storage-slow", "storage-error") else None
         cause = causes.get(each.flow) or causes.get(None)
-        if where == "unfinished" and (blind & {each.flow, None} or (cause and each.severity != ERROR)):
+        near = holes.get(each.flow, []) + holes.get(None, [])
+        if where == "unfinished" and (
+            blind & {each.flow, None}
+            or any(hole.flow is None or _span(hole)[1] > _span(each)[0] for hole in near)
+            or (cause and each.severity != ERROR)
+        ):
             continue
         stalls = (unsplit[flow] for flow in (each.flow, None) if where == "target" and flow in unsplit)
         # One stall holds up all the commands that are open, so it is set against their mean.
@@ -247,7 +252,7 @@ def in_context(findings: list[Finding]) -> list[Finding]:
             kept.append(as_consequence(_unattributed(each, _STALLED), stall.code))
         elif cause and where == "fabric":
             kept.append(as_consequence(each, cause))
-        elif where and _may_be_misjoined(each, holes.get(each.flow, []) + holes.get(None, [])):
+        elif where not in (None, "unfinished") and _may_be_misjoined(each, near):
             kept.append(_unproven(each))
         else:
             kept.append(each)
