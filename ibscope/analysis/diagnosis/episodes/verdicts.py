@@ -206,7 +206,9 @@ class Verdicts:
         for serial, (remaining, confidence) in self.of_stalls.items():
             stall = self.stalls[serial]
             if statement := remaining[0].state(stall, context):
-                if confidence == CERTAIN and stall.retries < timers.USUAL_RETRIES:
+                # A timer that backs off gives up after a total time, whatever the number of retries.
+                is_waiting = stall.backs_off and context.end_time - stall.last_time < 2 * stall.last_wait_ns
+                if confidence == CERTAIN and (is_waiting or stall.retries < timers.USUAL_RETRIES):
                     confidence = LIKELY  # a later retry may have got through
                 side = remaining[0].toward(stall)
                 found = self._finding(
