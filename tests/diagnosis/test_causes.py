@@ -8,6 +8,7 @@ import pytest
 
 from ibscope.analysis.diagnosis import causes
 from ibscope.analysis.diagnosis.episodes import explainer
+from support.craft import segment
 from support.dialogue import MS, MTU, US, Dialogue, faults
 from support.generating import scenario, written
 
@@ -121,6 +122,24 @@ def test_an_rnr_nak_to_a_request_that_needs_no_receive(talk, opcode, is_paging):
     assert ("page fault" in summary, "no receive posted" in summary) == (is_paging, not is_paging)
 
 
+def test_an_rnr_nak_early_in_a_long_write_is_no_lack_of_receives(talk):
+    talk.ask("WRITE First", 0, MTU, dmalen=40 * MTU)
+    talk.ask("WRITE Middle", 1, MTU)
+    talk.ack(0, _RNR_NAK)
+    assert "page fault" in talk.only("rnr-stall").summary
+
+
+@pytest.mark.parametrize(("opcode", "words"), [("WRITE Only", "page fault"), ("SEND Only", "never posted")])
+def test_why_a_receiver_never_became_ready(talk, opcode, words):
+    for _ in range(7):
+        talk.ask(opcode, 0, 64)
+        talk.ack(0, _RNR_NAK)
+        talk.wait(1280 * US)
+    talk.wait(1000 * MS)
+    talk.add(segment(b"", 0, "S"))
+    assert words in talk.only("rnr-stall", "error").summary
+
+
 def test_doubt_names_the_other_cause_and_how_to_tell(talk):
     talk.exchange(0)
     talk.retry(lambda: talk.exchange(0), 1)
@@ -183,7 +202,41 @@ def test_going_back_to_the_start_of_the_message(talk, lost, is_livelock):
     if not is_livelock:
         talk.ack(9)
     found = talk.only("packet-loss", "error" if is_livelock else "warning")
-    assert ("go-back-0" in found.summary) == is_livelock
+    assert "go-back-0" in found.summary
+    assert ("never completes" in found.summary) == is_livelock
+
+
+@pytest.mark.parametrize(("last", "severity"), [(4, "error"), (10, "warning")])
+def test_a_read_that_starts_again_after_each_loss(talk, last, severity):
+    for count in (6, 3, 8, 5, last):
+        _read(talk, 0, 10 * MTU)
+        for psn in range(count):
+            talk.answer(
+                f"READ Response {'First' if psn == 0 else 'Last' if psn == 9 else 'Middle'}", psn, MTU
+            )
+    assert ("go-back-0" in talk.only("packet-loss", severity).summary) == (severity == "error")
+
+
+@pytest.mark.parametrize(("silence", "confidence"), [(0, "likely"), (1000 * MS, "certain")])
+def test_a_timer_that_backs_off_is_not_spent_after_seven_retries(talk, silence, confidence):
+    talk.exchange(0)
+    talk.write(1)
+    for retry in range(7):
+        talk.wait(256 * US << retry)
+        talk.write(1)
+    talk.wait(silence)
+    talk.add(segment(b"", 0, "S"))
+    assert talk.only("stopped-answering").confidence == confidence
+
+
+@pytest.mark.parametrize(("retries", "verdict"), [(0, "healthy"), (1, "inconclusive")])
+def test_a_retry_whose_answers_take_another_link_is_not_healthy(talk, retries, verdict):
+    for psn in range(10):
+        talk.write(psn)
+        if psn == 5:
+            talk.retry(lambda: talk.write(5), retries)
+        talk.ack(50_000 + psn, msn=9 + psn)  # for another connection
+    assert talk.diagnose().verdict == verdict
 
 
 def _generated_losses(tmp_path):

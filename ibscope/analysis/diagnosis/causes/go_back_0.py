@@ -18,11 +18,12 @@ class GoBackZero(StallCause):
 
     def state(self, stall: Stall, context: RuleContext) -> Statement:
         serial = stall.requester
+        how = "repeats its READ, going back" if stall.needs_response else "answers each NAK by going back"
         return Statement(
-            f"{context.sender(serial)} answers each NAK by going back to the start of the message"
+            f"{context.sender(serial)} {how} to the start of the message"
             f" (go-back-0), and lost a packet on each of {stall.restarts:,} attempts, so the message never"
             " completes.",
-            "Have the NIC resend from the PSN that the NAK names (go-back-N), or send smaller messages."
+            "Have the NIC go on from the first missing packet (go-back-N), or send smaller messages."
             f" {losses.advice(context, serial, {})}",
         )
 

@@ -25,32 +25,18 @@ from ibscope.analysis.diagnosis.episodes.stalls import Stall
 from ibscope.analysis.diagnosis.findings import RNR_RETRY_EXCEEDED
 from ibscope.analysis.tracking import constants as state
 from ibscope.units import duration, several, times
-from ibscope.wire import numbers as n
-from ibscope.wire.opcodes import OPCODES
 
 RECEIVE_ADVICE = (
     "The application posts receives too late or too few: post them earlier, or deepen the receive queue. A"
     " shorter min_rnr_timer on the receiver makes each wait cheaper."
 )
+_PAGED_REQUEST = (
+    "a request that needs no receive, as an adapter does during a page fault in on-demand paged memory"
+)
 _PAGING_ADVICE = (
     "Prefetch the region (ibv_advise_mr) or register it without IBV_ACCESS_ON_DEMAND, and check the"
     " responder for memory pressure. `rdma statistic show mr` counts its page faults."
 )
-
-
-def _needs_receive(retry: Retry) -> bool:
-    """Whether the refused request may have needed a receive. An RNR NAK's run has its message's first
-    opcode.
-    """
-    first = OPCODES.get(retry.trigger.opcode)
-    if first is None or first.verb not in (n.VERB_WRITE, n.VERB_READ, n.VERB_ATOMIC):
-        return True
-    runs = [run for run in (*retry.requests, *retry.repeated) if run.last_psn >= retry.psn]
-    # A WRITE's last packet says whether it has Immediate data, and the capture may lack that packet.
-    return first.verb == n.VERB_WRITE and (
-        any(run.has(state.TAKES_RECEIVE) for run in runs)
-        or not any(run.covers(retry.psn) and run.has(state.ENDS_MESSAGE) for run in runs)
-    )
 
 
 class ReceiverNotReady(Cause):
@@ -60,7 +46,7 @@ class ReceiverNotReady(Cause):
     def fits(self, retry: Retry) -> Fit | None:
         if retry.trigger.kind != state.RNR_NAK:
             return None
-        return Fit(is_proven=True, variant=(timers.rnr_wait(retry.trigger.syndrome), _needs_receive(retry)))
+        return Fit(is_proven=True, variant=(timers.rnr_wait(retry.trigger.syndrome), retry.needs_receive))
 
     def state(self, verdict: Verdict, context: RuleContext) -> Statement:
         receiver, (timer, needs_receive) = context.receiver(verdict.requester), verdict.variant
@@ -72,12 +58,7 @@ class ReceiverNotReady(Cause):
             return Statement(
                 f"{receiver} had no receive posted: {naks}.", RECEIVE_ADVICE, {"timer_ns": timer}
             )
-        return Statement(
-            f"{receiver} put off a request that needs no receive, as an adapter does during a page fault in"
-            f" on-demand paged memory: {naks}.",
-            _PAGING_ADVICE,
-            {"timer_ns": timer},
-        )
+        return Statement(f"{receiver} put off {_PAGED_REQUEST}: {naks}.", _PAGING_ADVICE, {"timer_ns": timer})
 
 
 def _sign_of_refusal(retry: Retry) -> str:
@@ -180,9 +161,10 @@ class NeverReady(StallCause):
             if stall.retries
             else "was refused, and never sent again"
         )
+        what = "never posted a receive" if stall.lacks_receive else f"kept putting off {_PAGED_REQUEST}"
         return Statement(
-            f"{context.receiver(stall.requester)} never posted a receive: PSN {stall.psn} {retries}.",
-            RECEIVE_ADVICE,
+            f"{context.receiver(stall.requester)} {what}: PSN {stall.psn} {retries}.",
+            RECEIVE_ADVICE if stall.lacks_receive else _PAGING_ADVICE,
             {"timer_ns": timer},
             RNR_RETRY_EXCEEDED,
         )

@@ -21,6 +21,18 @@ from ibscope.analysis.diagnosis.episodes.stalls import Stall
 from ibscope.analysis.diagnosis.findings import RETRY_EXCEEDED
 from ibscope.analysis.tracking import constants as state
 from ibscope.units import times
+from ibscope.wire.opcodes import OPCODES
+
+
+def _starts_anew(retry: Retry) -> bool:
+    """Whether the requester obeyed a NAK by going back past its PSN, to a message's First packet."""
+    rewind = retry.rewind
+    if rewind is None or (retry.previous and retry.previous.rewind is rewind):
+        return False
+    first = OPCODES.get(rewind.opcode)
+    return bool(
+        rewind.psn < retry.psn and rewind.has(state.BEGINS_MESSAGE) and first and not first.ends_message
+    )
 
 
 class RequestLost(Cause):
@@ -32,12 +44,13 @@ class RequestLost(Cause):
     def fits(self, retry: Retry) -> Fit | None:
         if not retry.is_sequence_nak:
             return None
+        anew = _starts_anew(retry)
         # If rounds overlap, the NAK may be for an earlier one than that in which the request passed.
         if retry.has_passed and (retry.may_be_left_out or retry.has_unreported_gap):
-            return Fit()
+            return Fit(variant=anew)
         if retry.has_passed:
-            return Fit(Toward.RESPONDER, is_side_seen=True)
-        return Fit(Toward.REQUESTER if retry.run_after_gap else Toward.UNKNOWN)
+            return Fit(Toward.RESPONDER, is_side_seen=True, variant=anew)
+        return Fit(Toward.REQUESTER if retry.run_after_gap else Toward.UNKNOWN, variant=anew)
 
     def state(self, verdict: Verdict, context: RuleContext) -> Statement:
         serial, sides = verdict.requester, verdict.sides
@@ -46,6 +59,14 @@ class RequestLost(Cause):
             f" {verdict.sample.psn}. {losses.place(context, serial, sides)}"
         )
         summary += "" if verdict.tally.bytes else " No retransmission follows in the capture."
+        anew = sum(
+            group.tally.count for group, fit in context.verdicts.groups(serial, RequestLost) if fit.variant
+        )
+        if 2 * anew > verdict.tally.count > 1:
+            summary += (
+                f" {context.sender(serial)} goes back to the start of the message (go-back-0), so a long"
+                " one may never complete."
+            )
         return Statement(summary, losses.advice(context, serial, sides), {"side": losses.side_word(sides)})
 
 

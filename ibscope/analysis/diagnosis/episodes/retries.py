@@ -8,6 +8,8 @@ from itertools import pairwise
 from ibscope.analysis.diagnosis import timers
 from ibscope.analysis.diagnosis.episodes.runs import Episode, Moment, Run
 from ibscope.analysis.tracking import constants as state
+from ibscope.wire import numbers as n
+from ibscope.wire.opcodes import OPCODES
 
 _RUNS_IN_VIEW = 64  # before and after a retry, so that a long episode takes linear time
 
@@ -64,6 +66,21 @@ class Retry:
     def requests(self) -> list[Run]:
         """The requests of the round that failed."""
         return [run for run in self.before if run.is_request]
+
+    @property
+    def needs_receive(self) -> bool:
+        """Whether the request that an RNR NAK refused may have needed a receive.
+
+        That NAK's run has its message's first opcode.
+        """
+        first = OPCODES.get(self.trigger.opcode)
+        if first is None or first.verb not in (n.VERB_WRITE, n.VERB_READ, n.VERB_ATOMIC):
+            return True
+        runs = [run for run in (*self.requests, *self.repeated) if run.last_psn >= self.psn]
+        # Only a WRITE's last packet can have Immediate data, and the capture may lack the refused packet.
+        return first.verb == n.VERB_WRITE and (
+            any(run.has(state.TAKES_RECEIVE) for run in runs) or not any(run.covers(self.psn) for run in runs)
+        )
 
     @cached_property
     def has_passed(self) -> bool:

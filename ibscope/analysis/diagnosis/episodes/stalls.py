@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ibscope.analysis.diagnosis import timers
 from ibscope.analysis.diagnosis.episodes.retries import Retry
 from ibscope.analysis.diagnosis.episodes.runs import Episode, Run
 from ibscope.analysis.tracking import constants as state
@@ -34,7 +35,8 @@ class Stall:
     last_nak: Run | None
     is_nak_obeyed: bool
     ends_with_rnr_nak: bool
-    restarts: int  # how often a NAK sent it back to before the PSN named
+    lacks_receive: bool  # an RNR NAK refused a request that may need one
+    restarts: int  # how often it went back further than a loss required
     has_passed: bool  # the request passed the capture point at least once
     has_gaps: bool  # other requests are missing from its rounds
     is_answered: bool  # the answer passed the capture point in most rounds
@@ -101,9 +103,10 @@ def _has_recovered(episode: Episode, retries: Sequence[Retry]) -> bool:
     if answer is None:
         return False
     if _restarts(retries) > 2:
-        return max(run.last_psn for run in since_last if run.is_answer or run.is_nak) > max(
-            each.psn for each in retries
-        )
+        furthest = max(run.last_psn for run in since_last if run.is_answer or run.is_nak)
+        if _abandons_responses(last):
+            return furthest >= episode.end_of(last.trigger)
+        return furthest > max(each.psn for each in retries)
     has_moved_on = any(run.kind == state.NEW_REQUESTS and run.last_frame > answer.frame for run in since_last)
     return has_moved_on or not _is_answered(retries)
 
@@ -112,8 +115,25 @@ def _is_answered(retries: Sequence[Retry]) -> bool:
     return 2 * sum(retry.was_answered for retry in retries) > len(retries)
 
 
+def _abandons_responses(retry: Retry) -> bool:
+    """Whether a whole READ was asked for again amid its responses, and not by the retry timer."""
+    return (
+        retry.asks_for_response
+        and bool(retry.trigger.origin_frame)
+        and retry.was_answered
+        and retry.psn < retry.highest_answered < retry.episode.end_of(retry.trigger)
+        and retry.silence_ns < timers.SHORTEST_ACK_TIMEOUT_NS / 2
+        and not timers.fits_ack_timeout(retry.wait_ns, retry.episode.round_trip)
+    )
+
+
 def _restarts(retries: Sequence[Retry]) -> int:
-    """Count the rewinds to before a NAK's PSN, if the NAKs show that the responder lost its place too."""
+    """Count the rewinds to before a NAK's PSN, if the NAKs show that the responder lost its place too.
+
+    A lost response draws no NAK, so for a READ every retry must have abandoned the responses so far.
+    """
+    if all(map(_abandons_responses, retries)):
+        return len(retries)
     naks = [
         each.psn
         for each in retries
@@ -194,6 +214,7 @@ def stall_of(episode: Episode, retries: Sequence[Retry]) -> Stall:
         last_nak=next((each.nak for each in reversed(naks) if not _follows_rnr_nak(each)), None),
         is_nak_obeyed=any(each.rewind for each in naks),
         ends_with_rnr_nak=has_rnr_nak_open and not retries[-1].rewind,
+        lacks_receive=any(each.trigger.kind == state.RNR_NAK and each.needs_receive for each in naks),
         restarts=_restarts(retries),
         has_passed=needs_response or is_seen,
         has_gaps=2 * sum(each.lacks_requests for each in retries) > len(retries),
