@@ -122,6 +122,13 @@ def test_an_rnr_nak_to_a_request_that_needs_no_receive(talk, opcode, is_paging):
     assert ("page fault" in summary, "no receive posted" in summary) == (is_paging, not is_paging)
 
 
+def test_an_rnr_nak_is_judged_by_its_own_request_and_not_by_those_behind_it(talk):
+    talk.write(0)
+    talk.ask("WRITE Only with Immediate", 1)
+    talk.ack(0, _RNR_NAK)
+    assert "page fault" in talk.only("rnr-stall").summary
+
+
 def test_an_rnr_nak_early_in_a_long_write_is_no_lack_of_receives(talk):
     talk.ask("WRITE First", 0, MTU, dmalen=40 * MTU)
     talk.ask("WRITE Middle", 1, MTU)

@@ -76,11 +76,11 @@ class Retry:
         first = OPCODES.get(self.trigger.opcode)
         if first is None or first.verb not in (n.VERB_WRITE, n.VERB_READ, n.VERB_ATOMIC):
             return True
-        runs = [run for run in (*self.requests, *self.repeated) if run.last_psn >= self.psn]
+        if first.ends_message:
+            return "IMMDT" in first.headers
         # Only a WRITE's last packet can have Immediate data, and the capture may lack the refused packet.
-        return first.verb == n.VERB_WRITE and (
-            any(run.has(state.TAKES_RECEIVE) for run in runs) or not any(run.covers(self.psn) for run in runs)
-        )
+        runs = [run for run in (*self.requests, *self.repeated) if run.covers(self.psn)]
+        return not runs or any(run.has(state.TAKES_RECEIVE) for run in runs)
 
     @cached_property
     def has_passed(self) -> bool:
