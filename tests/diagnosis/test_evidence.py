@@ -260,6 +260,44 @@ def test_an_mpa_reply_is_not_missed_in_a_capture_that_lacks_the_listeners_direct
     assert (talk.faults(), talk.diagnose().verdict) == ([], "inconclusive")
 
 
+@pytest.mark.parametrize("missed", [3, 4], ids=["REP", "RTU"])
+def test_a_rejection_stays_harmless_if_the_sniffer_misses_part_of_the_next_set_up(missed):
+    talk = Dialogue()
+    talk.manage(0, ib.ConnectRequest(local_id=5, service_id=0x0106_0000 + 4420))
+    talk.manage(1, ib.ConnectReject(remote_id=5, reason=8))
+    _connect(talk)
+    del talk.frames[missed], talk.times[missed]
+    talk.only("cm-rejected", "note")
+
+
+def test_a_rejected_reply_is_no_connection_that_came_up():
+    talk = Dialogue()
+    talk.manage(0, ib.ConnectRequest(local_id=1))
+    talk.manage(1, ib.ConnectReply(local_id=9, remote_id=1))
+    talk.manage(0, ib.ConnectReject(local_id=1, remote_id=9, reason=28))
+    talk.only("cm-rejected", "error")
+
+
+@pytest.mark.parametrize(("wait", "verdict"), [(MS, "healthy"), (3000 * MS, "inconclusive")])
+def test_a_capture_that_ends_before_an_unanswered_request_is_repeated(wait, verdict):
+    talk = Dialogue()
+    talk.manage(0, ib.ConnectRequest(local_id=1))
+    talk.wait(wait)
+    talk.add(segment(b"", 0, "S"))
+    assert talk.diagnose().verdict == verdict
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_stall_names_the_peers_disconnect(side):
+    talk = Dialogue()
+    _connect(talk)
+    talk.exchange(0)
+    talk.write(1)
+    _disconnect(talk, side)
+    talk.retry(lambda: talk.write(1))
+    assert ("CM DREQ" in talk.only("stopped-answering").summary) == bool(side)
+
+
 def _keep_alive(talk, status=None):
     """Opens an NVMe admin queue, and sends a Keep Alive that is completed if a status is given."""
     _connect(talk)

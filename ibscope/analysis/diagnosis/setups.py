@@ -7,7 +7,7 @@ import numpy as np
 from ibscope.analysis.diagnosis import refusals, roce_versions, undeliverable
 from ibscope.analysis.diagnosis.causes.p_key import other_partition
 from ibscope.analysis.diagnosis.context import RuleContext, finding, stated
-from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, LIKELY, NOTE, WARNING, Finding
+from ibscope.analysis.diagnosis.findings import CERTAIN, ERROR, LIKELY, NOTE, WARNING, Finding, Unjudged
 from ibscope.analysis.tracking.cm_waits import INVALID_SERVICE, TIMEOUT, Waiting, Waits
 from ibscope.analysis.tracking.tallies import Tally
 from ibscope.units import duration, times
@@ -15,6 +15,12 @@ from ibscope.wire import numbers as n
 
 _CONSUMER = 28
 _CROSSING_NS = 1_000_000_000  # within which two hosts that connect to each other do so at once
+_LONG_WAIT_NS = 1_000_000_000  # for the answer to a request
+_OPEN_REQUEST = Unjudged(
+    "A CM request has waited a second or more, and the capture has neither its answer nor a retry.",
+    1,
+    "Capture both directions for longer. CM's timeout is usually several seconds.",
+)
 _REJECTED = "RDMA_CM_EVENT_REJECTED"
 _UNREACHABLE = "RDMA_CM_EVENT_UNREACHABLE"
 _ON_INFINIBAND = "LID, the route (ibtracert), the partition on both ports"
@@ -102,6 +108,12 @@ def findings(case: RuleContext, waits: Waits, wrong_keys: set[int | None]) -> It
     for waiting in waits.waiting.values():
         if waiting.repeats and case.flow(waiting.serial) not in wrong_keys:
             yield _unanswered(case, waiting)
+        elif (
+            not waiting.repeats
+            and waiting.service is not None
+            and case.end_time - waiting.time >= _LONG_WAIT_NS
+        ):
+            case.unjudged.append(_OPEN_REQUEST)
     yield from _wrong_q_keys(case, waits)
 
 

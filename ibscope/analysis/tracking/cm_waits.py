@@ -47,7 +47,6 @@ class Waiting:
     repeats = cython.declare(object, visibility="readonly")  # a Tally, once it has been sent again
     gave_up = cython.declare(Flag, visibility="readonly")
     frame: i64
-    accepts: Any  # for a REP, the service that its REQ named
 
 
 @cython.final
@@ -123,14 +122,17 @@ class Waits:
             return
         answered: Waiting | None = self._answered(other)
         if message == kind.CM_REP:
-            reply: Waiting = self._sent(own, "REP", None)
-            if answered is not None:
-                reply.accepts = answered.service
+            self._sent(own, "REP", None)
+            self._accepted(self.back, answered)
         elif message != kind.CM_MRA:
-            if message == kind.CM_RTU and answered is not None:
-                when = self.frame, self.time
-                self.established[self.ends, answered.accepts] = self.established[self.ends, None] = when
-            self._answered(own)  # Its own was answered, even if the capture lacks that.
+            answered = self._answered(own)  # Its own was answered, even if the capture lacks that.
+            if message == kind.CM_RTU:
+                self._accepted(self.ends, answered)
+
+    @cython.cfunc
+    def _accepted(self, ends: bytes, request: Waiting | None) -> cython.void:
+        if request is not None:
+            self.established[ends, request.service] = self.established[ends, None] = self.frame, self.time
 
     @cython.cfunc
     def _sent(self, key: bytes, name: str, service: Any) -> Waiting:
@@ -139,7 +141,7 @@ class Waits:
             waiting = self.waiting[key] = Waiting.__new__(Waiting)
             waiting.name, waiting.service, waiting.gave_up = name, service, False
             waiting.serial, waiting.frame, waiting.time = self.serial, self.frame, self.time
-            waiting.repeats = waiting.accepts = None
+            waiting.repeats = None
         elif self.time - waiting.time > state.MIRROR_BY_IP_ID_NS:
             waiting.repeats = waiting.repeats or Tally(frames=[waiting.frame])
             waiting.repeats.add([self.frame], 1, self.time - waiting.time)
@@ -177,7 +179,10 @@ class Waits:
             return
         self.waiting.pop(own, None)
         words = f"reason {reason}: {names.REJECT_REASONS.get(reason, 'unknown')}"
-        self._rejected(reason, words, self._answered(other))
+        asked: Waiting | None = self._answered(other)
+        if asked is not None and asked.name == "REP":  # so that connection did not come up after all
+            self.established.pop((self.ends, None), None)
+        self._rejected(reason, words, asked)
 
     @cython.cfunc
     def _rejected(self, reason: i64, words: str, asked: Waiting | None) -> cython.void:

@@ -97,11 +97,16 @@ class StoppedAnswering(StallCause):
             summary = (
                 f"{_retries(stall, context)}, and then nothing more, as if {receiver} had stopped answering."
             )
+        setup, frames = context.tracker.manager.connection_of(stall.requester), []
+        if setup and setup.closing_frame and setup.is_closed_by_active != setup.is_from_active:
+            summary += " It closed the connection with a CM DREQ."
+            frames = [setup.closing_frame]
         return Statement(
             summary,
             f"Check whether the process on {receiver} exited or its QP failed, then its link, and pause"
             " counters on the path. Its log should have an earlier error.",
             status=RETRY_EXCEEDED,
+            frames=tuple(frames),
         )
 
 
