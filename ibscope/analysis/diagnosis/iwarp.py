@@ -194,10 +194,10 @@ def _no_reply(
         return None
     sent = case.tracker.streams.sendings(stream)[is_from_first]
     waited = case.end_time - request.time
-    if not sent.packets or sent.payload or not (sent.has_closed or waited >= _LONG_WAIT_NS):
+    if not sent.packets or sent.payload or not (sent.has_hung_up or waited >= _LONG_WAIT_NS):
         return None
     ending = f" in the {duration(waited)} that the capture goes on."
-    if sent.has_closed:
+    if sent.has_hung_up:
         waited = int(case.tracker.streams.times(np.array([stream]))[0, 1]) - request.time
         ending = f". The connection was closed after {duration(waited)}."
     return finding(
@@ -208,7 +208,7 @@ def _no_reply(
         f"{listener} took the TCP connection, but sent no reply to the MPA request of {client}{ending}",
         "The reply is sent only when the listener's application accepts. Check whether it is busy or stuck"
         " before rdma_accept, or has exited, and that the port is not a plain TCP server's.",
-        status=None if sent.has_closed else "RDMA_CM_EVENT_UNREACHABLE",
+        status=None if sent.has_hung_up else "RDMA_CM_EVENT_UNREACHABLE",
         confidence=LIKELY,
     )
 

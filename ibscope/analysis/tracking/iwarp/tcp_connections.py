@@ -44,14 +44,15 @@ _FIRST = cython.declare(i64, 8)
 _LAST = cython.declare(i64, 9)
 _HIDDEN = cython.declare(i64, 10)
 _SIDES = cython.declare(i64, 11)
-_WIDTH = cython.declare(i64, 21)
+_WIDTH = cython.declare(i64, 23)
 # From _SIDES on, each end has the columns of a Sending.
 _SENT_PACKETS = cython.declare(i64, 0)
 _SENT_PAYLOAD = cython.declare(i64, 1)
 _START = cython.declare(i64, 2)
 _PROGRESS = cython.declare(i64, 3)
-_HAS_CLOSED = cython.declare(i64, 4)
-_SIDE_WIDTH = cython.declare(i64, 5)
+_FIRST_ACK = cython.declare(i64, 4)
+_HAS_HUNG_UP = cython.declare(i64, 5)
+_SIDE_WIDTH = cython.declare(i64, 6)
 _FIRST_FRAME = struct.Struct("q17p17p4s")
 _VERBS = bytes(iwarp.MESSAGES[each].verb if each in iwarp.MESSAGES else n.VERB_UNKNOWN for each in range(16))
 
@@ -71,7 +72,8 @@ class Sending(NamedTuple):
     payload: int
     start: int  # its first place
     progress: int  # how many places it covered
-    has_closed: int  # not 0 if it sent a FIN or a reset
+    first_ack: int
+    has_hung_up: int  # 1 if it sent a FIN or a reset at the sequence number that its peer first asked for
 
 
 class StreamTable:
@@ -183,12 +185,16 @@ def _side(data: Bytes, facts: Ints, fact: i64) -> i64:
 @cython.cfunc
 def _follow(totals: Longs, side: i64, data: Bytes, tcp: i64, length: i64) -> cython.void:
     totals[side + _SENT_PACKETS] += 1
-    totals[side + _HAS_CLOSED] |= data[tcp + offsets.TCP_DATAOFS + 1] & (n.TCP_FIN | n.TCP_RST)
-    if data[tcp + offsets.TCP_DATAOFS + 1] & n.TCP_ACK:
+    flags: i64 = data[tcp + offsets.TCP_DATAOFS + 1]
+    if flags & (n.TCP_FIN | n.TCP_RST):
+        peer: i64 = side + _SIDE_WIDTH if side % _WIDTH == _SIDES else side - _SIDE_WIDTH
+        totals[side + _HAS_HUNG_UP] |= be32(data, tcp + offsets.TCP_SEQ) == totals[peer + _FIRST_ACK]
+    if flags & n.TCP_ACK:
         place: i64 = be32(data, tcp + offsets.TCP_SEQ)
         place += be32(data, tcp + offsets.TCP_ACK)
         if not totals[side + _PROGRESS]:
             totals[side + _START] = place
+            totals[side + _FIRST_ACK] = be32(data, tcp + offsets.TCP_ACK)
         reached: i64 = totals[side + _START] + totals[side + _PROGRESS]
         totals[side + _PROGRESS] += max(serial_distance(place + max(length, 1), reached, 32), 0)
 
