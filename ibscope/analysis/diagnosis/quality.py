@@ -39,7 +39,7 @@ _OVERRUN_ADVICE = (
     " ibdump and enlarge its ring (ibdump -b), slow the traffic, or mirror the switch port."
 )
 _ONE_WAY = "The capture has only one direction of their connections, so refusals and silence do not show."
-_UNPAIRED = "Their connections send packets again, and the capture lacks the answers that would show why."
+_UNPAIRED = "They were sent again, and the capture lacks the answers that would show why."
 _SAMPLED = "The capture is sampled, so most losses and retries would not show."
 _SAMPLING_ADVICE = (
     "Switch sampling off in the mirror session, and truncate instead if the collector cannot keep up."
@@ -119,7 +119,8 @@ class Quality:
             for each in case.verdicts.of_retries
             if each.cause.code == "capture-one-way" and not case.peers[each.requester]
         )
-        add(sorted(set(unpaired) - self.one_way), _UNPAIRED, BOTH_WAYS_ADVICE)
+        if repeats := int(case.tracks["repeats"][sorted(set(unpaired) - self.one_way)].sum()):
+            case.unjudged.append(Unjudged(_UNPAIRED, repeats, BOTH_WAYS_ADVICE, rules_out_healthy=True))
         add(
             [serial for serial in case.tallies.of(state.GAP) if not case.is_reliable[serial]],
             "UC connections have gaps, which may be the network's losses or the sniffer's.",
