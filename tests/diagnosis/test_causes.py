@@ -129,6 +129,17 @@ def test_an_rnr_nak_is_judged_by_its_own_request_and_not_by_those_behind_it(talk
     assert "page fault" in talk.only("rnr-stall").summary
 
 
+def test_a_black_hole_for_responses_is_no_short_timer_if_earlier_requests_were_in_time(talk):
+    def read():
+        _read(talk, 2, 4096)
+        talk.answer("READ Response Only", 2, 4096)
+
+    talk.exchange(0, 1, size=64)
+    read()
+    talk.retry(read, after=4200 * US)
+    talk.only("mtu-black-hole", "error")
+
+
 def test_an_rnr_nak_early_in_a_long_write_is_no_lack_of_receives(talk):
     talk.ask("WRITE First", 0, MTU, dmalen=40 * MTU)
     talk.ask("WRITE Middle", 1, MTU)

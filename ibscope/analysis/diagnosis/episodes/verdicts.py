@@ -146,7 +146,10 @@ class Verdicts:
         if stall.cost.stalled < 3 * slowest:
             return False  # the answer may still be on its way
         if stall.is_answered and not stall.restarts:
-            spans = 1 if stall.retries >= timers.USUAL_RETRIES else 2
+            is_spent = stall.retries >= timers.USUAL_RETRIES
+            if is_spent and not (earlier or stall.is_first_request):
+                return True  # a timer that is too short would have repeated the earlier requests too
+            spans = 1 if is_spent else 2
             return stall.retries >= 3 and stall.cost.stalled >= spans * _LONGEST_ROUND_TRIP_NS
         if stall.last_nak and stall.last_nak.kind == state.RNR_NAK:
             return stall.timeouts_since_nak >= 2
