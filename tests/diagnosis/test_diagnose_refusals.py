@@ -352,3 +352,13 @@ def test_a_wrong_starting_psn_is_not_loss_or_silence(talk, with_cm, is_ahead):
         talk.wait(67 * MS)
     assert f"expects PSN {talk.base}" in talk.only("protocol-violation", "error").summary
     assert talk.codes() == {"protocol-violation"}
+
+
+@pytest.mark.parametrize(("responses", "severity"), [(4, "note"), (1, "warning")])
+def test_a_read_may_be_answered_by_packets_that_each_stand_alone(talk, responses, severity):
+    talk.exchange(0)
+    for first in (1, 5):
+        talk.ask("READ Request", first, r_key=7, dmalen=4096)
+        for psn in range(first, first + responses):
+            talk.answer("READ Response Only", psn, 1024, syndrome=0x1F)
+    talk.only("protocol-violation", severity)

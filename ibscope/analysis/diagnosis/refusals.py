@@ -9,7 +9,15 @@ from ibscope.analysis.diagnosis import findings as f
 from ibscope.analysis.diagnosis.causes import p_key
 from ibscope.analysis.diagnosis.causes.fatal_nak_lost import FatalNakLost
 from ibscope.analysis.diagnosis.context import RuleContext, at_frames, finding
-from ibscope.analysis.diagnosis.findings import ERROR, LIKELY, POSSIBLE, WARNING, Finding, as_consequence
+from ibscope.analysis.diagnosis.findings import (
+    ERROR,
+    LIKELY,
+    NOTE,
+    POSSIBLE,
+    WARNING,
+    Finding,
+    as_consequence,
+)
 from ibscope.analysis.diagnosis.timers import USUAL_RETRIES
 from ibscope.analysis.tracking import constants as state
 from ibscope.analysis.tracking.bootstraps import Offer
@@ -145,6 +153,13 @@ def _offers(case: RuleContext) -> dict[tuple[int, int], Offer]:
     return {(serial, offer.qp): offer for offer, serial in case.tracker.bootstraps.directions.items()}
 
 
+def _sends_single_responses(case: RuleContext, serial: int, short_reads: Tally) -> bool:
+    """Whether a responder sends no First or Middle packet, and yet all the data that it was asked for."""
+    size, asked, track = short_reads.first.length, short_reads.first.extra, case.tracks[serial]
+    is_mtu = n.SMALLEST_MTU <= size < asked and size.bit_count() == 1
+    return bool(is_mtu and not track["mtu"] and track["payload"] >= asked + (short_reads.count - 1) * size)
+
+
 def _violations(case: RuleContext) -> Iterator[Finding]:
     advice = (
         "A conforming peer refuses this with an invalid-request NAK. The fault is in the sender's transport,"
@@ -153,7 +168,18 @@ def _violations(case: RuleContext) -> Iterator[Finding]:
     for serial, by_rule in case.tallies.of(state.VIOLATION).items():
         for rule, tally in by_rule.items():
             words = f"{case.sender(serial)} broke a rule {times(tally.count)}, first at PSN {tally.first.psn}"
-            if rule != state.WRONG_START:  # initial_psn.py reports those
+            if rule == state.WRONG_READ_LENGTH and _sends_single_responses(case, serial, tally):
+                yield finding(
+                    "protocol-violation",
+                    NOTE,
+                    case.flow(serial),
+                    tally,
+                    f"{case.sender(serial)} answers a long READ with a series of Response Only packets, as an"
+                    " adapter may under adaptive routing. Such READs are timed only to their first response.",
+                    "Nothing is wrong if both adapters have out-of-order placement on.",
+                    confidence=LIKELY,
+                )
+            elif rule != state.WRONG_START:  # initial_psn.py reports those
                 found = finding(
                     "protocol-violation",
                     WARNING,
