@@ -79,6 +79,62 @@ def test_retries_after_a_refusal_show_one_loss_and_not_two(talk, lacks_response,
     assert "RETRY_EXC" in refusal.status
 
 
+def test_a_rewind_that_an_earlier_rnr_nak_set_off_is_no_loss(talk):
+    talk.exchange(0)
+    talk.ask("SEND Only", 1, 8)
+    talk.ack(1, 0x21)
+    talk.wait(10 * US)
+    for _ in range(2):
+        talk.ask("SEND Only", 1, 8)
+        talk.ack(1)
+    assert talk.codes() == {"rnr-stall"}
+
+
+def test_asking_again_for_the_response_that_overtook_is_no_loss(talk):
+    def ask(*psns):
+        for psn in psns:
+            _read(talk, psn, 8)
+
+    def answer(*psns):
+        for psn in psns:
+            talk.answer("READ Response Only", psn, 8, syndrome=0x1F)
+
+    talk.exchange(0)
+    ask(1, 2, 3)
+    answer(2, 1, 3)
+    ask(1, 2, 3)
+    answer(1, 2, 3)
+    ask(2, 3)
+    answer(2, 3)
+    assert talk.faults() == ["reordering"]
+
+
+def test_a_read_that_a_rewind_lacks_was_not_lost_beyond_the_capture_point(talk):
+    talk.exchange(0)
+    for psn in (1, 2):
+        _read(talk, psn, 8)
+    talk.write(4)
+    for psn in (1, 2):
+        talk.answer("READ Response Only", psn, 8, syndrome=0x1F)
+    talk.ack(3, _SEQUENCE_NAK)
+    _read(talk, 1, 8)
+    talk.write(3, 4)
+    talk.answer("READ Response Only", 1, 8, syndrome=0x1F)
+    talk.ack(4)
+    talk.wait(2 * MS)
+    _read(talk, 2, 8)
+    talk.answer("READ Response Only", 2, 8, syndrome=0x1F)
+    assert talk.only("packet-loss").details["toward"] == [_REQUESTER]
+
+
+def test_reordering_is_not_certain_when_the_sniffer_drops_packets(talk):
+    talk.exchange(0, 2, 3, 5, 6, 8, 9, 10)
+    talk.write(12, 11)
+    talk.ack(11, _SEQUENCE_NAK)
+    talk.exchange(11, 12)
+    assert talk.only("reordering").confidence == "likely"
+
+
 def test_a_gap_names_no_side_when_the_sniffer_drops_packets_too(talk):
     talk.exchange(0, 2, 3, 5, 6, 8, 9, 10, 11, 12, 13, 14, 15)
     _lose(talk, 16, is_seen=False)

@@ -212,6 +212,9 @@ def _reuses(case: RuleContext) -> Iterator[Finding]:
             )
         elif serial in case.verdicts.stalls and case.follows_reuse(serial, case.verdicts.stalls[serial].psn):
             status, outcome = f.RETRY_EXCEEDED, " The sender retries it to the end of the capture."
+        # One READ cannot show whether its sender miscounts, or counts by a larger MTU than the responder's.
+        if may_be_mtu := bool(tally.first.detail) and tally.count <= 1:
+            outcome += " It may also be that the sender's path MTU is larger than the responder's."
         yield finding(
             "psn-reuse",
             ERROR,
@@ -223,6 +226,7 @@ def _reuses(case: RuleContext) -> Iterator[Finding]:
             " will have.",
             count=max(tally.count, 1),
             status=status,
+            confidence=LIKELY if may_be_mtu else f.CERTAIN,
         )
 
 

@@ -33,6 +33,7 @@ class _Overtaken(Cause):
     code = "reordering"
     phrase = "the packets were only overtaken beyond the capture point"
     check = "A capture at the receiver would show them arrive."
+    needs_every_packet = True
 
     def state(self, verdict: Verdict, context: RuleContext) -> Statement:
         ends = context.sender(verdict.requester), context.receiver(verdict.requester)

@@ -71,6 +71,7 @@ class TimerTooShort(Cause):
     code = "needless-retry"
     phrase = "the answer only came too late for the sender's timer"
     check = "If a longer QP timeout ends the retries, no packet was lost."
+    needs_every_packet = True
 
     def fits(self, retry: Retry) -> Fit | None:
         if not retry.is_unasked or retry.unheeded_nak:

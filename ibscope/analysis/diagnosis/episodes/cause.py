@@ -103,7 +103,7 @@ class Cause(Explanation):
 
     is_about_responses: ClassVar[bool] = False  # the packets that it concerns went to the requester
     is_loss: ClassVar[bool] = False  # its finding says on which side of the capture point
-
+    needs_every_packet: ClassVar[bool] = False  # its proof holds only if the sniffer missed nothing
     is_counted: ClassVar[bool] = True  # else its retries add only their cost to another finding of its code
 
     def fits(self, retry: Retry) -> Fit | None:

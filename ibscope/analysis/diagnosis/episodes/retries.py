@@ -98,7 +98,9 @@ class Retry:
     def may_be_left_out(self) -> bool:
         """Whether the failed round was a rewind to before this request, and the capture lacks it there."""
         previous = self.previous
-        is_due = previous is not None and previous.rewind is not None and previous.psn < self.psn
+        if previous is None or previous.rewind is None:
+            return False
+        is_due = min(previous.psn, previous.rewind.psn) < self.psn
         return is_due and not any(run.covers(self.psn) for run in self.requests)
 
     @property

@@ -82,12 +82,37 @@ def rewind_amid_earlier_rounds(retry: Retry, previous: Retry) -> bool:
     )
 
 
+def rewind_for_what_overtook(retry: Retry, previous: Retry) -> bool:
+    """Once a late response has arrived, the requester asks for the one that it discarded meanwhile."""
+    return (
+        retry.asks_for_response
+        and previous.asks_for_response
+        and retry.psn == previous.psn + 1
+        and retry.trigger.time - previous.trigger.time < 2 * previous.wait_ns < timers.SHORTEST_ACK_TIMEOUT_NS
+        and not any(run.repeats for run in previous.requests)
+        and any(run.kind == state.OLD_RESPONSES and run.covers(previous.psn) for run in previous.before)
+    )
+
+
+def rewind_for_an_earlier_rnr_nak(retry: Retry, previous: Retry) -> bool:
+    """Where rounds overlap, each RNR NAK starts a wait, and the last may end after the request was taken."""
+    return (
+        retry.is_unasked
+        and previous.trigger.kind == state.RNR_NAK
+        and retry.psn == previous.psn
+        and retry.was_answered
+        and retry.wait_ns < state.SHORTEST_TIMER_NS
+    )
+
+
 TRAITS = (
     sequence_nak_after_rnr_nak,
     nak_for_the_same_round,
     nak_for_what_overtook,
     rewind_for_the_same_round,
     rewind_amid_earlier_rounds,
+    rewind_for_what_overtook,
+    rewind_for_an_earlier_rnr_nak,
 )
 
 

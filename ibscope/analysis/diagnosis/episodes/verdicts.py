@@ -182,7 +182,8 @@ class Verdicts:
             remaining, confidence = _weighed({cause: cause.weight(group, context) for cause in group.fits})
             cause, *others = remaining or [_UNEXPLAINED]
             fit = group.fits.get(cause, Fit())
-            if confidence == CERTAIN and not fit.is_proven and context.quality.drop_rate > LOSSY_SNIFFER:
+            is_shown = fit.is_proven and not cause.needs_every_packet
+            if confidence == CERTAIN and not is_shown and context.quality.drop_rate > LOSSY_SNIFFER:
                 confidence = LIKELY  # the capture may lack the packet that would have shown another cause
             verdict = verdicts.get(cause)
             if verdict is None:
