@@ -1,7 +1,8 @@
 """Joining two captures against one diagnose, whole process: python benchmarks/joining.py [PACKETS]
 
 The first capture is `lossy` of captures.py. The second is what a point further on would have: without the
-packets that were lost after the first, 5 µs away, and with a clock that is an hour ahead and 50 ppm fast.
+packets that were lost after the first, and with a clock that is an hour ahead and 50 ppm fast. It is 100 ns
+away, which keeps its packets in order.
 """
 
 import json
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from harness import IBSCOPE, make, medians, row, table
 
-_DELAY_NS, _OFFSET_NS, _DRIFT = 5000, 3600 * 10**9, 50e-6
+_DELAY_NS, _OFFSET_NS, _DRIFT = 100, 3600 * 10**9, 50e-6
 
 
 def _write_downstream(source: str, target: str) -> int:
