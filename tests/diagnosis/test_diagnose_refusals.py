@@ -3,7 +3,7 @@
 import zlib
 
 import pytest
-from scapy.layers.inet import IP
+from scapy.layers.inet import IP, UDP
 
 from ibscope import layers as ib
 from support.craft import opened, pcap, route
@@ -176,6 +176,35 @@ def test_a_bad_icrc_takes_the_blame_for_the_loss_that_follows(talk):
         None,
         True,
     )
+
+
+@pytest.mark.parametrize("kept", [128, 256, 510])
+@pytest.mark.parametrize(("carrier", "length_at"), [("ipv4", 16), ("ipv6", 18)])
+def test_a_trimmed_packet_points_at_the_switches(carrier, length_at, kept):
+    talk = Dialogue(carrier)
+    frame = bytearray(bytes(_with_icrc(talk, None)))
+    missing, length = len(frame) - kept, slice(length_at, length_at + 2)
+    frame[length] = (int.from_bytes(frame[length]) - missing).to_bytes(2)
+    talk.exchange(0)
+    talk.add(frame[:kept])
+    talk.write(2)
+    talk.ack(1, 0x60)
+    talk.write(1, 2)
+    talk.ack(2)
+    found = talk.only("bad-icrc", "warning")
+    assert f"is {missing:,} bytes shorter" in found.summary
+    assert ("trimming" in found.advice, found.details["mistake"]) == (True, None)
+
+
+def test_a_damaged_udp_length_is_not_taken_for_trimming():
+    talk = Dialogue()
+    packet = _with_icrc(talk, None)
+    frame = bytearray(bytes(packet))
+    frame[len(frame) - len(packet[UDP]) + 4] ^= 0x20
+    talk.exchange(0)
+    talk.add(frame)
+    (found,) = (each for each in talk.diagnose().findings if each.code == "bad-icrc")
+    assert "changed after it was sent" in found.advice
 
 
 def test_an_ack_with_a_bad_icrc_takes_the_blame_for_the_timeout(talk):

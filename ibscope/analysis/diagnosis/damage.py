@@ -189,7 +189,15 @@ class Damage:
                     "A receiver drops such packets or ends the connection. `ibscope read -V -Y malformed`"
                     " shows their fields.",
                 )
-                yield as_consequence(found, "mpa-bad-crc") if owner < 0 and owner in bad_crcs else found
+                if owner < 0 and owner in bad_crcs:
+                    found = as_consequence(found, "mpa-bad-crc")
+                elif problem == slot.LENGTHS_DISAGREE and owner in bad_crcs and self._trimmed_bytes(owner):
+                    found = as_consequence(found, "bad-icrc")
+                yield found
+
+    def _trimmed_bytes(self, serial: int) -> int:
+        """Return what was cut from a direction's first packet with a bad ICRC."""
+        return icrc_mistakes.trimmed_bytes(self._samples[serial]) if serial in self._samples else 0
 
     def _is_rewritten_by_mirror(self, case: RuleContext, serial: int) -> bool:
         """For the packets that came before the first answer, or whose answers the capture lacks."""
@@ -218,8 +226,19 @@ class Damage:
             f"{tally.count:,} of {several(seen, 'packet')} from {case.sender(serial)} failed the invariant"
             " CRC."
         )
-        mistake = icrc_mistakes.explain(self._samples[serial]) if serial in self._samples else None
-        if mistake:
+        sample, trimmed = self._samples.get(serial), self._trimmed_bytes(serial)
+        mistake = icrc_mistakes.explain(sample) if sample and not trimmed else None
+        if trimmed:
+            summary += (
+                f" The first is {several(trimmed, 'byte')} shorter than its UDP header says, as if its end"
+                " had been cut off."
+            )
+            advice = (
+                "A switch with packet trimming does that when a queue is full. Read the trim and discard"
+                " counters of the switches before the capture point. If none trims, check the lengths that"
+                " the sender writes."
+            )
+        elif mistake:
             summary += f" The first has the value that results if {mistake}."
             advice = (
                 "Correct that in the sender, or in whatever rewrites its packets. A receiver drops them"

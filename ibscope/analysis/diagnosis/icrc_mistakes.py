@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
+from ibscope.wire import inet, offsets
 from ibscope.wire import numbers as n
 
 _ONES = b"\xff" * n.LRH_SIZE
@@ -97,6 +98,21 @@ def has_new_source_port(sample: Sample) -> bool:
         return False
     data, wanted = bytearray(_ONES) + _masked(sample), int.from_bytes(sample.icrc, "little")
     return _original_word(data, len(_ONES) + sample.bth - 8, wanted) is not None
+
+
+def trimmed_bytes(sample: Sample) -> int:
+    """Return how many bytes a switch cut from the packet's end.
+
+    Trimming shortens the IP length, and leaves the UDP length as it was. If the ICRC fits another UDP
+    length, the packet is whole and only that field was damaged.
+    """
+    if sample.carrier < n.ROCE_V2_IPV4:
+        return 0
+    udp = sample.bth - inet.UDP_SIZE
+    at = udp + offsets.UDP_LEN
+    missing = int.from_bytes(sample.covered[at : at + 2]) - len(sample.covered[udp:]) - n.ICRC_SIZE
+    data, wanted = bytearray(_ONES) + _masked(sample), int.from_bytes(sample.icrc, "little")
+    return missing if missing > 0 and _original_word(data, len(_ONES) + at, wanted) is None else 0
 
 
 def explain(sample: Sample) -> str | None:
