@@ -80,6 +80,16 @@ def test_counts_and_rates_are_the_scenarios(home):
     assert sum(8 * (each.size.fixed - 4) * each.rate.pps for each in flows) == pytest.approx(10e9, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("pps", "written", "is_said"), [(0.1, 1, True), (2.5, 2, True), (3, 3, False), (1000.5, 1000, False)]
+)
+def test_a_rate_that_rounding_changes_is_named(pps, written, is_said):
+    scenario = load_scenario(library.find({"flow": [{"op": "write", "size": 64}]}))
+    made, unexpressed = configuration(scenario, Pace(pps=pps), None)
+    assert [each["rate"]["pps"] for each in made["flows"]] == [written]
+    assert any("slow rates" in each for each in unexpressed) == is_said
+
+
 def test_a_full_link_leaves_room_for_the_gaps_and_reads_come_from_b():
     scenario = load_scenario(
         library.find({"link": {"speed": "100G"}, "flow": [{"op": "read", "count": "endless"}]})

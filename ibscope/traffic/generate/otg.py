@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
+from math import isclose
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,8 @@ def configuration(scenario: Scenario, pace: Pace, side: int | None) -> tuple[dic
         names[name := f"flow{number}"] += 1
         flows.append(_flow(f"{name}-{names[name]}", stream, kept[number], pace))
     left_out = [f"flow {number}: {words}" for number, words in obstacles.items() if words]
+    if not all(isclose(_whole(each.pps), each.pps, rel_tol=0.01) for each in streams):
+        left_out.append("exact slow rates: each flow sends a whole number of packets a second, at least 1")
     return {"ports": [{"name": name} for name in PORTS], "flows": flows}, [
         *left_out,
         *_unexpressed(scenario, list(kept.values())),
@@ -128,6 +131,11 @@ def _apply(pace: Pace, streams: list[_Stream]) -> None:
         factor = pace.bits_per_second / sum(8 * len(each.frame) * each.pps for each in streams)
     for each in streams:
         each.pps *= factor
+
+
+def _whole(pps: float) -> int:
+    """Round a rate down, so that the flows of a full link do not exceed it."""
+    return max(int(round(pps, 6)), 1)
 
 
 def _choice(name: str, value: object) -> dict[str, Any]:
@@ -202,7 +210,7 @@ def _flow(name: str, stream: _Stream, flow: Flow, pace: Pace) -> dict[str, Any]:
         "tx_rx": _choice("port", {"tx_name": PORTS[stream.side], "rx_names": [PORTS[1 - stream.side]]}),
         "packet": list(_headers(stream)),
         "size": _choice("fixed", stream.size),
-        "rate": _choice("pps", max(int(pps), 1)),
+        "rate": _choice("pps", _whole(pps)),
         "duration": duration,
         "metrics": {"enable": is_forwarded, "loss": is_forwarded},
     }
