@@ -515,3 +515,10 @@ def test_a_fallback_to_sockets_does_not_explain_a_watchdog(tmp_path):
         "socket-fallback": None,
         "flushed": None,
     }
+
+
+@pytest.mark.parametrize("option", [["--link-speed", "100G"], ["--complete"]])
+def test_an_option_for_captures_is_refused_beside_a_log_alone(tmp_path, option):
+    (log := tmp_path / "job.log").write_text(nccl(1, 2))
+    done = run("diagnose", log, *option)
+    assert (done.returncode, f"{option[0]} has no effect without a capture" in done.stderr) == (2, True)

@@ -121,7 +121,7 @@ def diagnose(
         return _without(weighing.beside(found, evidence) if evidence.consulted else found, ignored)
 
     if not locations:
-        common.refuse_given("without a capture", among=["complete", "decode_as"])
+        common.refuse_given("without a capture", among=["complete", "decode_as", "link_speed"])
         diagnosis, damage = _without(weighing.alone(evidence), ignored), None
         name = logs.title(evidence.consulted)
         text = verdict.as_json(diagnosis) if as_json else verdict.as_text(diagnosis, name, screen, everything)
