@@ -69,10 +69,9 @@ def found_at_each_end(lab, folder, least_bytes, *load):
     result = transferred(lab, "--op", "send,write,read", "--set", "timeout=500ms", *load)
     assert (result["verified"], result["payload_bytes"] > least_bytes) == (True, True)
     assert [each.stop() for each in sniffers.values()] == [0, 0]
-    return [
-        {each.code for each in ibscope.open(path).diagnose().findings} - {"timeout-retry"}
-        for path in sniffers
-    ]
+    # tcpdump can write packets that two cores stamped slightly out of order.
+    incidental = {"timeout-retry", "capture-order"}
+    return [{each.code for each in ibscope.open(path).diagnose().findings} - incidental for path in sniffers]
 
 
 @pytest.mark.parametrize("source", ["192.0.2.1", "192.0.2.2"], ids=["requests", "responses"])
