@@ -1,10 +1,13 @@
 """Compares TCP's duplicate-ACK and window flags with tshark's, on a transfer whose receiver falls behind."""
 
+import threading
+
 import pytest
 from scapy.layers.inet import IP, TCP
 
 import ibscope
-from support import tshark_fields
+from ibscope.analysis.session import running_columns
+from support import tshark_fields, wait_until
 from support.craft import ether, pcap, saved
 from support.piloting import browsing, synchronous
 
@@ -84,4 +87,25 @@ async def test_the_ui_filters_on_them_and_fills_their_columns(path):
         await terminal.shows("8 of 92 packets match")
         await terminal.press("C")
         await terminal.enter("number tcp.analysis.window_full length")
+        await terminal.shows("5 1 454")
+
+
+@pytest.mark.usefixtures("home")
+@synchronous
+async def test_a_column_fills_though_a_redraw_comes_between_its_values_and_the_next_poll(path, monkeypatch):
+    may_start, has_filled, fill = threading.Event(), threading.Event(), running_columns._fill
+
+    def held_back(*arguments):
+        may_start.wait(60)
+        yield from fill(*arguments)
+        has_filled.set()
+
+    monkeypatch.setattr(running_columns, "_fill", held_back)
+    async with browsing(path) as terminal:
+        await terminal.press("C")
+        await terminal.enter("number tcp.analysis.window_full length")
+        await terminal.shows("5 454")
+        may_start.set()
+        wait_until(has_filled.is_set)
+        terminal.text()
         await terminal.shows("5 1 454")

@@ -62,17 +62,18 @@ class Listing:
         self._outcome: Outcome | None = None
         self._lines: dict[int, Line] = {}
 
-    @property
-    def is_stale(self) -> bool:
-        """Whether a line that was given out lacks a value that is known by now."""
-        return bool(self._running and self._awaited and min(self._awaited) <= self._running.count)
+    def forget_stale_lines(self) -> bool:
+        """Return whether lines that were given out lack a value that is known by now, and must be redrawn."""
+        if not (self._running and self._awaited and min(self._awaited) <= self._running.count):
+            return False
+        self._lines.clear()
+        self._awaited.clear()
+        return True
 
     def lines(self, numbers: Sequence[int]) -> list[Line]:
         outcome = self._session.outcome
-        is_outdated = self.is_stale or (self._needs_hindsight and outcome is not self._outcome)
-        if is_outdated or len(self._lines) > _CACHED_LINES:
+        if (self._needs_hindsight and outcome is not self._outcome) or len(self._lines) > _CACHED_LINES:
             self._lines.clear()
-            self._awaited.clear()
         self._outcome = outcome
         missing = sorted(set(numbers) - self._lines.keys())
         try:

@@ -116,7 +116,7 @@ class PacketList(Table):
             if frames.is_done
             else ""
         )
-        if frames.session.outcome is not self._outcome or not self.count or self.listing.is_stale:
+        if self.listing.forget_stale_lines() or frames.session.outcome is not self._outcome or not self.count:
             self._outcome = frames.session.outcome
             self.refresh()
 
