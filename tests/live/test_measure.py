@@ -93,7 +93,7 @@ def test_counts_through_impair_are_exact(lab, device, tmp_path):
     faults = {
         "drop": "10,20,30",
         "duplicate": "40,50",
-        "reorder": "60,70,80,90",
+        "reorder": "60,70,80,90 by=50",  # `impair` waits `by` ms at most, and the sender can be held up
         "corrupt": "100",
         "bad-icrc": "110",
     }
