@@ -92,12 +92,15 @@ def _original_word(data: bytearray, at: int, wanted: int) -> int | None:
     )
 
 
+def _fits_another_word(sample: Sample, at: int) -> bool:
+    """Whether a RoCE packet's ICRC would be right with other 16 bits at this offset."""
+    data, wanted = bytearray(_ONES) + _masked(sample), int.from_bytes(sample.icrc, "little")
+    return _original_word(data, len(_ONES) + at, wanted) is not None
+
+
 def has_new_source_port(sample: Sample) -> bool:
     """Whether the ICRC would be right with another UDP source port."""
-    if sample.carrier < n.ROCE_V2_IPV4:
-        return False
-    data, wanted = bytearray(_ONES) + _masked(sample), int.from_bytes(sample.icrc, "little")
-    return _original_word(data, len(_ONES) + sample.bth - 8, wanted) is not None
+    return sample.carrier >= n.ROCE_V2_IPV4 and _fits_another_word(sample, sample.bth - inet.UDP_SIZE)
 
 
 def trimmed_bytes(sample: Sample) -> int:
@@ -111,8 +114,7 @@ def trimmed_bytes(sample: Sample) -> int:
     udp = sample.bth - inet.UDP_SIZE
     at = udp + offsets.UDP_LEN
     missing = int.from_bytes(sample.covered[at : at + 2]) - len(sample.covered[udp:]) - n.ICRC_SIZE
-    data, wanted = bytearray(_ONES) + _masked(sample), int.from_bytes(sample.icrc, "little")
-    return missing if missing > 0 and _original_word(data, len(_ONES) + at, wanted) is None else 0
+    return missing if missing > 0 and not _fits_another_word(sample, at) else 0
 
 
 def explain(sample: Sample) -> str | None:
